@@ -1,0 +1,1 @@
+"""Few-shot image classifiers that also say "none of these"."""

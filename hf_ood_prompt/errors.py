@@ -1,0 +1,42 @@
+"""Faults that the user can mend, and the words for them."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the mend; the command line prints it without a traceback."""
+
+
+class OODPromptWarning(UserWarning):
+    """The work goes on, but the result may be other than the user expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, OODPromptWarning, stacklevel=3)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, with a leading space; empty where none is close."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def some(names: Collection[str], most: int = 5) -> str:
+    """The first few names, quoted, and a count of the rest."""
+    shown = ", ".join(repr(name) for name in list(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def check_choice(what: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(
+            f"Unknown {what} {value!r}.{did_you_mean(str(value), choices)} Choose from: {', '.join(choices)}."
+        )
+
+
+def check_range(what: str, value: int, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise InputError(f"{what} must be a whole number from {low:,} to {high:,}, not {value!r}.")
