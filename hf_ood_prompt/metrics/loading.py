@@ -1,0 +1,25 @@
+"""Finds and loads the `evaluate` modules. Each file in modules/ is one, named after it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hf_ood_prompt.errors import check_choice
+
+if TYPE_CHECKING:
+    import evaluate
+
+_MODULES = Path(__file__).parent / "modules"
+
+
+def metric_path(name: str) -> str:
+    """The path to give `evaluate.load` or `evaluate.combine`, which take no `Path`."""
+    check_choice("metric", name, sorted(script.stem for script in _MODULES.glob("[!_]*.py")))
+    return str(_MODULES / f"{name}.py")
+
+
+def load_metric(name: str, **options: Any) -> "evaluate.Metric":
+    """The `evaluate` module of that name, with no network. `options` go to `evaluate.load`."""
+    path = metric_path(name)
+    import evaluate  # Takes seconds, which users of the plain functions need not pay.
+
+    return evaluate.load(path, **options)
