@@ -1,0 +1,7 @@
+from hf_ood_prompt.metrics import base
+
+
+class AuprIn(base.DetectionMetric):
+    """Average precision with ID as the positive class."""
+
+    keys = ("aupr_in",)
