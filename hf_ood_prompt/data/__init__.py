@@ -1,0 +1,1 @@
+"""From files, folders, tables and Hub data sets to images, labels and embeddings."""

@@ -1,0 +1,69 @@
+"""Any `datasets.Dataset`, brought to the columns "image" and "label"."""
+
+import numpy as np
+from datasets import ClassLabel, Dataset, Image
+
+from hf_ood_prompt.data.label_table import LABEL_HEADERS
+from hf_ood_prompt.data.labels import read_labels
+from hf_ood_prompt.data.tables import header_key
+from hf_ood_prompt.errors import InputError, check_choice, some, warn
+
+
+def standard_columns(dataset: Dataset, image_column: str | None, label_column: str | None, labelled: bool) -> Dataset:
+    """Just "image" and, where there are labels and they are wanted, a ClassLabel "label" with sorted names."""
+    if len(dataset) == 0:
+        raise InputError("The data set has no rows. Choose another split or data set.")
+    image_column = image_column or _guess_image_column(dataset)
+    check_choice("image column", image_column, dataset.column_names)
+    images = dataset.select_columns(image_column).with_format(None)
+    if image_column != "image":
+        images = images.rename_column(image_column, "image")
+    if not isinstance(images.features["image"], Image):
+        try:
+            images = images.cast_column("image", Image())
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise InputError(f"The column {image_column!r} holds no images. Choose with --image-column.") from error
+    if not labelled or not (label_column := label_column or _guess_label_column(dataset, image_column)):
+        return images
+
+    check_choice("label column", label_column, dataset.column_names)
+    codes, names = read_labels(dataset, label_column)
+    if names is None:
+        numbers, codes = np.unique(codes, return_inverse=True)
+        names = [str(number) for number in numbers]
+        warn(f"The column {label_column!r} holds numbers without class names. Give the names with --names FILE.")
+    feature = ClassLabel(names=sorted(names))
+    return images.add_column("label", np.array(feature.str2int(names))[codes], feature=feature)
+
+
+def _guess_image_column(dataset: Dataset) -> str:
+    found = [name for name, feature in dataset.features.items() if isinstance(feature, Image)]
+    found = [name for name in found or dataset.column_names if name.lower() in ("image", "img")] or found
+    if len(found) != 1:
+        raise InputError(
+            f"Cannot tell which of the columns {some(found or dataset.column_names, 10)} holds the images. "
+            "Choose with --image-column (image_column= in Python)."
+        )
+    return found[0]
+
+
+def _guess_label_column(dataset: Dataset, image_column: str) -> str | None:
+    features = {name: feature for name, feature in dataset.features.items() if name != image_column}
+    if "label" in features:
+        return "label"
+    found = (
+        [name for name in features if header_key(name) in map(header_key, LABEL_HEADERS)]
+        or [name for name, feature in features.items() if isinstance(feature, ClassLabel)]
+        # Labels repeat; captions and file names do not.
+        or [
+            name
+            for name, feature in features.items()
+            if "string" in str(getattr(feature, "dtype", "")) and len(dataset.unique(name)) <= len(dataset) / 2
+        ]
+    )
+    if len(found) > 1:
+        raise InputError(
+            f"Cannot tell which of the columns {some(found, 10)} holds the labels. "
+            "Choose with --label-column (label_column= in Python)."
+        )
+    return found[0] if found else None

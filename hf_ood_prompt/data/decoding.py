@@ -1,0 +1,194 @@
+"""The one way from an image source to upright 8-bit RGB pixels."""
+
+import hashlib
+import io
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from hf_ood_prompt.data.pixels import image_from_array, is_array, to_rgb
+from hf_ood_prompt.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+ImageSource: TypeAlias = Union[str, os.PathLike, Image.Image, np.ndarray, "torch.Tensor", bytes, Mapping[str, Any]]
+
+MAX_PIXELS = 250_000_000
+
+# Pillow's limit is one for the whole process, guards `crop` as well as `open`, and is below what phones now take.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+pillow_heif.register_heif_opener()
+Image.init()
+# Raster formats only: for EPS, Pillow would run Ghostscript on the file.
+_FORMATS = [
+    name
+    for name in ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM")
+    if name in Image.OPEN
+]
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_JPEG_BLOCK = 8
+_TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+# A caller's image may still be tied to its file, and may be handed to several threads at once.
+_CALLERS_IMAGES = threading.Lock()
+
+
+class UnreadableImageError(InputError):
+    """An image that is missing, damaged, too large or no image at all."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name = name
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.name!r}: {self.reason}."
+
+
+def decode_image(source: ImageSource, min_side: int | None = None) -> Image.Image:
+    """A new, upright, 8-bit RGB image with no metadata.
+
+    With `min_side`, a large image shrinks by a whole factor that leaves its short side at least that long.
+    """
+    with _naming_faults(source):
+        content = _content(source)
+        if isinstance(content, str | bytes):
+            with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS) as opened:
+                _check_size(opened)
+                if min_side and opened.format in ("JPEG", "MPO") and min(opened.size) >= _JPEG_BLOCK * min_side:
+                    opened.draft(None, (opened.width // _JPEG_BLOCK, opened.height // _JPEG_BLOCK))
+                opened.load()
+                image, orientation = to_rgb(opened), _orientation(opened)
+        else:
+            loaded, orientation = _in_memory(content)
+            image = to_rgb(loaded)
+        # A step of 8 averages the same blocks as the JPEG draft, so a file and its pixels in memory shrink alike.
+        while min_side and (factor := min(image.size) // min_side) >= 2:
+            image = image.reduce(min(factor, _JPEG_BLOCK))
+        if orientation in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[orientation])
+        image.info = {}  # Or a second decoding would turn it again.
+        return image
+
+
+def has_image_header(path: str | os.PathLike) -> bool:
+    """Whether a file starts like an image in a format that `decode_image` reads."""
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:
+        return False
+
+
+def source_path(source: ImageSource) -> str | None:
+    """The local file that holds the image, if it is one."""
+    content = _content(source)
+    return content if isinstance(content, str) else None
+
+
+def source_name(source: ImageSource) -> str:
+    """What to call an image in a message."""
+    content = _content(source)
+    if isinstance(source, Mapping) and source.get("path"):
+        return str(source["path"])
+    if isinstance(content, str):
+        return content
+    if isinstance(content, bytes):
+        return f"<{len(content):,} bytes>"
+    if isinstance(content, Image.Image):
+        return os.fsdecode(getattr(content, "filename", "")) or f"<{content.width}x{content.height} image>"
+    return f"<array of shape {tuple(content.shape)}>" if is_array(content) else f"<{type(content).__name__}>"
+
+
+def content_digest(source: ImageSource) -> str:
+    """The SHA-256 of a file's bytes, or of all that decides the pixels of an image in memory."""
+    with _naming_faults(source):
+        content = _content(source)
+        if isinstance(content, bytes):
+            return hashlib.sha256(content).hexdigest()
+        if isinstance(content, str):
+            with open(content, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        image, orientation = _in_memory(content)
+        header = (image.mode, image.size, image.getpalette(None), image.info.get("transparency"), orientation)
+        digest = hashlib.sha256(repr(header).encode())
+        digest.update(image.tobytes())
+        return digest.hexdigest()
+
+
+def _content(source: Any) -> Any:
+    """The source with its wrapping off: a path as `str`, a file's content as `bytes`, all else as it came."""
+    if isinstance(source, Mapping):
+        source = source.get("path") if source.get("bytes") is None else source["bytes"]
+    if isinstance(source, os.PathLike):
+        return os.fsdecode(source)
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source
+
+
+def _in_memory(content: Any) -> tuple[Image.Image, int]:
+    """A PIL image or an array as a loaded image, and its EXIF orientation."""
+    if is_array(content):
+        content = image_from_array(content)
+    if not isinstance(content, Image.Image):
+        raise ValueError("it is not a path, a PIL image, an array or the bytes of an image file")
+    _check_size(content)
+    with _CALLERS_IMAGES:
+        content.load()
+        return content, _orientation(content)
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    if min(image.size) == 0:
+        raise ValueError("it has no pixels")
+
+
+def _orientation(image: Image.Image) -> int:
+    """Read after loading, when Pillow has turned a TIFF by itself and dropped the tag.
+
+    `ImageOps.exif_transpose` also writes the tags back, and so fails on damage to any one of them.
+    """
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return 1
+
+
+@contextmanager
+def _naming_faults(source: ImageSource) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders raise nearly every kind of exception on damaged files.
+        raise UnreadableImageError(source_name(source), _reason(error)) from error
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "there is no such file"
+    if isinstance(error, UnidentifiedImageError):
+        return "it is damaged, or not an image in a supported format"
+    if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+        return _TOO_LARGE
+    return " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split()).rstrip(".")

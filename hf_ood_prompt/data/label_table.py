@@ -1,0 +1,82 @@
+"""A table of file and label, as a data set."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+
+from hf_ood_prompt.data.folders import IMAGE_SUFFIXES
+from hf_ood_prompt.data.tables import Row, Table, header_key, read_table
+from hf_ood_prompt.errors import InputError, check_choice, some, warn
+
+FILE_HEADERS = ("file", "file name", "file path", "path", "image path", "image file", "image", "image name", "photo")
+LABEL_HEADERS = ("label", "labels", "class", "class name", "label name", "category")
+
+
+def read_label_table(
+    path: Path, *, split: str | None, image_column: str | None, label_column: str | None, labelled: bool
+) -> tuple[list[Path], list[str] | None]:
+    """The listed files, found from the table's own folder, and the label of each unless `labelled` is false."""
+    table = read_table(path)
+    wanted: list[tuple[str, ...]] = [(image_column,) if image_column else FILE_HEADERS]
+    if labelled:
+        wanted.append((label_column,) if label_column else LABEL_HEADERS)
+    first = table.rows[0]
+    if found := table.find_header(*wanted):
+        header, columns = found
+        rows = table.values(_in_split(table, header, split), columns, len(header.cells))
+    elif Path(first.cells[0]).suffix.lower() in IMAGE_SUFFIXES and not (image_column or label_column or split):
+        rows = table.values(table.rows, range(len(wanted)), width=2)
+    else:
+        widest = max(table.rows[:20], key=lambda row: len(row.cells))
+        raise InputError(
+            f"{table.path!r} needs a header with {' and '.join(repr(names[0]) for names in wanted)}, but row "
+            f"{widest.number} has {some(widest.cells, 10)}. Rename the columns, or choose them with --image-column "
+            "and --label-column (image_column= and label_column= in Python)."
+        )
+
+    labels: dict[Path, str] = {}
+    for row in rows:
+        file, label = _locate(path.parent, row.cells[0]), unicodedata.normalize("NFC", " ".join(row.cell(1).split()))
+        if labels.setdefault(file, label) != label:
+            raise table.error(row, f"{row.cells[0]!r} is labelled both {labels[file]!r} and {label!r}. Keep one.")
+    # A few lost files are named, or skipped, with the other unreadable ones. All of them lost is a wrong base folder.
+    if not any(map(os.path.isfile, labels)):
+        raise table.error(
+            rows[0],
+            f"there is no file {str(next(iter(labels)))!r}, nor any other that the table lists. "
+            "Give paths from the table's own folder, or absolute ones.",
+        )
+    _warn_of_spellings(table, set(labels.values()))
+    return list(labels), list(labels.values()) if labelled else None
+
+
+def _in_split(table: Table, header: Row, split: str | None) -> list[Row]:
+    rows, keys = table.below(header), [header_key(cell) for cell in header.cells]
+    if "split" not in keys:
+        if split is not None:
+            raise InputError(f"{table.path!r} has no 'split' column to pick {split!r} from. Leave out the split.")
+        return rows
+    splits = [row.cells[0].lower() for row in table.values(rows, [keys.index("split")], len(keys))]
+    names = sorted(set(splits))
+    if split is None:
+        if len(names) > 1:
+            raise InputError(f"{table.path!r} holds the splits {some(names)}. Choose with --split (split= in Python).")
+        return rows
+    check_choice("split", split.lower(), names)
+    return [row for row, name in zip(rows, splits, strict=True) if name == split.lower()]
+
+
+def _locate(folder: Path, name: str) -> Path:
+    """The file, also where the table was made on Windows (backslashes) or macOS (decomposed accents)."""
+    slashed = name.replace("\\", "/")
+    spellings = (name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
+    return next((folder / spelling for spelling in spellings if os.path.exists(folder / spelling)), folder / name)
+
+
+def _warn_of_spellings(table: Table, labels: set[str]) -> None:
+    spellings = defaultdict(list)
+    for label in sorted(labels):
+        spellings[label.casefold()].append(label)
+    if alike := [label for same in spellings.values() if len(same) > 1 for label in same]:
+        warn(f"In {table.path!r}, {some(alike)} differ only in letter case, and count as separate classes.")

@@ -1,0 +1,69 @@
+"""Labels, matched between data sets and models by name and never by number."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hf_ood_prompt.errors import InputError, did_you_mean, some
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+def readable_name(name: str) -> str:
+    """A folder name as words for the text encoder."""
+    return " ".join(name.replace("_", " ").replace("-", " ").split()) or name
+
+
+def read_labels(dataset: "Dataset", column: str) -> tuple[np.ndarray, list[str] | None]:
+    """A column as int64 codes and the names that they index. Plain whole numbers have no names."""
+    import pyarrow as pa
+
+    values = dataset.select_columns(column).with_format("arrow")[:].column(0).combine_chunks()
+    names = getattr(dataset.features[column], "names", None)
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_()):
+        encoded = values.cast(pa.large_string()).dictionary_encode()
+        values, names = encoded.indices, encoded.dictionary.to_pylist()
+    elif not pa.types.is_integer(values.type) and len(values):
+        raise InputError(f"The column {column!r} holds {values.type}, but a label is one name or whole number a row.")
+    codes = values.cast(pa.int64()).fill_null(-1).to_numpy()
+    blank = [code for code, name in enumerate(names or []) if not name.strip()]
+    if len(unlabelled := np.flatnonzero((codes < 0) | np.isin(codes, blank))):
+        raise InputError(
+            f"{len(unlabelled):,} of {len(codes):,} rows have no label (-1 or empty) in the column {column!r}, "
+            f"first row {unlabelled[0]}. Choose a labelled split with --split (split= in Python), or remove those rows."
+        )
+    if names is not None and len(codes) and codes.max() >= len(names):
+        raise InputError(f"The column {column!r} holds the label {codes.max()}, but names only {len(names)} classes.")
+    return codes, names
+
+
+def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
+    """For each row, the index of its label in `class_names`."""
+    if "label" not in dataset.column_names:
+        raise InputError(
+            f"The data has no 'label' column, only {some(dataset.column_names)}. Put the photos in one folder a class, "
+            "or name the column with --label-column (label_column= of load_images)."
+        )
+    codes, names = read_labels(dataset, "label")
+    if names is None:
+        if len(codes) and codes.max() >= len(class_names):
+            raise InputError(
+                f"The label {codes.max()} is out of range: the {len(class_names)} classes are numbered from 0 to "
+                f"{len(class_names) - 1}. Use those numbers, or class names."
+            )
+        return codes.copy()
+    # macOS stores accents in folder names decomposed. An exact match still comes first.
+    exact = {name: index for index, name in enumerate(class_names)}
+    composed = {unicodedata.normalize("NFC", name): index for name, index in exact.items()}
+    ids = np.array([exact.get(name, composed.get(unicodedata.normalize("NFC", name), -1)) for name in names], np.int64)
+    if unknown := [names[code] for code in np.unique(codes) if ids[code] < 0]:
+        raise InputError(
+            f"The model has no class {some(unknown)}.{did_you_mean(unknown[0], class_names)} "
+            f"It knows {some(class_names)}. Rename the class in the data, or take its photos out."
+        )
+    return ids[codes]

@@ -1,0 +1,166 @@
+"""`load_images`: a folder, a table of files or a Hub data set, as one kind of `datasets.Dataset`."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+from datasets.exceptions import DatasetNotFoundError
+
+from hf_ood_prompt.data.columns import standard_columns
+from hf_ood_prompt.data.decoding import has_image_header
+from hf_ood_prompt.data.folders import SPLIT_NAMES, images_in_folder, scan_class_folders, subfolders
+from hf_ood_prompt.data.label_table import read_label_table
+from hf_ood_prompt.errors import InputError, check_choice, did_you_mean, some
+
+_HUB_PREFIX = "hf://datasets/"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_SPLIT_CHOICES = {"test": ("test", "validation", "valid", "val")}
+
+
+def load_images(
+    data: str | os.PathLike | datasets.Dataset | datasets.DatasetDict,
+    *,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    labelled: bool = True,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    default_split: str = "train",
+) -> datasets.Dataset:
+    """Load photos as a data set with an "image" column and a ClassLabel "label" with sorted names. Decodes nothing.
+
+    Args:
+        data: A folder of class folders, a CSV of file and label, a Parquet file, a Hub id or a loaded data set.
+            A flat folder, or a data set without labels, gives "image" alone.
+        split: A subfolder, a value in the CSV's "split" column, or a split of the data set.
+        image_column: The column of images or file names, where it cannot be guessed.
+        label_column: The column of labels, where it cannot be guessed.
+        labelled: False takes every image whatever the layout, and gives "image" alone.
+        revision: A branch, tag or commit on the Hub.
+        token: A Hub token, for private data.
+        default_split: The split of a data set to take when `split` is None. "test" falls back on "validation".
+    """
+    name: str | None
+    if not isinstance(data, str | os.PathLike):
+        loaded = _pick_split(data, split, default_split)
+        dataset, name = standard_columns(loaded, image_column, label_column, labelled), loaded.info.dataset_name
+    elif _is_hub_id(data):
+        name = os.fspath(data).removeprefix(_HUB_PREFIX)
+        loaded = _pick_split(_download(name, revision, token), split, default_split)
+        dataset = standard_columns(loaded, image_column, label_column, labelled)
+    else:
+        path = _existing(data)
+        if path.is_dir():
+            path = path if split is None else _split_folder(path, split)
+            dataset = _from_files(*(scan_class_folders(path) if labelled else (images_in_folder(path), None)))
+        elif path.suffix.lower() == ".parquet":
+            dataset = standard_columns(_read_parquet(path), image_column, label_column, labelled)
+        elif has_image_header(path):
+            raise InputError(f"{str(path)!r} is one image. Give a folder of images, or a CSV of file and label.")
+        else:
+            files, labels = read_label_table(
+                path, split=split, image_column=image_column, label_column=label_column, labelled=labelled
+            )
+            dataset = _from_files(files, labels)
+        name = _short_name(path)
+    dataset.info.dataset_name = name
+    return dataset
+
+
+def _is_hub_id(data: str | os.PathLike) -> bool:
+    """A missing path under a folder that exists is a typing slip, and no reason to ask the Hub."""
+    if not isinstance(data, str):
+        return False
+    return data.startswith(_HUB_PREFIX) or bool(_HUB_ID.fullmatch(data) and not os.path.isdir(data.split("/")[0]))
+
+
+def _existing(data: str | os.PathLike) -> Path:
+    path = Path(os.path.expanduser(data))
+    if os.fspath(data) and os.path.exists(path):
+        return path
+    beside = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+    hub = _HUB_PREFIX + data if isinstance(data, str) and _HUB_ID.fullmatch(data) else "owner/name"
+    raise InputError(
+        f"There is no folder or file {os.fspath(data)!r}.{did_you_mean(path.name, beside)} "
+        f"For a data set on the Hub, write {hub!r}."
+    )
+
+
+def _split_folder(root: Path, split: str) -> Path:
+    if os.path.isdir(root / split):
+        return root / split
+    names = [folder.name for folder in subfolders(root)]
+    raise InputError(
+        f"{str(root)!r} has no folder for the split {split!r}.{did_you_mean(split, names)} "
+        f"It holds {some(names) or 'no folders'}. Choose one, or leave out the split."
+    )
+
+
+def _short_name(path: Path) -> str:
+    """A name fit for a public model card: it tells nothing of where the photos are kept."""
+    path = Path(os.path.abspath(path))
+    says_little = path.stem.lower() in SPLIT_NAMES or not path.is_dir()
+    return f"{path.parent.name}/{path.name}".lstrip("/") if says_little else path.name
+
+
+def _from_files(files: list[Path], labels: list[str] | None) -> datasets.Dataset:
+    """Built by hand, since `imagefolder` guesses splits from names and silently drops photos."""
+    try:
+        paths = pa.array([str(file.absolute()) for file in files], pa.string())
+    except UnicodeEncodeError as error:
+        raise InputError(f"The name {error.object!r} is not valid UTF-8. Rename it.") from error
+    features = datasets.Features({"image": datasets.Image()})
+    columns = {"image": features["image"].cast_storage(paths)}
+    if labels is not None:
+        features["label"] = datasets.ClassLabel(names=sorted(set(labels)))
+        ids = {name: index for index, name in enumerate(features["label"].names)}
+        columns["label"] = pa.array([ids[label] for label in labels], pa.int64())
+    return datasets.Dataset(pa.table(columns), info=datasets.DatasetInfo(features=features))
+
+
+def _read_parquet(path: Path) -> datasets.Dataset:
+    try:
+        return datasets.Dataset.from_parquet(glob.escape(str(path.absolute())))
+    except Exception as error:
+        raise InputError(f"Cannot read {str(path)!r} as Parquet: {error.__cause__ or error}") from error
+
+
+def _download(repo: str, revision: str | None, token: str | bool | None) -> datasets.DatasetDict:
+    """`datasets` refuses loading scripts, so no code from the repository runs."""
+    not_local = f"{repo!r} is not a folder here, and"
+    try:
+        return datasets.load_dataset(repo, revision=revision, token=token)
+    except DatasetNotFoundError as error:
+        raise InputError(
+            f"{not_local} on the Hub it is missing or private: {error} "
+            "Check the spelling; for a private or gated data set, log in with `hf auth login`."
+        ) from error
+    except ConnectionError as error:
+        raise InputError(
+            f"{not_local} the Hub is out of reach: {error}. "
+            "Check the path, or the network and the settings HF_ENDPOINT and HF_HUB_OFFLINE."
+        ) from error
+    except Exception as error:  # Faults of the transport, the files and the card share no base class.
+        raise InputError(f"{not_local} loading it from the Hub failed: {error.__cause__ or error}") from error
+
+
+def _pick_split(loaded: object, split: str | None, default_split: str) -> datasets.Dataset:
+    if isinstance(loaded, datasets.Dataset):
+        return loaded
+    if not isinstance(loaded, datasets.DatasetDict):
+        raise InputError(f"Expected a folder, a CSV, a Hub id or a datasets.Dataset, not {type(loaded).__name__}.")
+    names = [str(name) for name in loaded]
+    if split is not None:
+        check_choice("split", split, names)
+        return loaded[split]
+    choices = names if len(names) == 1 else _SPLIT_CHOICES.get(default_split, (default_split,))
+    for name in choices:
+        if name in names:
+            return loaded[name]
+    raise InputError(
+        f"The data set has no {default_split!r} split, only {some(names)}. Choose with --split (split= in Python)."
+    )

@@ -1,0 +1,122 @@
+"""One image or many, in any container, as a sequence that decodes nothing."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from hf_ood_prompt.data.decoding import ImageSource, UnreadableImageError, decode_image, source_name, source_path
+from hf_ood_prompt.data.folders import images_in_folder
+from hf_ood_prompt.data.pixels import is_array
+from hf_ood_prompt.errors import InputError, some, warn
+from hf_ood_prompt.progress import progress_bar
+
+_CHECK_SIDE = 16
+_CHECK_BATCH = 256
+_FAULTS_SHOWN = 10
+
+
+class _StoredColumn(Sequence[ImageSource]):
+    """A `datasets` column, read a row at a time as it is stored, so that `decode_image` does the decoding."""
+
+    def __init__(self, dataset: Any, name: str) -> None:
+        self._table = dataset.select_columns(name).with_format("arrow")
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = range(len(self))[index]
+        if isinstance(rows, range):
+            return [self[row] for row in rows]
+        value = self._table[rows].column(0)[0].as_py()
+        if isinstance(value, dict) and (source_path(value) or "").startswith(("zip://", "hf://")):
+            return _with_bytes(value)
+        return np.asarray(value) if isinstance(value, list) else value
+
+
+def _with_bytes(stored: dict[str, Any]) -> dict[str, Any]:
+    """Some Hub data sets leave their images inside an archive or a repository, under paths that `datasets` opens."""
+    from datasets.utils.file_utils import xopen
+
+    try:
+        with xopen(stored["path"], "rb") as file:
+            return {**stored, "bytes": file.read()}
+    except OSError:
+        return stored  # Decoding then names it as missing, like any other lost file.
+
+
+def image_sources(images: Any) -> Sequence[ImageSource]:
+    """The images in one source, a folder, a batch array, a `Dataset`, its column, or an iterable of sources."""
+    if isinstance(images, _StoredColumn):
+        return images
+    # Whoever holds a Dataset has imported the library, and the others need not wait for it.
+    if datasets := sys.modules.get("datasets"):
+        if isinstance(images, datasets.DatasetDict | datasets.IterableDatasetDict):
+            raise InputError(f"This data set has the splits {some(list(images))}. Give one of them.")
+        if isinstance(images, datasets.Dataset):
+            if "image" not in images.column_names:
+                raise InputError(
+                    f"The data set has no 'image' column, only {some(images.column_names)}. Rename the one with images."
+                )
+            images = images["image"]
+        if isinstance(images, datasets.Column):
+            plain = isinstance(images.source, datasets.Dataset) and images.source.format["type"] != "custom"
+            # A transform that the caller has set is part of their images.
+            return _StoredColumn(images.source, images.column_name) if plain else images
+    if is_array(images):
+        return list(images) if images.ndim == 4 else [images]
+    if isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image | Mapping):
+        images = [images]
+    if not isinstance(images, Iterable):
+        raise InputError(f"Expected images (paths, PIL images, arrays or a data set), not {type(images).__name__}.")
+    sources: list[ImageSource] = []
+    for image in images:
+        if isinstance(image, str | os.PathLike) and os.path.isdir(image):
+            sources.extend(images_in_folder(Path(image)))
+        else:
+            sources.append(image["image"] if isinstance(image, Mapping) and "image" in image else image)
+    return sources
+
+
+def readable_rows(sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool) -> list[int]:
+    """Decode the rows before long work starts, and return those that can be read."""
+
+    def fault(row: int) -> str | None:
+        source = sources[row]
+        try:
+            decode_image(source, min_side=_CHECK_SIDE)
+        except UnreadableImageError as error:
+            where = "" if source_path(source) else f" in row {row}"
+            return f"{source_name(source)!r}{where}: {error.reason}"
+        return None
+
+    wanted = [int(row) for row in rows]
+    faults: dict[int, str] = {}
+    with (
+        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+        progress_bar("Checking images", len(wanted), "image") as bar,
+    ):
+        for start in range(0, len(wanted), _CHECK_BATCH):  # A future for each of a million rows would take gigabytes.
+            batch = wanted[start : start + _CHECK_BATCH]
+            for row, found in zip(batch, pool.map(fault, batch), strict=True):
+                bar.update()
+                if found:
+                    faults[row] = found
+    if faults:
+        count = f"{len(faults):,} of {len(wanted):,} images"
+        listing = "".join(f"\n  {found}" for found in list(faults.values())[:_FAULTS_SHOWN])
+        if len(faults) > _FAULTS_SHOWN:
+            listing += f"\n  and {len(faults) - _FAULTS_SHOWN:,} more"
+        if not skip_unreadable:
+            raise InputError(
+                f"Cannot read {count}:{listing}\n"
+                "Replace or remove them, or pass --skip-unreadable (skip_unreadable=True in Python)."
+            )
+        warn(f"Skipped {count} as unreadable:{listing}")
+    return [row for row in wanted if row not in faults]

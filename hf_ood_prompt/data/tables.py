@@ -1,0 +1,183 @@
+"""The one way in for tables, as people type them and spreadsheets save them."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hf_ood_prompt.errors import InputError, some, warn
+
+# Where two separators fit equally well, the one that is rarer inside names wins.
+_SEPARATORS = "\t;,"
+_HEADER_WITHIN = 20
+_WORD_HEADERS = ("word", "words", "name", "names", "negative", "negatives", "class", "classes", "label", "labels")
+_FOLDER_HEADERS = ("folder", "folder name", "directory", "wnid", "synset", "code", "id", "class id", "class", "label")
+_NAME_HEADERS = ("readable name", "readable", "display name", "name", "class name", "description", "label", "class")
+
+
+class Row(NamedTuple):
+    number: int  # As a spreadsheet shows it, counting empty rows.
+    cells: list[str]  # Stripped, and without the empty ones at the end.
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file that hold anything, the title and header included."""
+
+    path: str
+    rows: list[Row]
+
+    def error(self, row: Row, problem: str) -> InputError:
+        return InputError(f"{self.path!r}, row {row.number}: {problem}")
+
+    def find_header(self, *wanted: Sequence[str]) -> tuple[Row, list[int]] | None:
+        """The first row with a column for each list of accepted names, and those columns."""
+        for row in self.rows[:_HEADER_WITHIN]:
+            keys = [header_key(cell) for cell in row.cells]
+            columns: list[int] = []
+            for names in wanted:
+                found = [i for name in map(header_key, names) for i, key in enumerate(keys) if key == name]
+                columns += [column for column in found if column not in columns][:1]
+            if len(columns) == len(wanted):
+                if repeated := [row.cells[column] for column in columns if keys.count(keys[column]) > 1]:
+                    raise self.error(row, f"two columns are called {repeated[0]!r}. Rename or remove one.")
+                return row, columns
+        return None
+
+    def below(self, header: Row) -> list[Row]:
+        """The rows under a header, less the repeats of it that joining files leaves."""
+        return [row for row in self.rows if row.number > header.number and row.cells != header.cells]
+
+    def values(self, rows: list[Row], columns: Sequence[int], width: int) -> list[Row]:
+        """The rows cut down to the given columns, which must be filled."""
+        for row in rows:
+            if len(row.cells) > width:
+                raise self.error(
+                    row, f"expected {width} columns, found {some(row.cells)}. Quote a value that holds the separator."
+                )
+            for column in columns:
+                if not row.cell(column):
+                    raise self.error(row, f"column {column + 1} is empty in {some(row.cells)}. Fill it or remove it.")
+                if "\n" in row.cell(column):
+                    raise self.error(row, f"column {column + 1} holds a line break. Remove it, or a stray quote.")
+        if not rows:
+            raise InputError(f"{self.path!r} has no rows under its header.")
+        return [Row(row.number, [row.cells[column] for column in columns]) for row in rows]
+
+
+def header_key(name: str) -> str:
+    """A column name without the letter case, spaces and punctuation in which headers differ."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def read_table(path: str | os.PathLike) -> Table:
+    """Read a file separated by commas, semicolons or tabs."""
+    return _table(os.fspath(path), _read_text(path))
+
+
+def read_words(path: str | os.PathLike) -> list[str]:
+    """The distinct entries of a list with one word or phrase a line."""
+    # A comma followed by a space is part of a phrase. Quoting such lines makes them read as a spreadsheet's would.
+    text = re.sub(r'(?m)^([^"\t\n,;]+(?:[,;] +[^"\t\n,; ][^"\t\n,;]*)+)(?=[,;\t]*$)', r'"\1"', _read_text(path))
+    table = _table(os.fspath(path), text)
+    rows = table.rows
+    # Any of the header words can be an entry too, so it is a header only on top, or after a title and a gap.
+    start = _after_title(rows)
+    for first in (0, start):
+        if _is_one_of(rows[first].cells, _WORD_HEADERS):
+            rows = table.below(rows[first])
+            break
+    words = [" ".join(row.cells[0].split()) for row in table.values(rows, [0], width=1)]
+    if len(words) == 1 and words[0].count(",") > 1:
+        raise table.error(rows[0], "the whole list is on one line. Put each word on a line of its own.")
+    return list(dict.fromkeys(words))
+
+
+def read_name_map(path: str | os.PathLike) -> dict[str, str]:
+    """Readable names by folder name, from a table of those two columns."""
+    # Lists of WordNet ids come with a space after the id, and commas between the synonyms.
+    text = re.sub(r"(?m)^(n\d{8}) +(?=\w)", "\\1\t", _read_text(path))
+    table = _table(os.fspath(path), text)
+    if found := table.find_header(_FOLDER_HEADERS, _NAME_HEADERS):
+        header, columns = found
+        rows = table.values(table.below(header), columns, len(header.cells))
+    else:
+        rows = table.values(table.rows[_after_title(table.rows) :], [0, 1], width=2)
+    names: dict[str, str] = {}
+    for row in rows:
+        folder, name = row.cells[0], " ".join(row.cells[1].split())
+        if names.setdefault(folder, name) != name:
+            raise table.error(row, f"{folder!r} is named both {names[folder]!r} and {name!r}. Keep one.")
+    folders = defaultdict(list)
+    for folder, name in names.items():
+        folders[name.casefold()].append(folder)
+    if shared := [f"{names[same[0]]} ({', '.join(same)})" for same in folders.values() if len(same) > 1]:
+        warn(
+            f"In {table.path!r}, several classes share a readable name: {some(shared)}. "
+            "Only their photos can tell them apart; give each a name of its own."
+        )
+    return names
+
+
+def _read_text(path: str | os.PathLike) -> str:
+    name = os.fspath(path)
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name!r} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet).") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {name!r}: {error.strerror}.") from error
+
+
+def _table(path: str, text: str) -> Table:
+    if "\0" in text:
+        raise InputError(f"{path!r} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet).")
+    text = re.sub(r"\Asep=[,;\t]\n", "\n", text)  # A hint for Excel, not a row.
+    separator = max(_SEPARATORS, key=lambda separator: _fit(text[:50_000], separator))
+    rows: list[Row] = []
+    try:
+        for number, cells in enumerate(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 1):
+            cells = [cell.strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append(Row(number, cells))
+        # A quote that is never closed swallows the rest of the file into one cell.
+        if rows and "\n" in rows[-1].cells[-1] and text.count('"') % 2:
+            raise InputError(f"{path!r}, row {rows[-1].number}: a quote is never closed. Close or remove it.")
+    except csv.Error as error:
+        raise InputError(f"{path!r}, after row {rows[-1].number if rows else 0}: {error}. Check its quotes.") from error
+    if not rows:
+        raise InputError(f"{path!r} is empty.")
+    margin = min(next(column for column, cell in enumerate(row.cells) if cell) for row in rows)
+    return Table(path, [Row(row.number, row.cells[margin:]) for row in rows] if margin else rows)
+
+
+def _fit(text: str, separator: str) -> tuple[int, bool]:
+    """How many rows this separator cuts into the same number of columns; failing that, whether it is the comma."""
+    widths = Counter(map(len, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)))
+    count = max((count for width, count in widths.items() if width > 1), default=0)
+    return count, count == 0 and separator == ","
+
+
+def _after_title(rows: list[Row]) -> int:
+    """The index of the first row after a title: a few lone cells on top, and then an empty row."""
+    for index in range(1, min(len(rows), 4)):
+        if len(rows[index - 1].cells) > 1:
+            break
+        if rows[index].number > rows[index - 1].number + 1:
+            return index
+    return 0
+
+
+def _is_one_of(cells: list[str], names: Collection[str]) -> bool:
+    return len(cells) == 1 and header_key(cells[0]) in names
