@@ -1,0 +1,203 @@
+"""What the methods need from a frozen image-text model."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch.utils.checkpoint import checkpoint
+
+from ..errors import InputError
+from ..progress import progress_bar
+from .precision import autocast, compute_dtype
+
+Prompt = Sequence[int]
+"""Token ids, without start, end or padding tokens. A negative id selects a learned token."""
+
+# Activations take about 0.4 MB a token in base-sized text towers. Past this many, they are recomputed instead of kept.
+TOKENS_KEPT_FOR_BACKWARD = 3072
+
+
+class Backbone(ABC):
+    """A transformers model with its tokenizer and image processor, which are loaded when first needed.
+
+    All embeddings come back as float32 rows of unit length.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        tokenizer: Any = None,
+        image_processor: Any = None,
+        dtype: str | torch.dtype | None = None,
+        hub_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.asked_dtype = dtype
+        self.hub_options = hub_options or {}
+        self.has_text_tower = True
+        if tokenizer is not None:
+            self.tokenizer = tokenizer
+        if image_processor is not None:
+            self.image_processor = image_processor
+        compute_dtype(self.device, dtype)  # refuses a misspelt name now
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        tokenizer = self._load_companion(AutoTokenizer, "tokenizer")
+        # Where the files are missing, transformers builds a tokenizer that knows no word.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise InputError(f"The backbone {self.name!r} has no tokenizer files. Save its processor beside it.")
+        return tokenizer
+
+    @cached_property
+    def image_processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        # The same pixels whether or not torchvision happens to be installed.
+        return self._load_companion(AutoImageProcessor, "image_processor", backend="pil")
+
+    def _load_companion(self, auto_class: Any, what: str, **options: Any) -> Any:
+        mend = f"Pass {what}=... to from_backbone, or save the model and its processor in one folder and load that."
+        if not self.name:
+            raise InputError(f"The backbone was built in memory, so its {what} is unknown. {mend}")
+        try:
+            return auto_class.from_pretrained(self.name, trust_remote_code=False, **self.hub_options, **options)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot load the {what} of the backbone {self.name!r}. {mend}") from error
+
+    @property
+    def name(self) -> str:
+        return str(self.model.name_or_path or "")
+
+    @property
+    def can_tokenize(self) -> bool:
+        return "tokenizer" in vars(self) or bool(self.name)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.logit_scale.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return compute_dtype(self.device, self.asked_dtype)
+
+    @property
+    def scale(self) -> float:
+        """The factor from cosines to logits."""
+        return float(self.model.logit_scale.detach().float().exp())
+
+    @property
+    def image_size(self) -> int:
+        return self.model.config.vision_config.image_size
+
+    @property
+    @abstractmethod
+    def embedding_size(self) -> int: ...
+
+    @property
+    def token_table(self) -> Tensor:
+        """[vocabulary, width]"""
+        return self.model.text_model.embeddings.token_embedding.weight
+
+    @property
+    def token_std(self) -> float:
+        """The spread of real words' embeddings, which sets the scale for learned ones: families differ tenfold."""
+        return float(self.token_table[:4096].detach().float().std())
+
+    @property
+    @abstractmethod
+    def max_prompt_length(self) -> int: ...
+
+    def signature(self) -> list[float]:
+        """A few weights, enough to tell this model from another of its shape, whichever dtype it was loaded in."""
+        towers = (self.model.vision_model, self.model.text_model)
+        return [float(x) for tower in towers for x in tower.embeddings.position_embedding.weight.detach()[1, :8]]
+
+    def image_fingerprint(self) -> str:
+        """A hash of all that decides an image's embedding: weights, architecture, preprocessing and dtype."""
+        weights = [p for name, p in self.model.named_parameters() if name.startswith(("vision_model", "visual"))]
+        state = [(p.data_ptr(), p._version) for p in weights]
+        if vars(self).get("_hashed_state") != state:
+            digest = hashlib.sha256()
+            for weight in weights:
+                digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            self._hashed_state, self._weights_hash = state, digest.hexdigest()
+        vision = self.model.config.vision_config
+        architecture = (vision.hidden_act, vision.num_attention_heads, vision.layer_norm_eps)
+        settings = f"{self._weights_hash}{architecture}{self.image_processor.to_json_string()}{self.dtype}"
+        return hashlib.sha256(settings.encode()).hexdigest()
+
+    def preprocess(self, images: Sequence[Image]) -> Tensor:
+        """[N, 3, H, W]"""
+        return self.image_processor(list(images), return_tensors="pt")["pixel_values"]
+
+    def embed_pixels(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """[N, 3, H, W] -> [N, D]. Differentiable; `dtype` defaults to the fastest safe one."""
+        pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
+        with autocast(self.device, dtype or self.dtype):
+            features = self.model.get_image_features(pixel_values=pixel_values).pooler_output
+        return normalize(features.float(), dim=-1)
+
+    def tokenize(self, text: str) -> list[int]:
+        if not text.strip():
+            return []
+        return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+    def check_fits(self, prompt: Prompt, name: str) -> None:
+        if len(prompt) > self.max_prompt_length:
+            raise InputError(
+                f"{name!r} is too long for the text encoder: its prompt has {len(prompt)} tokens, and "
+                f"{self.max_prompt_length} fit. Shorten it (for a class, --names gives it a shorter name)."
+            )
+
+    @torch.no_grad()
+    def embed_names(self, names: Sequence[str], template: str) -> Tensor:
+        """[len(names), D] on the CPU: each name in the template's `{}`."""
+        prompts = [self.tokenize(template.replace("{}", name)) for name in names]
+        for prompt, name in zip(prompts, names, strict=True):
+            self.check_fits(prompt, name)
+        return self.embed_prompts(prompts).cpu()
+
+    def embed_prompts(self, prompts: Sequence[Prompt], dtype: torch.dtype = torch.float32) -> Tensor:
+        """[len(prompts), D], with exact gradients, in memory that does not grow with the number of prompts."""
+        if not self.has_text_tower:
+            raise InputError("This needs the text tower. Load the model without inference_only=True.")
+        chunks = list(self._chunks(prompts))
+        tokens_left = sum(tokens for _, tokens in chunks)
+        features = [torch.zeros(0, self.embedding_size, device=self.device)]
+        with autocast(self.device, dtype), progress_bar("Encoding text", len(prompts), "prompt") as bar:
+            bar.leave = False
+            for chunk, tokens in chunks:
+                # The last chunks keep their activations: the backward pass frees them before it recomputes the others.
+                if torch.is_grad_enabled() and tokens_left > TOKENS_KEPT_FOR_BACKWARD:
+                    features.append(checkpoint(self._encode, chunk, use_reentrant=False).float())
+                else:
+                    features.append(self._encode(chunk).float())
+                tokens_left -= tokens
+                bar.update(0 if torch.is_grad_enabled() else len(chunk))
+        return normalize(torch.cat(features), dim=-1)
+
+    @abstractmethod
+    def _chunks(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Sequence[Prompt], int]]:
+        """Runs of prompts to encode together, each with the number of tokens that it puts through the tower."""
+
+    @abstractmethod
+    def _encode(self, prompts: Sequence[Prompt]) -> Tensor:
+        """[len(prompts), D], projected but not normalised."""
+
+    def drop_text_tower(self) -> None:
+        """Free all but the small parts that a saved adapter refers to."""
+        text = self.model.text_model
+        table = getattr(text.embeddings.token_embedding, "base_layer", text.embeddings.token_embedding)
+        table.weight = nn.Parameter(table.weight.new_empty(0, table.embedding_dim), requires_grad=False)
+        text.encoder = None
+        self.has_text_tower = False

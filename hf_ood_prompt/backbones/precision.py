@@ -1,0 +1,49 @@
+"""The device, and the dtype in which the backbone's matrix products run."""
+
+import os
+
+import torch
+
+from ..errors import check_choice
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+DTYPE_VARIABLE = "HF_OOD_PROMPT_DTYPE"
+
+
+def best_device() -> torch.device:
+    from accelerate import PartialState
+
+    return PartialState().device if "LOCAL_RANK" in os.environ else _local_accelerator()
+
+
+def _local_accelerator() -> torch.device:
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
+        return torch.device("cpu")
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def compute_dtype(device: torch.device, asked: str | torch.dtype | None = None) -> torch.dtype:
+    """The dtype asked for, or else the fastest safe one. Without hardware support, half precision is far slower."""
+    name = str(asked or "auto").removeprefix("torch.")
+    if name == "auto":
+        name = os.environ.get(DTYPE_VARIABLE) or "auto"
+    check_choice("dtype", name, ["auto", *DTYPES])
+    if name != "auto":
+        return DTYPES[name]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type == "mps":
+        return torch.float16
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Run matrix products in `dtype`; for float32, leave every tensor as it is, whatever an outer context says."""
+    reduced = dtype != torch.float32
+    return torch.autocast(device.type, dtype=dtype if reduced else None, enabled=reduced)
+
+
+def ambient_dtype(device: torch.device) -> torch.dtype:
+    """The dtype of the autocast context that the caller is in; float32 outside any."""
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32

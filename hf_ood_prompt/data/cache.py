@@ -1,0 +1,74 @@
+"""The embedding cache: one SQLite file, whose transactions survive kills and let several runs share it."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import warn
+
+CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
+# The number is the format's version. It also stands for how photos are decoded and cropped: change either, raise it.
+FILE_NAME = "embeddings-v1.sqlite"
+LOCK_WAIT_SECONDS = 60
+
+
+def cache_folder() -> Path:
+    from huggingface_hub import constants
+
+    return Path(os.environ.get(CACHE_VARIABLE) or Path(constants.HF_HOME, "hf_ood_prompt")).expanduser()
+
+
+class EmbeddingCache:
+    """float32 rows by key. A cache that cannot be read or written costs time, never the run."""
+
+    def __init__(self) -> None:
+        self.file = cache_folder() / FILE_NAME
+        self._lock = threading.Lock()
+        self._warned = False
+        self._connection: sqlite3.Connection | None = None
+        with self._guarded():
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(self.file, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
+            self._connection.execute("CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
+
+    def read(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
+        values = self._read(keys)
+        return [None if value is None else np.frombuffer(value, dtype="<f4") for value in values]
+
+    def write(self, rows: Mapping[bytes, np.ndarray]) -> None:
+        self._write({key: row.astype("<f4").tobytes() for key, row in rows.items()})
+
+    def _read(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        with self._guarded():
+            if self._connection:
+                query = "SELECT value FROM rows WHERE key = ?"
+                found = [self._connection.execute(query, (key,)).fetchall() for key in keys]
+                return [rows[0][0] if rows else None for rows in found]
+        return [None] * len(keys)
+
+    def _write(self, values: Mapping[bytes, bytes]) -> None:
+        with self._guarded():
+            if self._connection:
+                with self._connection:
+                    self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", values.items())
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                if not self._warned:
+                    self._warned = True
+                    warn(f"Going on without the embedding cache {self.file}: {error}. Free some space, or delete it.")

@@ -1,0 +1,188 @@
+"""From image files to embeddings. Threads read, decode and crop while the backbone encodes."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from ..backbones.base import Backbone
+from ..distributed import map_shares
+from ..progress import progress_bar
+from .cache import EmbeddingCache
+from .decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_path
+from .views import WHOLE_PHOTO, View, cut_view, draw_views
+
+T = TypeVar("T")
+VIEW_FIELDS = len(View._fields)
+THREADS = min(8, os.cpu_count() or 1)
+
+
+@dataclass
+class EmbeddedPhoto:
+    """Row 0 of `views` [1 + M, 5] and `embeddings` [1 + M, D] is the whole photo; the rest are its crops."""
+
+    source: ImageSource
+    digest: str = ""
+    error: UnreadableImageError | None = None
+    keys: list[bytes] = field(default_factory=list)
+    rows: list[np.ndarray | None] = field(default_factory=list)  # a view, then its embedding
+
+    @property
+    def views(self) -> Tensor:
+        return self._stacked()[:, :VIEW_FIELDS]
+
+    @property
+    def embeddings(self) -> Tensor:
+        return self._stacked()[:, VIEW_FIELDS:]
+
+    def _stacked(self) -> Tensor:
+        if self.error:
+            raise self.error
+        return torch.from_numpy(np.array(self.rows))
+
+
+@dataclass
+class _Pending:
+    photo: EmbeddedPhoto
+    index: int
+    view: View
+    pixels: Tensor
+
+
+def decode_for(backbone: Backbone, source: ImageSource) -> Image:
+    """Large photos are reduced, but only so far that the smallest crop still fills the backbone's input."""
+    return decode_image(source, min_side=4 * backbone.image_size)
+
+
+class ImageEmbedder:
+    def __init__(self, backbone: Backbone, *, batch_size: int | None = None, use_cache: bool = True) -> None:
+        self.backbone = backbone
+        # On a CPU, small batches stay in its caches and are the faster ones.
+        self.batch_size = batch_size or (4 if backbone.device.type == "cpu" else 128)
+        self.use_cache = use_cache
+
+    def stream(
+        self, sources: Iterable[ImageSource], *, crops: int = 0, seed: int = 0, description: str = "Encoding images"
+    ) -> Iterator[EmbeddedPhoto]:
+        """Each photo in order, in flat memory. An unreadable one comes with its `error` set."""
+        _ = self.backbone.image_processor  # loaded once, before the threads want it
+        with ExitStack() as stack:
+            cache = stack.enter_context(closing(EmbeddingCache())) if self.use_cache else None
+            fingerprint = self.backbone.image_fingerprint() if cache else ""
+            total = len(sources) if isinstance(sources, Sized) else None
+            bar = stack.enter_context(progress_bar(description, total, "photo"))
+            pool = ThreadPoolExecutor(THREADS)
+            stack.callback(pool.shutdown, cancel_futures=True)
+
+            def prepare(source: ImageSource) -> tuple[EmbeddedPhoto, list[_Pending]]:
+                return self._prepare(source, crops, seed, cache, fingerprint)
+
+            ahead = max(THREADS, 2 * self.batch_size // (1 + crops))
+            for photo in self._encode_in_order(_map_ahead(pool, prepare, sources, ahead), cache):
+                bar.update()
+                yield photo
+
+    def embed(
+        self, sources: Sequence[ImageSource], description: str = "Encoding images", shared: bool = False
+    ) -> Tensor:
+        """[N, D]. With `shared`, the processes of a distributed run each do a part."""
+
+        def work(rows: range) -> list[np.ndarray]:
+            photos = self.stream(Subset(sources, rows), description=description)
+            return [photo.embeddings[0].numpy() for photo in photos]
+
+        rows = map_shares(work, len(sources)) if shared else work(range(len(sources)))
+        return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(len(rows), self.backbone.embedding_size))
+
+    def _prepare(
+        self, source: ImageSource, crops: int, seed: int, cache: EmbeddingCache | None, fingerprint: str
+    ) -> tuple[EmbeddedPhoto, list[_Pending]]:
+        photo = EmbeddedPhoto(source, rows=[None] * (1 + crops))
+        try:
+            if cache:
+                source = _read_once(source)
+                photo.digest = content_digest(source)
+                names = ["whole", *(f"crop {seed} {index}" for index in range(crops))]
+                photo.keys = [hashlib.sha256(f"{fingerprint} {photo.digest} {n}".encode()).digest() for n in names]
+                photo.rows = cache.read(photo.keys)
+            missing = [index for index, row in enumerate(photo.rows) if row is None]
+            if not missing:
+                return photo, []
+            image = decode_for(self.backbone, source)
+        except UnreadableImageError as error:
+            photo.error, photo.rows = error, []
+            return photo, []
+        views = [WHOLE_PHOTO, *(draw_views(image, crops, seed) if crops else [])]
+        size = self.backbone.image_size
+        pixels = self.backbone.preprocess([cut_view(image, views[i], size) if i else image for i in missing])
+        return photo, [_Pending(photo, i, views[i], row) for i, row in zip(missing, pixels, strict=True)]
+
+    def _encode_in_order(
+        self, prepared: Iterable[tuple[EmbeddedPhoto, list[_Pending]]], cache: EmbeddingCache | None
+    ) -> Iterator[EmbeddedPhoto]:
+        waiting: deque[EmbeddedPhoto] = deque()
+        queue: list[_Pending] = []
+        for photo, pending in prepared:
+            waiting.append(photo)
+            queue += pending
+            # A short batch goes too where cached photos would otherwise pile up behind it.
+            while len(queue) >= self.batch_size or (queue and len(waiting) > 4 * self.batch_size):
+                self._encode(queue[: self.batch_size], cache)
+                del queue[: self.batch_size]
+            while waiting and not (queue and queue[0].photo is waiting[0]):
+                yield waiting.popleft()
+        if queue:
+            self._encode(queue, cache)
+        yield from waiting
+
+    @torch.no_grad()
+    def _encode(self, batch: list[_Pending], cache: EmbeddingCache | None) -> None:
+        embeddings = self.backbone.embed_pixels(torch.stack([item.pixels for item in batch])).cpu().numpy()
+        rows = np.concatenate([np.array([item.view for item in batch], dtype=np.float32), embeddings], axis=1)
+        for item, row in zip(batch, rows, strict=True):
+            item.photo.rows[item.index] = row
+        if cache:
+            cache.write({item.photo.keys[item.index]: row for item, row in zip(batch, rows, strict=True)})
+
+
+class Subset(Sequence[ImageSource]):
+    """Some rows of a lazy sequence, as lazy."""
+
+    def __init__(self, sources: Sequence[ImageSource], rows: Sequence[int] | np.ndarray) -> None:
+        self.sources, self.rows = sources, rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> ImageSource:  # type: ignore[override]
+        return self.sources[int(self.rows[index])]
+
+
+def _read_once(source: ImageSource) -> ImageSource:
+    """Hash and decode the same bytes, or an edit between two reads would be cached under the old photo's key."""
+    if path := source_path(source):
+        with suppress(OSError):  # decoding words the reason
+            return {"path": path, "bytes": Path(path).read_bytes()}
+    return source
+
+
+def _map_ahead(
+    pool: ThreadPoolExecutor, work: Callable[[ImageSource], T], sources: Iterable[ImageSource], ahead: int
+) -> Iterator[T]:
+    futures: deque[Future[T]] = deque()
+    for source in sources:
+        futures.append(pool.submit(work, source))
+        if len(futures) > ahead:
+            yield futures.popleft().result()
+    while futures:
+        yield futures.popleft().result()
