@@ -29,7 +29,7 @@ if Image.MAX_IMAGE_PIXELS is not None:
 pillow_heif.register_heif_opener()
 Image.init()
 # Raster formats only: for EPS, Pillow would run Ghostscript on the file.
-_FORMATS = [
+_FORMATS: list[str] = [
     name
     for name in ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM")
     if name in Image.OPEN

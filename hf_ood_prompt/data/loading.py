@@ -104,7 +104,7 @@ def _short_name(path: Path) -> str:
     """A name fit for a public model card: it tells nothing of where the photos are kept."""
     path = Path(os.path.abspath(path))
     says_little = path.stem.lower() in SPLIT_NAMES or not path.is_dir()
-    return f"{path.parent.name}/{path.name}".lstrip("/") if says_little else path.name
+    return f"{path.parent.name}/{path.name}".lstrip("/") if says_little and path.parent != Path.home() else path.name
 
 
 def _from_files(files: list[Path], labels: list[str] | None) -> datasets.Dataset:

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from hf_ood_prompt.errors import InputError, some, warn
 # Where two separators fit equally well, the one that is rarer inside names wins.
 _SEPARATORS = "\t;,"
 _HEADER_WITHIN = 20
-_WORD_HEADERS = ("word", "words", "name", "names", "negative", "negatives", "class", "classes", "label", "labels")
+_WORD_HEADERS = ("word", "words", "negative", "negatives", "name", "names", "class", "classes", "label", "labels")
 _FOLDER_HEADERS = ("folder", "folder name", "directory", "wnid", "synset", "code", "id", "class id", "class", "label")
 _NAME_HEADERS = ("readable name", "readable", "display name", "name", "class name", "description", "label", "class")
 
@@ -61,8 +61,9 @@ class Table:
         """The rows cut down to the given columns, which must be filled."""
         for row in rows:
             if len(row.cells) > width:
+                expected = "1 column" if width == 1 else f"{width} columns"
                 raise self.error(
-                    row, f"expected {width} columns, found {some(row.cells)}. Quote a value that holds the separator."
+                    row, f"expected {expected}, found {some(row.cells)}. Quote a value that holds the separator."
                 )
             for column in columns:
                 if not row.cell(column):
@@ -70,7 +71,7 @@ class Table:
                 if "\n" in row.cell(column):
                     raise self.error(row, f"column {column + 1} holds a line break. Remove it, or a stray quote.")
         if not rows:
-            raise InputError(f"{self.path!r} has no rows under its header.")
+            raise InputError(f"{self.path!r} has no rows of data.")
         return [Row(row.number, [row.cells[column] for column in columns]) for row in rows]
 
 
@@ -89,14 +90,15 @@ def read_words(path: str | os.PathLike) -> list[str]:
     # A comma followed by a space is part of a phrase. Quoting such lines makes them read as a spreadsheet's would.
     text = re.sub(r'(?m)^([^"\t\n,;]+(?:[,;] +[^"\t\n,; ][^"\t\n,;]*)+)(?=[,;\t]*$)', r'"\1"', _read_text(path))
     table = _table(os.fspath(path), text)
-    rows = table.rows
-    # Any of the header words can be an entry too, so it is a header only on top, or after a title and a gap.
-    start = _after_title(rows)
-    for first in (0, start):
-        if _is_one_of(rows[first].cells, _WORD_HEADERS):
-            rows = table.below(rows[first])
+    rows = [row for row in table.rows if not row.cells[0].startswith("#")]
+    table, column, width = Table(table.path, rows), 0, 1
+    # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
+    for first, headers in ((0, _WORD_HEADERS), (_after_title(rows), _WORD_HEADERS[:4])):
+        if found := Table(table.path, rows[first : first + 1]).find_header(headers):
+            header, (column,) = found
+            rows, width = table.below(header), len(header.cells)
             break
-    words = [" ".join(row.cells[0].split()) for row in table.values(rows, [0], width=1)]
+    words = [" ".join(row.cells[0].split()) for row in table.values(rows, [column], width)]
     if len(words) == 1 and words[0].count(",") > 1:
         raise table.error(rows[0], "the whole list is on one line. Put each word on a line of its own.")
     return list(dict.fromkeys(words))
@@ -141,7 +143,7 @@ def _read_text(path: str | os.PathLike) -> str:
 def _table(path: str, text: str) -> Table:
     if "\0" in text:
         raise InputError(f"{path!r} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet).")
-    text = re.sub(r"\Asep=[,;\t]\n", "\n", text)  # A hint for Excel, not a row.
+    text = re.sub(r"(?m)\Asep=[,;\t]$|^```\w*$", "", text)  # A hint for Excel and a pasted code fence are no rows.
     separator = max(_SEPARATORS, key=lambda separator: _fit(text[:50_000], separator))
     rows: list[Row] = []
     try:
@@ -177,7 +179,3 @@ def _after_title(rows: list[Row]) -> int:
         if rows[index].number > rows[index - 1].number + 1:
             return index
     return 0
-
-
-def _is_one_of(cells: list[str], names: Collection[str]) -> bool:
-    return len(cells) == 1 and header_key(cells[0]) in names

@@ -1,0 +1,69 @@
+import pytest
+
+from hf_ood_prompt.data.tables import read_name_map, read_words
+from hf_ood_prompt.errors import InputError, OODPromptWarning
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / "t.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fox\nowl, barn\nlabel\ncafé",
+        '\ufeffWord\r\n fox \r\n\r\n"owl, barn"\r\nlabel\r\ncafé\r\nfox\r\n',
+        "My list;\n;\nWORDS;\nfox;\nowl, barn;\nlabel;\ncafé;\n",
+        "```\n# Saved today\nid;word;note\n1;fox;red\n2;owl, barn;\n3;label;\n4;café;\n```\n",
+        'fox,,\n"owl, barn",,\n,,\nlabel,,\ncafé,,\n',
+    ],
+)
+def test_words(file, text):
+    assert read_words(file(text)) == ["fox", "owl, barn", "label", "café"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'n00000001,"owl, barn"\nn00000002,fox\n',
+        "n00000001 owl, barn\nn00000002 fox\n",
+        "sep=;\nn00000001;owl, barn\nn00000002;fox\n",
+        "\ufeffNames\r\n\r\nNAME\t Folder \r\nowl, barn\tn00000001\r\n\t\r\nfox \tn00000002\r\n",
+        ',Names\n\n,n00000001, "owl, barn"\n,n00000002, fox\n',
+    ],
+)
+def test_name_map(file, text):
+    assert read_name_map(file(text)) == {"n00000001": "owl, barn", "n00000002": "fox"}
+
+
+def test_shared_readable_name(file):
+    with pytest.warns(OODPromptWarning, match=r"bat \(a, b\)"):
+        assert read_name_map(file("a,bat\nb,Bat\n")) == {"a": "bat", "b": "Bat"}
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "message"),
+    [
+        (read_words, "café".encode("cp1252"), "Save it as UTF-8"),
+        (read_words, "fox".encode("utf-16-le"), "Save it as UTF-8"),
+        (read_words, "\n \n", "is empty"),
+        (read_words, "fox,1\nowl,2\n", "row 1: expected 1 column"),
+        (read_words, "fox, owl, elk\n", "on one line"),
+        (read_words, 'fox\n"owl\nelk\n', "row 2: a quote is never closed"),
+        (read_name_map, "a,fox\n\nb\n", "row 3: column 2 is empty"),
+        (read_name_map, "a,fox\na,owl\n", "row 2.*both 'fox' and 'owl'"),
+    ],
+)
+def test_faults(file, read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(file(content))
+
+
+def test_missing_file(tmp_path):
+    with pytest.raises(InputError, match="No such file"):
+        read_words(tmp_path / "none.txt")
