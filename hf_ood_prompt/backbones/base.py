@@ -174,8 +174,9 @@ class Backbone(ABC):
         chunks = list(self._chunks(prompts))
         tokens_left = sum(tokens for _, tokens in chunks)
         features = [torch.zeros(0, self.embedding_size, device=self.device)]
-        with autocast(self.device, dtype), progress_bar("Encoding text", len(prompts), "prompt") as bar:
-            bar.leave = False
+        # A training step has the trainer's own bar.
+        bar = progress_bar("Encoding text", len(prompts), "prompt", hidden=torch.is_grad_enabled())
+        with autocast(self.device, dtype), bar:
             for chunk, tokens in chunks:
                 # The last chunks keep their activations: the backward pass frees them before it recomputes the others.
                 if torch.is_grad_enabled() and tokens_left > TOKENS_KEPT_FOR_BACKWARD:
@@ -183,7 +184,7 @@ class Backbone(ABC):
                 else:
                     features.append(self._encode(chunk).float())
                 tokens_left -= tokens
-                bar.update(0 if torch.is_grad_enabled() else len(chunk))
+                bar.update(len(chunk))
         return normalize(torch.cat(features), dim=-1)
 
     @abstractmethod

@@ -76,8 +76,8 @@ class CLIPBackbone(Backbone):
         tree, text = PrefixTree(), self.model.text_model
         ends = [tree.add(self._framed(prompt)) for prompt in prompts]
         visible = tree.ancestors().to(self.device)
-        tokens = torch.tensor([tree.tokens], device=self.device)
-        states = text.embeddings(input_ids=tokens, position_ids=visible.sum(-1)[None] - 1)
+        tokens, depths = torch.tensor([tree.tokens], device=self.device), visible.sum(-1) - 1
+        states = text.embeddings.token_embedding(tokens) + text.embeddings.position_embedding(depths)
         # Additive, because eager attention silently misreads a boolean mask.
         mask = states.new_zeros(visible.shape).masked_fill(~visible, -torch.inf)[None, None]
         states = text.encoder(inputs_embeds=states, attention_mask=mask).last_hidden_state

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 from safetensors import SafetensorError
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..remote import explain_download_errors
 from .base import Backbone
 from .clip import CLIPBackbone
@@ -42,34 +43,62 @@ def load_backbone(
     hub_options: dict[str, Any] | None = None,
     **options: Any,
 ) -> Backbone:
-    """Load frozen float32 weights, from safetensors only. `hub_options["revision"]` of the result is the exact commit."""
+    """Frozen float32 weights, from safetensors only. `hub_options["revision"]` of the result is the exact commit."""
     from transformers import AutoModel
 
-    name, hub_options = os.fspath(name), dict(hub_options or {})
-    if os.path.isdir(name):
-        name = os.path.abspath(name)
-        _check_config(Path(name, "config.json"), name)
-    else:
-        with explain_download_errors("backbone", name):
-            config_file = Path(hf_hub_download(name, "config.json", revision=revision, **hub_options))
-            _check_config(config_file, name)
-            hub_options["revision"] = _commit_with_safetensors(name, config_file.parent.name, hub_options)
-    try:
-        model = AutoModel.from_pretrained(
-            name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **hub_options
-        )
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot load the weights of the backbone {name!r} (safetensors only): {error}") from error
-    model.requires_grad_(False).eval().to(device or best_device())
+    model, hub_options = _load_weights(AutoModel, name, revision, device, hub_options or {}, _family)
     return backbone_of(model, hub_options=hub_options, **options)
 
 
-def _check_config(file: Path, name: str) -> None:
+def load_classifier(
+    name: str | os.PathLike[str],
+    revision: str | None = None,
+    device: str | torch.device | None = None,
+    **hub_options: Any,
+) -> tuple[Any, Any]:
+    """A frozen image classifier and its image processor."""
+    from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+    model, hub_options = _load_weights(AutoModelForImageClassification, name, revision, device, hub_options)
+    return model, AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False, **hub_options)
+
+
+def _load_weights(
+    auto_class: Any,
+    name: str | os.PathLike[str],
+    revision: str | None,
+    device: str | torch.device | None,
+    hub_options: dict[str, Any],
+    check_type: Callable[[str | None, str], object] = lambda *_: None,
+) -> tuple[Any, dict[str, Any]]:
+    """The model, and the Hub options that load the rest of its commit. `check_type` may refuse it early."""
+    name = os.fspath(name)
+    if os.path.isdir(name):
+        name = os.path.abspath(name)
+        check_type(_model_type(Path(name, "config.json"), name), name)
+    else:
+        with explain_download_errors("backbone", name):
+            config_file = Path(hf_hub_download(name, "config.json", revision=revision, **hub_options))
+            check_type(_model_type(config_file, name), name)
+            hub_options = {
+                **hub_options,
+                "revision": _commit_with_safetensors(name, config_file.parent.name, hub_options),
+            }
+    safely = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
     try:
-        model_type = json.loads(file.read_bytes()).get("model_type")
+        model, report = auto_class.from_pretrained(name, **safely, **hub_options)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(f"Cannot load the weights of {name!r} (from safetensors only): {error}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{name!r} lacks the weights {some(missing, 3)}, so it is no whole {type(model).__name__}.")
+    return model.requires_grad_(False).eval().to(device or best_device()), hub_options
+
+
+def _model_type(config_file: Path, name: str) -> str | None:
+    try:
+        return json.loads(config_file.read_bytes()).get("model_type")
     except (OSError, ValueError) as error:
         raise InputError(f"{name!r} is no backbone: it has no readable config.json.") from error
-    _family(model_type, name)
 
 
 def _family(model_type: str | None, name: str) -> type[Backbone]:

@@ -43,6 +43,14 @@ class EmbeddingCache:
     def write(self, rows: Mapping[bytes, np.ndarray]) -> None:
         self._write({key: row.astype("<f4").tobytes() for key, row in rows.items()})
 
+    def remember_paths(self, paths: Mapping[str, str]) -> None:
+        """Where photos lie, by digest. This stays on the machine, so that saved models need hold no paths."""
+        self._write({f"path {digest}".encode(): os.fsencode(os.path.abspath(path)) for digest, path in paths.items()})
+
+    def recall_path(self, digest: str) -> str | None:
+        (path,) = self._read([f"path {digest}".encode()])
+        return os.fsdecode(path) if path else None
+
     def _read(self, keys: Sequence[bytes]) -> list[bytes | None]:
         with self._guarded():
             if self._connection:

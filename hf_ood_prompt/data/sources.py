@@ -84,6 +84,13 @@ def image_sources(images: Any) -> Sequence[ImageSource]:
     return sources
 
 
+def is_one_image(images: Any) -> bool:
+    """Whether the input stands for a single image, rather than for a collection of any size."""
+    if isinstance(images, str | os.PathLike):
+        return not os.path.isdir(images)
+    return images.ndim < 4 if is_array(images) else isinstance(images, bytes | bytearray | Image.Image | Mapping)
+
+
 def readable_rows(sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool) -> list[int]:
     """Decode the rows before long work starts, and return those that can be read."""
 

@@ -1,0 +1,47 @@
+"""A set of photos that has been checked, and is encoded at most once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import InputError
+from .decoding import ImageSource
+from .embedding import ImageEmbedder, Subset
+from .labels import label_ids
+from .sources import image_sources, readable_rows
+
+
+@dataclass
+class ImageSet:
+    name: str
+    sources: Sequence[ImageSource]
+    labels: np.ndarray | None
+    skipped: int
+    _embeddings: Tensor | None = None
+
+    @classmethod
+    def of(
+        cls, images: Any, name: str, class_names: Sequence[str] | None = None, skip_unreadable: bool = False
+    ) -> "ImageSet":
+        """With `class_names`, a data set's labels are matched to them, and it lends its own name."""
+        labelled = class_names is not None and "label" in getattr(images, "column_names", ())
+        labels = label_ids(images, class_names) if labelled and class_names else None
+        sources = image_sources(images)
+        rows = readable_rows(sources, range(len(sources)), skip_unreadable)
+        if not rows:
+            raise InputError(f"The set {name!r} has no readable images.")
+        name = data_name(images, name) if class_names else name
+        return cls(name, Subset(sources, rows), None if labels is None else labels[rows], len(sources) - len(rows))
+
+    def embeddings(self, embedder: ImageEmbedder, shared: bool = False) -> Tensor:
+        """[N, D], encoded on the first call."""
+        if self._embeddings is None:
+            self._embeddings = embedder.embed(self.sources, f"Encoding {self.name}", shared)
+        return self._embeddings
+
+
+def data_name(images: Any, otherwise: str) -> str:
+    return getattr(getattr(images, "info", None), "dataset_name", None) or otherwise

@@ -1,0 +1,149 @@
+"""Crop mining (Bai et al., CVPR 2024), on photos or as a `datasets` transform."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..backbones.base import Backbone
+from ..backbones.loading import load_backbone
+from ..data.decoding import ImageSource
+from ..data.embedding import ImageEmbedder, Subset
+from ..data.labels import label_ids, readable_name
+from ..data.sources import image_sources
+from ..distributed import map_shares
+from ..errors import InputError, check_range
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+TEMPLATE = "a photo of a {}."
+MAX_CROPS = 4096
+MAX_SEED = 2**32 - 1
+
+
+@dataclass
+class MinedCrops:
+    """N photos, each with its Q best crops (best first) and its Q worst (worst first).
+
+    A box is (left, top, right, bottom, flipped), in shares of the upright photo's width and height.
+    """
+
+    embedding: Tensor  # [N, D], of the whole photo
+    id_embeddings: Tensor  # [N, Q, D]
+    id_boxes: Tensor  # [N, Q, 5]
+    id_similarities: Tensor  # [N, Q]
+    outlier_embeddings: Tensor
+    outlier_boxes: Tensor
+    outlier_similarities: Tensor
+    digest: list[str]  # of each photo's content
+
+    def examples(self, labels: Tensor, photos: int = 12, crops: int = 3) -> list[dict[str, Any]]:
+        """One photo of each of the first classes, as JSON: enough to draw its crops again, without the photo's name."""
+
+        def ends(boxes: Tensor, similarities: Tensor) -> list[dict[str, Any]]:
+            pairs = zip(boxes[:crops].tolist(), similarities[:crops].tolist(), strict=True)
+            return [{"box": box, "similarity": similarity} for box, similarity in pairs]
+
+        classes, rows = np.unique(labels.numpy(), return_index=True)
+        return [
+            {
+                "label": int(label),
+                "digest": self.digest[row],
+                "id": ends(self.id_boxes[row], self.id_similarities[row]),
+                "outlier": ends(self.outlier_boxes[row], self.outlier_similarities[row]),
+            }
+            for label, row in zip(classes[:photos], rows, strict=False)
+        ]
+
+    def columns(self) -> dict[str, list[Any]]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: list(value.numpy()) if isinstance(value, Tensor) else value for name, value in values.items()}
+
+
+def check_mining_settings(crops: int, keep: int, seed: int) -> None:
+    check_range("crops", crops, 2, MAX_CROPS)
+    check_range("keep", keep, 1, MAX_CROPS // 2)
+    check_range("seed", seed, 0, MAX_SEED)
+    if 2 * keep > crops:
+        raise InputError(
+            f"keep={keep} contradicts crops={crops}: the {keep} best and the {keep} worst crops would overlap. "
+            f"Use at least {2 * keep} crops, or keep at most {crops // 2}."
+        )
+
+
+class CropMiner:
+    """Draws `crops` crops of each photo, and keeps the `keep` most and the `keep` least like its class's text.
+
+    Use `miner.transform(photos)`, or `photos.map(miner, batched=True)`. Either adds the fields of `MinedCrops` as
+    columns. `backbone` is a Hub id, a folder, or the `backbone` of a model of this package.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone | str | os.PathLike[str],
+        class_names: Sequence[str],
+        *,
+        crops: int = 16,
+        keep: int = 2,
+        seed: int = 0,
+        batch_size: int | None = None,
+    ) -> None:
+        check_mining_settings(crops, keep, seed)
+        backbone = backbone if isinstance(backbone, Backbone) else load_backbone(backbone)
+        self.class_names, self.crops, self.keep, self.seed = list(class_names), crops, keep, seed
+        self._embedder = ImageEmbedder(backbone, batch_size=batch_size)
+        self._class_embeddings = backbone.embed_names([readable_name(name) for name in class_names], TEMPLATE)
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, list[Any]]:
+        from datasets import Dataset
+
+        labels = label_ids(Dataset.from_dict({"label": batch["label"]}), self.class_names)
+        return self._mine(image_sources(batch["image"]), labels).columns()
+
+    def transform(self, dataset: Dataset) -> Dataset:
+        """Unlike `map`, this matches labels by name, and hashes no model for a cache that cannot see edited photos."""
+        from datasets import Dataset, concatenate_datasets
+
+        mined = self._mine(image_sources(dataset), label_ids(dataset, self.class_names))
+        return concatenate_datasets([dataset, Dataset.from_dict(mined.columns())], axis=1)
+
+    def _mine(self, sources: Sequence[ImageSource], labels: np.ndarray) -> MinedCrops:
+        return mine_crops(self._embedder, sources, labels, self._class_embeddings, self.crops, self.keep, self.seed)
+
+
+def mine_crops(
+    embedder: ImageEmbedder,
+    sources: Sequence[ImageSource],
+    labels: np.ndarray,
+    class_embeddings: Tensor,
+    crops: int,
+    keep: int,
+    seed: int,
+    shared: bool = False,
+) -> MinedCrops:
+    """With `shared`, the processes of a distributed run each do a part."""
+
+    def work(rows: range) -> list[tuple[Any, ...]]:
+        mined = []
+        photos = embedder.stream(Subset(sources, rows), crops=crops, seed=seed, description="Mining crops")
+        for row, photo in zip(rows, photos, strict=True):
+            whole, embeddings, boxes = photo.embeddings[0].clone(), photo.embeddings[1:], photo.views[1:]
+            similarities = embeddings @ class_embeddings[labels[row]]
+            order = similarities.argsort(descending=True, stable=True)
+            ends = (order[:keep], order[-keep:].flip(0))
+            parts = [whole, *(values[end] for end in ends for values in (embeddings, boxes, similarities))]
+            mined.append((*(part.numpy() for part in parts), photo.digest))
+        return mined
+
+    if not len(sources):
+        raise InputError("There are no photos to mine.")
+    *arrays, digests = zip(*(map_shares(work, len(sources)) if shared else work(range(len(sources)))), strict=True)
+    columns: list[Any] = [*(torch.from_numpy(np.stack(array)) for array in arrays), list(digests)]
+    return MinedCrops(*columns)

@@ -1,0 +1,23 @@
+"""Text for a terminal, in which names cannot act as escape sequences."""
+
+import unicodedata
+from collections.abc import Sequence
+
+_INVISIBLE = ("Cc", "Cs", "Zl", "Zp")
+_DIRECTION_MARKS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
+
+def printable(text: str) -> str:
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in _INVISIBLE or c in _DIRECTION_MARKS else c for c in text
+    )
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
