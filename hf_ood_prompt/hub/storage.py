@@ -1,0 +1,82 @@
+"""Replacing a model's files in a folder, all or nothing.
+
+New files are written to `.saving`, which one rename turns into `.saved`. From then on readers take the model from
+`.saved`, until its files have replaced the old ones. So whenever a save is cut off, the folder gives the whole old
+model or the whole new one, and nothing else in the folder is touched.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InputError
+from .formats import ADAPTER_CONFIG, MODEL_FILES
+
+SCRATCH, COMMITTED = ".saving", ".saved"
+
+
+def current_files(folder: Path) -> Path:
+    """The folder to read the model from."""
+    return folder / COMMITTED if (folder / COMMITTED).is_dir() else folder
+
+
+def holds_model(folder: Path) -> bool:
+    return (current_files(folder) / ADAPTER_CONFIG).is_file()
+
+
+def check_output_folder(folder: Path, overwrite: bool) -> None:
+    """Before long work: the result can be saved there, and harms nothing unasked."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"Cannot save in {str(folder)!r}: {str(existing)!r} is no folder that can be written to.")
+    in_the_way = [name for name in MODEL_FILES if (current_files(folder) / name).exists()]
+    if in_the_way and not overwrite:
+        what = "a finished model" if holds_model(folder) else f"a {in_the_way[0]}"
+        raise InputError(f"{str(folder)!r} already holds {what}. Choose another folder, or pass --overwrite.")
+
+
+@contextmanager
+def replacing_model(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder for the new model's files."""
+    scratch = folder / SCRATCH
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _publish(folder)
+        scratch.mkdir()
+        yield scratch
+        for file in scratch.iterdir():
+            _flush(file)
+        scratch.rename(folder / COMMITTED)
+        _publish(folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot save the model in {str(folder)!r}: {error.strerror or error}. "
+            "No earlier model there was harmed. Free some space or choose another folder, and try again."
+        ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _publish(folder: Path) -> None:
+    """Finish a committed save, which may be that of a run that was killed."""
+    scratch, committed = folder / SCRATCH, folder / COMMITTED
+    shutil.rmtree(scratch, ignore_errors=True)
+    if not committed.is_dir():
+        return
+    shutil.copytree(committed, scratch, copy_function=shutil.copyfile)
+    for name in MODEL_FILES:
+        if (scratch / name).exists():
+            _flush(scratch / name)
+            (scratch / name).replace(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(scratch)
+    committed.rename(scratch)
+    shutil.rmtree(scratch)
+
+
+def _flush(file: Path) -> None:
+    with file.open("r+b") as stream:
+        os.fsync(stream.fileno())

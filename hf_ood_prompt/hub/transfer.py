@@ -1,0 +1,71 @@
+"""To and from the Hub. Only a model's own four files ever travel."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from huggingface_hub import HfApi, snapshot_download
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from ..errors import InputError
+from ..remote import explain_download_errors
+from .formats import ADAPTER_CONFIG, MODEL_FILES
+from .storage import current_files, holds_model
+
+
+def locate_model(name: str | os.PathLike[str], revision: str | None = None, **hub_options: Any) -> Path:
+    """The local folder with the files of a model, which is downloaded where `name` is a Hub id."""
+    name = os.fspath(name)
+    if os.path.isdir(name):
+        folder = Path(name)
+    else:
+        with explain_download_errors("model", name):
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(MODEL_FILES), **hub_options))
+    if not holds_model(folder):
+        raise InputError(
+            f"{name!r} holds no saved model: it has no {ADAPTER_CONFIG}. Give the output of a training run."
+        )
+    return current_files(folder)
+
+
+def check_repo_id(repo_id: str) -> None:
+    try:
+        validate_repo_id(repo_id)
+    except HFValidationError as error:
+        raise InputError(f"{repo_id!r} cannot name a Hub repo. Write it as user/name. {error}") from error
+
+
+def push_files(
+    write: Callable[[Path, str], None],
+    repo_id: str,
+    private: bool | None,
+    token: str | bool | None,
+    revision: str | None,
+    commit_message: str | None,
+) -> Any:
+    """Upload what `write(folder, full repo id)` writes, as one commit, and return its `CommitInfo`."""
+    api = HfApi(token=token)
+    with _explain_push_errors(repo_id):
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        if revision and revision != "main":
+            api.create_branch(repo_id, branch=revision, exist_ok=True)
+    with TemporaryDirectory() as folder:
+        write(Path(folder), repo_id)
+        with _explain_push_errors(repo_id):
+            message = commit_message or "Upload model"
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, revision=revision, commit_message=message)
+
+
+@contextmanager
+def _explain_push_errors(repo_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The client passes on its transport's errors, which share no base class with its own.
+        raise InputError(
+            f"The push to {repo_id!r} failed: {' '.join(str(error).split())} "
+            "Check the connection, and that `hf auth login` has a token that may write there."
+        ) from error
