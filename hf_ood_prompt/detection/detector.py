@@ -1,0 +1,147 @@
+"""`predict`, `calibrate` and `evaluate`, for any model that has a backbone and a head."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ..backbones.base import Backbone
+from ..data.decoding import ImageSource, UnreadableImageError
+from ..data.embedding import ImageEmbedder, Subset, decode_for
+from ..data.image_set import ImageSet
+from ..data.sources import image_sources
+from ..errors import warn
+from .head import DEFAULT, ODIN_SCORE, Head
+from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
+from .prediction import Prediction, decide
+from .thresholds import Threshold, check_enough_photos, conformal_threshold
+
+if TYPE_CHECKING:
+    from .evaluation import Evaluation
+
+BASELINES = ("mcm", "zero_shot_max_logit")
+
+
+class Detector:
+    if TYPE_CHECKING:
+
+        @property
+        def backbone(self) -> Backbone: ...
+        @property
+        def head(self) -> Head: ...
+        @property
+        def class_names(self) -> list[str]: ...
+
+    @property
+    def threshold(self) -> float | None:
+        """Of the default score."""
+        return self.head.threshold_value(DEFAULT)
+
+    def predict(self, images: Any, *, score: str | None = None, batch_size: int | None = None) -> list[Prediction]:
+        """One prediction for each image: paths, folders, PIL images, arrays or a `datasets` column, one or many."""
+        predictions = []
+        for _, result in self.predict_each(image_sources(images), score=score, batch_size=batch_size):
+            if isinstance(result, UnreadableImageError):
+                raise result
+            predictions.append(result)
+        return predictions
+
+    def predict_each(
+        self, images: Iterable[ImageSource], *, score: str | None = None, batch_size: int | None = None
+    ) -> Iterator[tuple[ImageSource, Prediction | UnreadableImageError]]:
+        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
+        head, class_names = self.head, self.class_names
+        name = head.score_name(score)
+        is_ood = decide(name, head.threshold_value(name))
+        for photo in ImageEmbedder(self.backbone, batch_size=batch_size, use_cache=False).stream(images):
+            if photo.error:
+                yield photo.source, photo.error
+                continue
+            label, confidence = head.classify(photo.embeddings)
+            value = float(self._score(head, name, [photo.source], photo.embeddings))
+            yield photo.source, Prediction(class_names[int(label)], float(confidence), value, is_ood(value))
+
+    def calibrate(
+        self, images: Any, *, tpr: float = 0.95, score: str | None = None, skip_unreadable: bool = False
+    ) -> Threshold:
+        """Set every score's threshold on new photos of the known classes, and return that of `score`.
+
+        A photo from the same source is then accepted with probability at least `tpr`. ODIN, which is slow, is included
+        when it is named or has a threshold already.
+        """
+        head = self.head
+        name = head.score_name(score)
+        photos = ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)
+        check_enough_photos(len(photos.sources), tpr)
+        embeddings = photos.embeddings(ImageEmbedder(self.backbone))
+        new = (~head.trained_on(embeddings)).nonzero().flatten()
+        if seen := len(embeddings) - len(new):
+            warn(f"{seen} of these photos were trained on, and are left out: they would set the threshold too high.")
+        sources, names = Subset(photos.sources, new.numpy()), dict.fromkeys([*head.scores(), *head.thresholds, name])
+        head.thresholds = {n: conformal_threshold(self._score(head, n, sources, embeddings[new]), tpr) for n in names}
+        return head.thresholds[name]
+
+    def tune_odin(
+        self,
+        id_images: Any,
+        ood_images: Any,
+        *,
+        temperatures: Iterable[float] = TEMPERATURES,
+        epsilons: Iterable[float] = EPSILONS,
+    ) -> OdinSettings:
+        """Give the score "odin" the settings with the lowest FPR95 on validation images. Its threshold lapses."""
+        head = self.head
+        known, unknown = ImageSet.of(id_images, "id").sources, ImageSet.of(ood_images, "ood").sources
+        head.odin = self._odin(head).search(known, unknown, temperatures, epsilons)
+        head.thresholds.pop(ODIN_SCORE, None)
+        return head.odin
+
+    def evaluate(
+        self,
+        id_images: Any,
+        ood_images: Mapping[str, Any] | None = None,
+        *,
+        score: str | Sequence[str] | None = None,
+        skip_unreadable: bool = False,
+    ) -> Evaluation:
+        """Measure on ID photos (with labels, for accuracy) and on OOD sets by name, beside the zero-shot baselines.
+
+        Of several scores, the first is the one that decides.
+        """
+        names = [self.head.score_name(name) for name in ([score] if isinstance(score, str) else score or [DEFAULT])]
+        if ood_images is not None and not isinstance(ood_images, Mapping):
+            ood_images = {"ood": ood_images}
+        sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
+        sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in (ood_images or {}).items()]
+        return self._evaluate(sets, names, ImageEmbedder(self.backbone))
+
+    def _evaluate(
+        self, sets: Sequence[ImageSet], scores: Sequence[str], embedder: ImageEmbedder, shared: bool = False
+    ) -> Evaluation:
+        """`sets` are the ID set, then the OOD sets."""
+        from .evaluation import Evaluation, ScoredSet
+
+        head = self.head
+
+        def scored(images: ImageSet) -> ScoredSet:
+            embeddings, names = images.embeddings(embedder, shared), dict.fromkeys([*scores, *BASELINES])
+            values = {name: self._score(head, name, images.sources, embeddings).numpy() for name in names}
+            return ScoredSet(images, head.classify(embeddings)[0].numpy(), values)
+
+        known, *unknown = map(scored, sets)
+        by_name = {set_.images.name: set_ for set_ in unknown}
+        return Evaluation(self.class_names, scores[0], dict(head.thresholds), head.training, known, by_name)
+
+    def _score(self, head: Head, name: str, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
+        return self._odin(head).score(sources, head.odin) if name == ODIN_SCORE else head.score(embeddings, name)
+
+    def _odin(self, head: Head) -> OdinScorer:
+        backbone = self.backbone
+        return OdinScorer(
+            lambda pixels: head.softmax_logits(backbone.embed_pixels(pixels, torch.float32).cpu()),
+            lambda source: backbone.preprocess([decode_for(backbone, source)]),
+            backbone.image_processor,
+        )

@@ -1,0 +1,110 @@
+"""The report: one HTML page that loads nothing and runs nothing."""
+
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..data.decoding import decode_image, source_name
+from ..detection.evaluation import Evaluation, ScoredSet
+from ..detection.summary import LEGEND, score_rows, with_interval
+from ..metrics import roc_points
+from ..text import percent, printable
+from . import plots
+from .thumbnails import SIDE, mined_crops, thumbnail
+
+MISTAKES_SHOWN = 8
+CLASSES_SHOWN = 200
+
+
+def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -> None:
+    environment = Environment(loader=PackageLoader("hf_ood_prompt.report"), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"percent": percent, "with_interval": with_interval}
+    environment.finalize = lambda value: printable(value) if type(value) is str else value
+    summary, known = evaluation.summary(), evaluation.known
+    scores, threshold = known.scores[evaluation.score], evaluation.threshold
+    cut = threshold.value if threshold else None
+    examples = (evaluation.training or {}).get("crops", [])
+    page = environment.get_template("detection.html").render(
+        summary=summary,
+        legend=LEGEND.splitlines(),
+        class_names=evaluation.class_names,
+        id_histogram=None if evaluation.unknown else plots.histogram(scores, None, cut),
+        sets=[_ood_section(evaluation, name, summary, cut) for name in evaluation.unknown],
+        classes=_class_rows(evaluation, cut),
+        classes_shown=CLASSES_SHOWN,
+        rejected=_gallery(evaluation, known, -scores, scores < (np.inf if cut is None else cut)),
+        misclassified=[] if known.correct is None else _gallery(evaluation, known, scores, ~known.correct),
+        has_crops=bool(examples),
+        crops=mined_crops(examples, train_images),
+    )
+    file.write_text(page, encoding="utf-8")
+
+
+def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut: float | None) -> dict[str, Any]:
+    known, unknown, figures = evaluation.known, evaluation.unknown[name], summary["ood"][name]
+    id_scores, ood_scores = known.scores[evaluation.score], unknown.scores[evaluation.score]
+    roc = {score: roc_points(known.scores[score], values) for score, values in unknown.scores.items()}
+    risk = {score: evaluation.risk_coverage(unknown, score) for score in unknown.scores}
+    on_roc = on_risk = None
+    if cut is not None:
+        on_roc = (figures["accepted"], summary["id"]["accepted"])
+        if answered := int((id_scores >= cut).sum() + (ood_scores >= cut).sum()):
+            coverages, risks = risk[evaluation.score]
+            on_risk = (coverages[answered - 1], risks[answered - 1])
+    return {
+        "name": name,
+        "figures": figures,
+        "rows": score_rows(figures),
+        "plots": {
+            "Scores": plots.histogram(id_scores, ood_scores, cut),
+            "ROC curves": plots.curves(roc, "OOD accepted", "ID accepted", on_roc),
+            "Risk against coverage": plots.curves(risk, "coverage", "risk", on_risk),
+        },
+        "accepted": _gallery(evaluation, unknown, ood_scores, ood_scores >= (-np.inf if cut is None else cut)),
+    }
+
+
+def _class_rows(evaluation: Evaluation, cut: float | None) -> list[dict[str, Any]]:
+    """Worst first: by the share of a class's photos that is both accepted and labelled rightly."""
+    known, size = evaluation.known, len(evaluation.class_names)
+    labels, correct = known.images.labels, known.correct
+    if labels is None or correct is None:
+        return []
+
+    def accepted(scored: ScoredSet) -> np.ndarray:
+        return scored.scores[evaluation.score] >= (-np.inf if cut is None else cut)
+
+    photos = np.bincount(labels, minlength=size)
+    right, kept, both = (
+        np.bincount(labels, hits, size) / photos.clip(min=1)
+        for hits in (correct, accepted(known), correct & accepted(known))
+    )
+    intruders = [np.bincount(set_.predicted[accepted(set_)], minlength=size) for set_ in evaluation.unknown.values()]
+    return [
+        {
+            "name": evaluation.class_names[k],
+            "photos": photos[k],
+            "accuracy": right[k] if photos[k] else None,
+            "accepted": kept[k] if photos[k] and cut is not None else None,
+            "intruders": ["-" if cut is None else counts[k] for counts in intruders],
+        }
+        for k in np.lexsort((both, photos == 0))
+    ]
+
+
+def _gallery(evaluation: Evaluation, scored: ScoredSet, badness: np.ndarray, wrong: np.ndarray) -> list[dict[str, Any]]:
+    rows = np.flatnonzero(wrong)
+    labels, names = scored.images.labels, evaluation.class_names
+    return [
+        {
+            "picture": thumbnail(decode_image(scored.images.sources[row], min_side=SIDE)),
+            # The last parts tell the photo without giving away the folders above it.
+            "file": "/".join(PurePath(source_name(scored.images.sources[row])).parts[-2:]),
+            "predicted": names[scored.predicted[row]],
+            "truth": None if labels is None else names[labels[row]],
+            "score": scored.scores[evaluation.score][row],
+        }
+        for row in rows[np.argsort(-badness[rows], kind="stable")][:MISTAKES_SHOWN]
+    ]

@@ -1,0 +1,57 @@
+"""Plots as data URIs. They hold only fixed labels and score names; users' text stays in the HTML."""
+
+import base64
+import io
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000"]
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def histogram(id_scores: np.ndarray, ood_scores: np.ndarray | None, threshold: float | None) -> str:
+    axes = _axes("score", "share of the set")
+    sets = [(id_scores, "ID", COLOURS[0]), *([] if ood_scores is None else [(ood_scores, "OOD", COLOURS[5])])]
+    edges = np.histogram_bin_edges(np.concatenate([scores for scores, *_ in sets]), 36).tolist()
+    for scores, label, colour in sets:
+        axes.hist(scores, edges, weights=np.full(len(scores), 1 / len(scores)), alpha=0.6, color=colour, label=label)
+    if threshold is not None:
+        axes.axvline(threshold, color="black", linestyle="--", label="threshold")
+    return _finish(axes)
+
+
+def curves(by_score: Mapping[str, Curve], x_label: str, y_label: str, at_threshold: tuple[float, float] | None) -> str:
+    """The first curve is the model's own."""
+    axes = _axes(x_label, y_label)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_prop_cycle(color=COLOURS)
+    for index, (score, (x, y)) in enumerate(by_score.items()):
+        axes.plot(x, y, label=score, linewidth=1.2 if index else 2.2, zorder=2 if index else 3)
+    if at_threshold:
+        axes.plot(*at_threshold, "o", color="black", label="threshold", zorder=4)
+    return _finish(axes)
+
+
+def _axes(x_label: str, y_label: str) -> Axes:
+    axes = Figure(figsize=(4.2, 3.3), layout="constrained").subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _finish(axes: Axes) -> str:
+    axes.legend(frameon=False, fontsize=9)
+    picture, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure
+    figure.savefig(picture, format="png", dpi=150)
+    return data_uri(picture, "png")
+
+
+def data_uri(picture: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,0 +1,54 @@
+"""Small pictures of mistakes and of mined crops."""
+
+import io
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import chain
+from typing import Any
+
+from PIL import Image
+
+from ..data.cache import EmbeddingCache
+from ..data.decoding import ImageSource, UnreadableImageError, content_digest, decode_image
+from ..data.sources import image_sources
+from ..data.views import View, cut_view
+from .plots import data_uri
+
+SIDE = 160
+
+
+def thumbnail(image: Image.Image) -> str:
+    small, picture = image.copy(), io.BytesIO()
+    small.thumbnail((SIDE, SIDE))
+    small.save(picture, "JPEG", quality=85)
+    return data_uri(picture, "jpeg")
+
+
+def mined_crops(examples: Sequence[Mapping[str, Any]], train_images: Any) -> list[dict[str, Any]]:
+    """The examples whose photos are found, with a "picture" for the photo and for each crop."""
+    photos = _find_photos({example["digest"] for example in examples}, train_images)
+    rows = []
+    for example in examples:
+        if example["digest"] in photos:
+            image = decode_image(photos[example["digest"]], min_side=4 * SIDE)
+            crops = {
+                end: [
+                    {**crop, "picture": thumbnail(cut_view(image, View(*crop["box"]), SIDE))} for crop in example[end]
+                ]
+                for end in ("id", "outlier")
+            }
+            rows.append({"label": example["label"], "picture": thumbnail(image), **crops})
+    return rows
+
+
+def _find_photos(digests: set[str], train_images: Any) -> dict[str, ImageSource]:
+    with closing(EmbeddingCache()) as cache:
+        remembered = [path for digest in digests if (path := cache.recall_path(digest))]
+    found: dict[str, ImageSource] = {}
+    for source in chain(remembered, () if train_images is None else image_sources(train_images)):
+        if len(found) == len(digests):
+            break
+        with suppress(UnreadableImageError):
+            if (digest := content_digest(source)) in digests:
+                found[digest] = source
+    return found
