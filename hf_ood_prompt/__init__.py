@@ -1,1 +1,53 @@
-"""Few-shot image classifiers that also say "none of these"."""
+"""Few-shot image classifiers that also say "none of these".
+
+Importing the package registers its PEFT method and its pipeline. The names below are the public interface, with
+`hf_ood_prompt.metrics`; each is imported when first used, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .registration import register_plugins
+
+if TYPE_CHECKING:
+    from .data.decoding import UnreadableImageError as UnreadableImageError
+    from .data.loading import load_images as load_images
+    from .detection.classifier import ODIN as ODIN
+    from .detection.prediction import Prediction as Prediction
+    from .errors import InputError as InputError
+    from .errors import OODPromptWarning as OODPromptWarning
+    from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
+    from .idlike.config import IDLikeConfig as IDLikeConfig
+    from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
+    from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
+    from .mining.miner import CropMiner as CropMiner
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "CropMiner": "mining.miner",
+    "IDLikeCLIP": "idlike.modeling",
+    "IDLikeConfig": "idlike.config",
+    "IDLikeTrainer": "idlike.trainer",
+    "IDLikeTrainingArguments": "idlike.arguments",
+    "InputError": "errors",
+    "ODIN": "detection.classifier",
+    "OODPromptWarning": "errors",
+    "Prediction": "detection.prediction",
+    "UnreadableImageError": "data.decoding",
+    "load_images": "data.loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+register_plugins()

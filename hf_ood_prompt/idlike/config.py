@@ -1,0 +1,129 @@
+"""The adapter's PEFT config."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from peft import PeftConfig
+
+from ..data.labels import readable_name
+from ..errors import InputError, check_choice, check_range, some
+from ..hub.formats import FORMAT_VERSION, check_format_version
+from .recipes import RECIPES
+
+MAX_CLASSES = 100_000
+MAX_OOD_PROMPTS = 10_000
+MAX_CONTEXT_TOKENS = 256
+MAX_LEARNED_TOKENS = 500_000
+RANDOM_CONTEXT_TOKENS = 16
+
+
+class IDLikePeftType(StrEnum):
+    """PEFT's own enum is closed to other packages, and some of its code wants `.value`."""
+
+    IDLIKE = "IDLIKE"
+
+
+@dataclass
+class IDLikeConfig(PeftConfig):
+    """K prompts `[v1..vL] {class}.` and C OOD prompts `[u1..uL] [w_c].`, where v, u and w are learned.
+
+    Args:
+        class_names: The K classes, in the order of the logits, spelled as predictions should spell them.
+        recipe: "default" or "paper". It fills in what is left as None, here and in `IDLikeTrainingArguments`.
+        readable_names: What the text encoder reads for a class, by class name. Otherwise it reads the name with `_` and
+            `-` as spaces.
+        num_ood_prompts: C.
+        num_context_tokens: L. By default the length of `context_text`, or 16 with random initialisation.
+        context_init: "text" starts the contexts as `context_text`, after random tokens where L is larger. Or "random".
+        class_specific_context: One context for each prompt, in place of one for the ID and one for the OOD prompts.
+        init_std: The spread of random tokens. In the default recipe, that of the backbone's own tokens.
+        init_seed: The seed of the random tokens.
+    """
+
+    class_names: list[str] = field(default_factory=list)
+    recipe: str = "default"
+    readable_names: dict[str, str] = field(default_factory=dict)
+    num_ood_prompts: int | None = None
+    num_context_tokens: int | None = None
+    context_init: str | None = None
+    context_text: str = "a photo of a"
+    class_specific_context: bool = False
+    init_std: float | None = None
+    init_seed: int = 0
+    # Filled in by the package.
+    target_modules: list[str] = field(default_factory=lambda: ["token_embedding"])
+    backbone_signature: list[float] | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.peft_type = IDLikePeftType.IDLIKE
+        check_choice("recipe", self.recipe, RECIPES)
+        recipe = RECIPES[self.recipe]
+        for name in ("num_ood_prompts", "context_init", "init_std"):
+            if getattr(self, name) is None:
+                setattr(self, name, getattr(recipe, name))
+        check_choice("context_init", str(self.context_init), ("text", "random"))
+        if self.num_context_tokens is None and self.context_init == "random":
+            self.num_context_tokens = RANDOM_CONTEXT_TOKENS
+        self._check_names()
+        self._check_sizes()
+
+    def _check_names(self) -> None:
+        if isinstance(self.class_names, str) or not hasattr(self.class_names, "__len__") or not len(self.class_names):
+            raise InputError("class_names must be a list of names, such as photos.features['label'].names.")
+        check_range("The number of classes", len(self.class_names), 1, MAX_CLASSES)
+        if not all(isinstance(name, str) and name.strip() for name in self.class_names):
+            raise InputError("Each of class_names must be a string that is not blank.")
+        self.class_names = [str(name) for name in self.class_names]
+        if self.readable_names:
+            self._keep_readable_names_of_classes()
+        if repeated := [name for name, count in Counter(self.class_names).items() if count > 1]:
+            raise InputError(f"class_names repeats {some(repeated)}. Name each class once.")
+
+    def _keep_readable_names_of_classes(self) -> None:
+        given = {unicodedata.normalize("NFC", name): text for name, text in self.readable_names.items()}
+        found = {name: given.get(unicodedata.normalize("NFC", name)) for name in self.class_names}
+        self.readable_names = {name: text for name, text in found.items() if text}
+        if not self.readable_names:
+            raise InputError(
+                f"The table of readable names is about {some(given)}, and none of the classes ({some(found)}). "
+                "Its first column holds the classes as their folders spell them."
+            )
+
+    def _check_sizes(self) -> None:
+        check_range("num_ood_prompts", self.ood_count, 1, MAX_OOD_PROMPTS)
+        if self.init_std is not None and not 0 < self.init_std < 100:
+            raise InputError(f"init_std must be a small positive number, not {self.init_std!r}.")
+        if self.num_context_tokens is not None:
+            check_range("num_context_tokens", self.num_context_tokens, 1, MAX_CONTEXT_TOKENS)
+            tokens = sum(rows * length for rows, length in self.token_shapes().values())
+            check_range("The number of learned tokens", tokens, 1, MAX_LEARNED_TOKENS)
+
+    @classmethod
+    def check_kwargs(cls, **kwargs: Any) -> dict[str, Any]:
+        """PEFT calls this on what it has read from a file."""
+        check_format_version(kwargs.get("format_version"), "This adapter")
+        return kwargs
+
+    @property
+    def ood_count(self) -> int:
+        assert self.num_ood_prompts is not None
+        return self.num_ood_prompts
+
+    @property
+    def class_texts(self) -> list[str]:
+        return [self.readable_names.get(name) or readable_name(name) for name in self.class_names]
+
+    def token_shapes(self) -> dict[str, tuple[int, int]]:
+        """(rows, tokens in a row) of each learned tensor, in the order in which negative token ids count them."""
+        assert self.num_context_tokens is not None
+        specific = self.class_specific_context
+        return {
+            "idlike_id_context": (len(self.class_names) if specific else 1, self.num_context_tokens),
+            "idlike_ood_context": (self.ood_count if specific else 1, self.num_context_tokens),
+            "idlike_ood_words": (self.ood_count, 1),
+        }

@@ -1,0 +1,66 @@
+"""The adapter's files, checked before anything large is built from them."""
+
+import copy
+from pathlib import Path
+
+from peft import PeftModel, get_peft_model_state_dict
+
+from ..backbones.base import Backbone
+from ..errors import InputError
+from ..hub.formats import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    DETECTOR,
+    RESTORE,
+    read_json,
+    read_shapes,
+    read_tensors,
+    write_tensors,
+)
+from .config import IDLikeConfig, IDLikePeftType
+from .head import IDLikeHead
+
+
+def write_adapter(model: PeftModel, folder: Path) -> None:
+    """The active adapter, as PEFT itself would save it."""
+    config, base_class = copy.copy(model.active_peft_config), type(model.get_base_model())
+    config.inference_mode = True
+    config.base_model_name_or_path = config.base_model_name_or_path or model.get_base_model().name_or_path or None
+    auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
+    config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
+    weights = get_peft_model_state_dict(model, adapter_name=model.active_adapter, save_embedding_layers=False)
+    write_tensors(folder / ADAPTER_WEIGHTS, weights)
+
+
+def read_config(folder: Path) -> IDLikeConfig:
+    """The config, once the weights beside it are known to fit it."""
+    file = folder / ADAPTER_CONFIG
+    if (kind := read_json(file).get("peft_type")) != IDLikePeftType.IDLIKE:
+        raise InputError(f"{str(file)!r} describes an adapter of type {kind!r}, not an ID-like one.")
+    try:
+        config = IDLikeConfig.from_pretrained(str(folder))
+    except (TypeError, AttributeError) as error:
+        raise InputError(f"{str(file)!r} is damaged ({error}). {RESTORE}") from error
+    if config.num_context_tokens is None:
+        raise InputError(f"{str(file)!r} lacks num_context_tokens. {RESTORE}")
+    shapes = {key.rpartition(".")[2]: shape[:-1] for key, shape in read_shapes(folder / ADAPTER_WEIGHTS).items()}
+    if shapes != config.token_shapes():
+        raise InputError(
+            f"{str(folder / ADAPTER_WEIGHTS)!r} lacks weights, or has others than its config describes: "
+            f"it holds {shapes}, not {config.token_shapes()}. {RESTORE}"
+        )
+    return config
+
+
+def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> IDLikeHead | None:
+    """None for a bare adapter, such as a checkpoint."""
+    file = folder / DETECTOR
+    if not file.exists():
+        return None
+    tensors, record = read_tensors(file)
+    try:
+        head = IDLikeHead.from_saved(tensors, record)
+        head.check_shapes(len(config.class_names), config.ood_count, backbone.embedding_size)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{str(file)!r} is damaged, or belongs to another adapter ({error}). {RESTORE}") from error
+    return head

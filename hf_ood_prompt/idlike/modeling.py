@@ -1,0 +1,291 @@
+"""The model: a frozen backbone, its learned prompts and the head that decides."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from peft import PeftModel
+from torch import Tensor, nn
+from transformers.utils import ModelOutput
+
+from ..backbones.base import Backbone
+from ..backbones.loading import backbone_of, load_backbone
+from ..backbones.precision import ambient_dtype, autocast
+from ..data.labels import readable_name
+from ..detection.detector import Detector
+from ..detection.head import DEFAULT
+from ..distributed import join_rows, own_share
+from ..errors import InputError, some, warn
+from ..hub.cards import write_card
+from ..hub.formats import CARD, DETECTOR, write_tensors
+from ..hub.shareable import Shareable
+from ..hub.transfer import locate_model
+from .config import IDLikeConfig
+from .files import read_config, read_head, write_adapter
+from .head import IDLikeHead, clean_words, embed_words
+from .recipes import RECIPES
+from .tuner import SoftTokenEmbedding, check_backbone, prompt_tokens
+
+
+@dataclass
+class IDLikeOutput(ModelOutput):
+    logits: Tensor | None = None  # [N, K + C]
+    image_embeds: Tensor | None = None  # [N, D]
+    prompt_embeds: Tensor | None = None  # [K + C, D]
+
+
+@dataclass
+class _AdapterState:
+    """What is derived from one adapter's config and learned tokens."""
+
+    config: IDLikeConfig
+    prompts: list[list[int]] | None = None
+    head: IDLikeHead | None = None
+    tokens_of_head: Tensor | None = None
+
+
+class IDLikeCLIP(Detector, Shareable, PeftModel):
+    """An ID-like prompt adapter on a frozen CLIP or SigLIP. Start with `from_backbone` or `from_pretrained`."""
+
+    def __init__(
+        self, model: nn.Module, peft_config: IDLikeConfig, adapter_name: str = "default", **kwargs: Any
+    ) -> None:
+        super().__init__(model, peft_config, adapter_name, **kwargs)
+        self._states: dict[str, _AdapterState] = {}
+
+    @classmethod
+    def from_backbone(
+        cls,
+        backbone: str | os.PathLike[str] | nn.Module | None,
+        config: IDLikeConfig,
+        *,
+        revision: str | None = None,
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        tokenizer: Any = None,
+        image_processor: Any = None,
+        token: str | bool | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        local_files_only: bool = False,
+    ) -> Self:
+        """A new adapter, on a Hub id, a folder, a model in memory, or with None the recipe's own backbone.
+
+        `dtype` is that of the backbone's matrix products: by default the fastest safe one for the device.
+        """
+        hub_options = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
+        options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
+        name = RECIPES[config.recipe].backbone if backbone is None else backbone
+        loaded = _open_backbone(name, revision, device, hub_options, options)
+        config = copy.deepcopy(config)
+        config.base_model_name_or_path = loaded.name or None
+        config.revision = loaded.hub_options.get("revision", revision)
+        model = cls(loaded.model, config)
+        model._prompts()  # refuses a name that is too long now
+        return model.eval()
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        backbone: str | os.PathLike[str] | nn.Module | None = None,
+        is_trainable: bool = False,
+        inference_only: bool = False,
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        tokenizer: Any = None,
+        image_processor: Any = None,
+        token: str | bool | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        local_files_only: bool = False,
+    ) -> Self:
+        """A saved model, from a folder or the Hub, on the very commit of the backbone that it was trained on.
+
+        `backbone` gives those weights from elsewhere. `inference_only` drops the text tower.
+        """
+        if inference_only and is_trainable:
+            raise InputError("inference_only=True contradicts is_trainable=True: training needs the text tower.")
+        hub_options = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
+        options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
+        folder = locate_model(model_id, revision, **hub_options)
+        config = read_config(folder)
+        if backbone is not None:
+            loaded = _open_backbone(backbone, None, device, hub_options, options)
+        elif config.base_model_name_or_path:
+            loaded = _open_backbone(config.base_model_name_or_path, config.revision, device, hub_options, options)
+        else:
+            raise InputError("This adapter's backbone was built in memory and has no name. Pass it as backbone=...")
+        config.inference_mode = True
+        model = cls(loaded.model, config)
+        model.load_adapter(folder, "default", is_trainable=is_trainable)
+        if is_trainable:
+            config.inference_mode = False
+            model.set_adapter("default")
+        if inference_only:
+            _ = model.head
+            loaded.drop_text_tower()
+        return model.eval()
+
+    def load_adapter(
+        self, model_id: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False, **kwargs: Any
+    ) -> Any:
+        """Add a saved model on this backbone, with its threshold. `set_adapter(adapter_name)` switches to it."""
+        hub_options = {
+            key: kwargs.pop(key) for key in ("revision", "token", "cache_dir", "local_files_only") if key in kwargs
+        }
+        folder = locate_model(model_id, **hub_options)
+        config = read_config(folder)
+        check_backbone(config, self.backbone)
+        present = self.peft_config.get(adapter_name)
+        # PEFT would load the weights and keep the old names.
+        if present and (present.class_names, present.token_shapes()) != (config.class_names, config.token_shapes()):
+            raise InputError(
+                f"The adapter in {os.fspath(model_id)!r} has other classes or sizes than {adapter_name!r}. "
+                "Load it under another adapter_name."
+            )
+        head = read_head(folder, config, self.backbone)
+        kwargs = {"strict_adapter_check": "error", "torch_device": "cpu", **kwargs}
+        result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
+        if head:
+            tokens = self._token_layer.learned_tokens(adapter_name).detach()
+            self._states[adapter_name] = _AdapterState(self.peft_config[adapter_name], None, head, tokens)
+        return result
+
+    @property
+    def backbone(self) -> Backbone:
+        return backbone_of(self.get_base_model())
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.active_peft_config.class_names
+
+    @property
+    def _token_layer(self) -> SoftTokenEmbedding:
+        return self.get_base_model().get_submodule(self.base_model.targeted_module_names[0])
+
+    @property
+    def _state(self) -> _AdapterState:
+        state = self._states.get(self.active_adapter)
+        if state is None or state.config is not self.active_peft_config:
+            state = self._states[self.active_adapter] = _AdapterState(self.active_peft_config)
+        return state
+
+    def _prompts(self) -> list[list[int]]:
+        state = self._state
+        state.prompts = state.prompts or prompt_tokens(state.config, self.backbone)
+        return state.prompts
+
+    def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
+        """[K + C, D] through the text tower. With `shared`, the processes of a distributed run each do a part."""
+        prompts = self._prompts()
+        if not shared:
+            return self.backbone.embed_prompts(prompts, dtype)
+        share = own_share(len(prompts))
+        rows = self.backbone.embed_prompts(prompts[share.start : share.stop], dtype)
+        # A process without a prompt of its own must still take part in the backward pass.
+        return join_rows(rows + 0 * self._token_layer.learned_tokens().sum(), len(prompts))
+
+    @property
+    def head(self) -> IDLikeHead:
+        """The prompts are encoded once. When they have changed since, they are encoded again and thresholds lapse."""
+        return self.current_head()
+
+    @torch.no_grad()
+    def current_head(self, shared: bool = False) -> IDLikeHead:
+        if self._token_layer.disable_adapters:
+            raise InputError("The adapter is disabled. Leave disable_adapter() to predict, calibrate or save.")
+        state, tokens = self._state, self._token_layer.learned_tokens()
+        if state.head is None or state.tokens_of_head is None:
+            state.head = IDLikeHead.untrained(state.config, self.backbone, self.encode_prompts(shared=shared).cpu())
+        elif not torch.equal(tokens, state.tokens_of_head.to(tokens.device)):
+            state.head = state.head.with_prompts(self.encode_prompts(shared=shared).cpu())
+        state.tokens_of_head = tokens
+        return state.head
+
+    def fit_head(self, shots: Tensor, labels: Tensor, outliers: Tensor) -> None:
+        """Give the head the embedded photos, which is all of it that does not depend on the learned prompts."""
+        self._state.head = self.head.with_shots(shots, labels).with_outliers(outliers)
+
+    def add_negatives(self, words: Sequence[str]) -> None:
+        """Teach a trained model words for things to reject. Its threshold lapses: `calibrate` sets it again."""
+        head = self.head
+        if not len(head.shots):
+            raise InputError("Train the model before adding negative words, or give them to the trainer as negatives.")
+        new = [word for word in clean_words(words, self.backbone) if word not in head.negative_words]
+        if not new:
+            return
+        _, embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
+        for word, classes in zip(new, head.captured_classes(embeddings), strict=True):
+            if captured := [self.class_names[k] for k in classes]:
+                warn(
+                    f"The negative word {word!r} captures the known class {some(captured)}: "
+                    "it describes the training photos as well as a name does, and will count against them. Remove it."
+                )
+        self._state.head = head.with_negatives(new, embeddings)
+
+    def forward(
+        self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False
+    ) -> IDLikeOutput:
+        """Logits [N, K + C] of preprocessed pixels [N, 3, H, W], or of unit-length embeddings [N, D].
+
+        With the adapter disabled, the classes get their zero-shot prompts and the OOD logits are -inf.
+        """
+        backbone, layer = self.backbone, self._token_layer
+        dtype = ambient_dtype(backbone.device)
+        if pixel_values is not None and image_embeds is None:
+            image_embeds = backbone.embed_pixels(pixel_values, dtype)
+        elif pixel_values is not None or image_embeds is None:
+            raise InputError("Pass either pixel_values or image_embeds.")
+        if layer.disable_adapters:
+            prompts = IDLikeHead.embed_classes(self.active_peft_config, backbone).to(backbone.device)
+        elif layer.learned_tokens().requires_grad:
+            prompts = self.encode_prompts(dtype, shared)
+        else:
+            prompts = self.head.prompts.to(backbone.device)
+        with autocast(backbone.device, torch.float32):
+            logits = backbone.scale * image_embeds.to(prompts) @ prompts.T
+        if layer.disable_adapters:
+            logits = nn.functional.pad(logits, (0, self.active_peft_config.ood_count), value=-torch.inf)
+        return IDLikeOutput(logits=logits, image_embeds=image_embeds, prompt_embeds=prompts)
+
+    def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
+        config, head = self.active_peft_config, self.head
+        write_adapter(self, folder)
+        write_tensors(folder / DETECTOR, head.tensors(), head.record())
+        write_card(
+            folder / CARD,
+            template="idlike.md",
+            name=name,
+            repo_id=repo_id,
+            backbone=config.base_model_name_or_path,
+            revision=config.revision,
+            tags=["id-like-prompt-learning", "few-shot"],
+            class_names=config.class_names,
+            threshold=head.thresholds.get(DEFAULT),
+            training=head.training,
+            results=head.results,
+        )
+
+
+def _open_backbone(
+    backbone: str | os.PathLike[str] | nn.Module,
+    revision: str | None,
+    device: str | torch.device | None,
+    hub_options: dict[str, Any],
+    options: dict[str, Any],
+) -> Backbone:
+    if not isinstance(backbone, nn.Module):
+        return load_backbone(backbone, revision=revision, device=device, hub_options=hub_options, **options)
+    if any(isinstance(module, SoftTokenEmbedding) for module in backbone.modules()):
+        raise InputError(
+            "This backbone already carries an adapter, which a second wrapper would overwrite. Use add_adapter or "
+            "load_adapter on that model, or pass a fresh copy of the backbone."
+        )
+    if device is not None:
+        backbone.to(device)
+    return backbone_of(backbone.requires_grad_(False), hub_options={**hub_options, "revision": revision}, **options)

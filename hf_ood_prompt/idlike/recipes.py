@@ -1,0 +1,54 @@
+"""Named sets of defaults. Any single setting can be overridden."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    backbone: str
+    # The adapter. None stands for a value that follows from the backbone.
+    context_init: str
+    init_std: float | None
+    num_ood_prompts: int
+    # Mining and training
+    crops: int
+    keep: int
+    out_loss: str
+    learning_rate: float | None
+    photos_per_step: int
+    epochs: int | None
+    steps: int | None
+
+
+RECIPES = {
+    "default": Recipe(
+        backbone="google/siglip-base-patch16-224",
+        context_init="text",
+        init_std=None,
+        num_ood_prompts=4,
+        crops=8,
+        keep=2,
+        out_loss="eq4",
+        learning_rate=None,
+        # A step costs one pass over all prompts however many photos it sees, so few large steps are the fast way.
+        photos_per_step=1024,
+        epochs=None,
+        steps=10,
+    ),
+    "paper": Recipe(
+        backbone="openai/clip-vit-base-patch16",
+        context_init="random",
+        init_std=0.02,
+        num_ood_prompts=100,
+        crops=256,
+        keep=32,
+        out_loss="eq5",
+        learning_rate=5e-3,
+        photos_per_step=1,
+        epochs=3,
+        steps=None,
+    ),
+}
+
+# Where a recipe names no learning rate, it is this share of the token embeddings' standard deviation.
+RELATIVE_LEARNING_RATE = 0.1

@@ -1,0 +1,73 @@
+"""`transformers.pipeline("ood-detection", model=...)`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from transformers.pipelines import PIPELINE_REGISTRY
+from transformers.pipelines.base import Pipeline
+
+from .auto import load_model
+from .errors import InputError
+
+TASK = "ood-detection"
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype")
+
+
+class OODDetectionPipeline(Pipeline):
+    """The fields of `Prediction`: a dict for one image, a list for many, lazily for a generator.
+
+    The model's own `predict` does the work, so that both agree, and decoding overlaps with encoding.
+    """
+
+    _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = _load_tokenizer = False
+
+    def __init__(self, model: Any, **kwargs: Any) -> None:
+        if isinstance(model, InputError):
+            raise model
+        if not hasattr(model, "predict_each"):
+            raise InputError(f"The {TASK} pipeline needs a model of hf_ood_prompt, not a {type(model).__name__}.")
+        kwargs.setdefault("device", model.backbone.device)
+        super().__init__(model, **kwargs)
+
+    def _sanitize_parameters(self, score: str | None = None) -> tuple[dict[str, Any], ...]:
+        return {}, {"score": score} if score else {}, {}
+
+    def __call__(self, inputs: Any, *, score: str | None = None, batch_size: int | None = None) -> Any:
+        from .data.sources import is_one_image
+
+        options = {"score": score or self._forward_params.get("score"), "batch_size": batch_size or self._batch_size}
+        if isinstance(inputs, Iterator):
+            return (self.postprocess(result) for _, result in self.model.predict_each(inputs, **options))
+        results = [self.postprocess(result) for result in self._forward(self.preprocess(inputs), **options)]
+        return results[0] if is_one_image(inputs) else results
+
+    def preprocess(self, inputs: Any) -> Any:
+        return inputs
+
+    def _forward(self, inputs: Any, **options: Any) -> Any:
+        return self.model.predict(inputs, **options)
+
+    def postprocess(self, result: Any) -> dict[str, Any]:
+        if isinstance(result, InputError):
+            raise result
+        return result._asdict()
+
+    def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
+        """The model alone; the parent would copy this module's source beside it."""
+        self.model.save_pretrained(save_directory)
+
+
+class _Loader:
+    @classmethod
+    def from_pretrained(cls, model_id: str, **options: Any) -> Any:
+        options = {key: options[key] for key in HUB_OPTIONS if key in options}
+        # For an adapter, transformers has resolved the revision to a commit of the backbone.
+        options["revision"] = getattr(options.get("revision"), "initial", options.get("revision"))
+        try:
+            return load_model(model_id, inference_only=True, **options)
+        except InputError as error:
+            # Raised here, it would be swallowed, and the bare backbone loaded instead.
+            return error
+
+
+PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=OODDetectionPipeline, pt_model=_Loader, type="image")
