@@ -1,0 +1,34 @@
+"""The `hf-ood-prompt` command: argument parsing and printing. Each command imports its work when it runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from ..errors import InputError, OODPromptWarning
+from . import calibrate, evaluate, predict, push, train
+from .output import say
+
+app = typer.Typer(
+    help='Few-shot image classifiers that also say "none of these".',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train.train, predict.predict, evaluate.evaluate, calibrate.calibrate, calibrate.tune_odin, push.push):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", OODPromptWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            app(arguments, prog_name="hf-ood-prompt")
+    except (InputError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,78 @@
+"""The commands that change a saved model without training it again."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..errors import InputError
+from . import options
+from .output import say
+
+Output = Annotated[
+    Path | None, Option(help="Save here instead of in place. A model on the Hub needs this.", metavar="DIR")
+]
+
+
+def calibrate(
+    model: options.Model,
+    data: options.Data,
+    tpr: options.Tpr = 0.95,
+    negatives: options.Negatives = None,
+    score: Annotated[str | None, Option(help="odin, which is slow, gets a threshold only when named here.")] = None,
+    output: Output = None,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    revision: options.Revision = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Set the threshold again, on new photos of the known classes. They need no labels."""
+    from ..auto import load_model
+    from ..data.tables import read_words
+    from ..detection.thresholds import check_tpr
+
+    check_tpr(tpr)
+    folder = _destination(model, output)
+    words = read_words(negatives) if negatives else []
+    photos = options.DataReader(image_column).read(data, split, labelled=False)
+    detector = load_model(model, revision=revision, dtype=dtype, inference_only=not words)
+    if words:
+        detector.add_negatives(words)
+    threshold = detector.calibrate(photos, tpr=tpr, score=score, skip_unreadable=skip_unreadable)
+    detector.save_pretrained(folder)
+    print(
+        f"Threshold {threshold.value:.6g}, set on {threshold.photos} photos to accept {100 * tpr:.4g}% of known photos"
+    )
+    say(f"Saved the model in {folder}")
+
+
+def tune_odin(
+    model: options.Model,
+    id_data: Annotated[str, Option("--id", help="Validation photos of the known classes.", metavar="DATA")],
+    ood: Annotated[str, Option(help="Validation images to reject.", metavar="DATA")],
+    output: Output = None,
+    image_column: options.ImageColumn = None,
+    revision: options.Revision = None,
+) -> None:
+    """Search ODIN's temperature and step on validation images, which must be kept out of any test."""
+    from ..auto import load_model
+
+    folder = _destination(model, output)
+    reader = options.DataReader(image_column)
+    known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
+    detector = load_model(model, revision=revision, inference_only=True)
+    settings = detector.tune_odin(known, unknown)
+    detector.save_pretrained(folder)
+    print(f"Temperature {settings.temperature:g}, epsilon {settings.epsilon:g}")
+    say(f"Saved the model in {folder}. Give ODIN its threshold with `calibrate --score odin`, on other photos.")
+
+
+def _destination(model: str, output: Path | None) -> Path:
+    from ..hub.storage import check_output_folder
+
+    if output is None and not Path(model).is_dir():
+        raise InputError(f"There is no folder {model!r} to change in place. For a model on the Hub, give --output DIR.")
+    folder = output or Path(model)
+    check_output_folder(folder, overwrite=folder.resolve() == Path(model).resolve())
+    return folder

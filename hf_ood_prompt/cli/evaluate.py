@@ -1,0 +1,41 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from . import options
+
+
+def evaluate(
+    model: options.Model,
+    id_data: Annotated[str, Option("--id", help="Photos of the known classes.", metavar="DATA")],
+    ood: Annotated[list[str] | None, Option(help="A set of images to reject. Repeatable.", metavar="NAME=DATA")] = None,
+    json_file: Annotated[Path | None, Option("--json", help="Also write the figures here.")] = None,
+    report: Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")] = None,
+    train: Annotated[
+        str | None, Option(help="The training photos, where they have moved, for the report's crops.")
+    ] = None,
+    score: Annotated[list[str] | None, Option(help=f"Repeatable; the first decides. {options.SCORES}")] = None,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    revision: options.Revision = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Measure accuracy and detection, beside the zero-shot baselines."""
+    from ..auto import load_model
+
+    options.check_writable(json_file)
+    options.check_writable(report)
+    reader = options.DataReader(image_column, label_column)
+    known, unknown = reader.read(id_data, split), reader.read_named(ood)
+    train_images = reader.read(train, default_split="train", labelled=False) if train else None
+    detector = load_model(model, revision=revision, dtype=dtype, inference_only=True)
+    evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
+    print(evaluation)
+    if json_file:
+        json_file.write_text(json.dumps(evaluation.summary(), indent=2) + "\n")
+    if report:
+        evaluation.save_report(report, train_images)

@@ -1,0 +1,65 @@
+"""Arguments and options that several commands share."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..errors import InputError
+
+Model = Annotated[str, Argument(help="A saved model: its folder or Hub id.", metavar="MODEL")]
+Data = Annotated[
+    str, Argument(help="A folder of class folders, a CSV of file and label, or a Hub data set.", metavar="DATA")
+]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the Hub.")]
+Split = Annotated[str | None, Option(help="The split of DATA. Any DATA can also be written DATA:SPLIT.")]
+ImageColumn = Annotated[str | None, Option(help="The column of images, where it cannot be guessed.")]
+LabelColumn = Annotated[str | None, Option(help="The column of labels, where it cannot be guessed.")]
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Count and skip corrupt images, instead of stopping.")
+]
+SCORES = "default, idlike, msp, mcm, max_logit, zero_shot_max_logit, energy, logit_gap, knn, prototype or odin."
+ScoreName = Annotated[str | None, Option(help=SCORES)]
+Dtype = Annotated[str, Option(help="auto (the fastest safe one), float32, bfloat16 or float16.")]
+Negatives = Annotated[Path | None, Option(help="A file of words for things to reject, one a line.")]
+Tpr = Annotated[float, Option(help="The share of known photos that the threshold accepts.")]
+
+
+@dataclass
+class DataReader:
+    image_column: str | None = None
+    label_column: str | None = None
+
+    def read(self, data: str, split: str | None = None, default_split: str = "test", labelled: bool = True) -> Any:
+        from ..data.loading import load_images
+
+        name, _, suffix = data.rpartition(":")
+        if name and suffix.replace("-", "_").isidentifier() and not os.path.exists(data):
+            if split not in (None, suffix):
+                raise InputError(f"--split {split} contradicts {data!r}. Name the split once.")
+            data, split = name, suffix
+        # A folder has no columns, whatever the other data sets of the command have.
+        columns = {} if os.path.isdir(data) else vars(self) if labelled else {"image_column": self.image_column}
+        return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
+
+    def read_named(self, specs: list[str] | None) -> dict[str, Any]:
+        """OOD sets, from NAME=DATA or DATA."""
+        sets = {}
+        for spec in specs or []:
+            name, _, data = spec.partition("=")
+            if not data or os.path.exists(spec):
+                name, data = Path(spec).resolve().name, spec
+            if not name or name in sets:
+                raise InputError(f"Each OOD set needs a name of its own, and {spec!r} has none. Write NAME=DATA.")
+            sets[name] = self.read(os.path.expanduser(data), labelled=False)
+        return sets
+
+
+def check_writable(file: Path | None) -> None:
+    """Before long work, make sure that its result has somewhere to go."""
+    if file is not None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if file.is_dir() or not os.access(file.parent, os.W_OK):
+            raise InputError(f"Cannot write the file {str(file)!r}. Choose another path.")
