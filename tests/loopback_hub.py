@@ -118,6 +118,7 @@ class LoopbackHub:
         import datasets
         import huggingface_hub
         from huggingface_hub import constants, hf_api
+        from transformers.utils.hub import hf_api as transformers_api
 
         env = self.env(home)
         settings = {
@@ -131,6 +132,7 @@ class LoopbackHub:
             },
             # The instance behind huggingface_hub.create_repo and its like.
             hf_api.api: {"endpoint": self.url},
+            transformers_api(): {"endpoint": self.url},
             datasets.config: {
                 "HF_ENDPOINT": self.url,
                 "HUB_DATASETS_URL": self.url + "/datasets/{repo_id}/resolve/{revision}/{path}",
