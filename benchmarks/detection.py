@@ -37,7 +37,8 @@ from hf_ood_prompt.metrics import auroc, fpr_at_tpr
 ABLATIONS = {
     "without the learned prompts": patch.object(head_module, "PROMPT_WEIGHT", 0.0),
     "without the names": patch.object(fusion, "name_trust", lambda lead, _: torch.zeros_like(lead)),
-    "without the shots": patch.multiple(fusion, SHOTS_AT_HALF_WEIGHT=1e9, NAMELESS_WEIGHT=0.0),
+    "without the shots": patch.multiple(fusion, WEIGHTS=(0.0,), NAMELESS_WEIGHT=0.0),
+    "with a fixed weight of 0.5": patch.object(fusion, "WEIGHTS", (0.5,)),
     "trusting every name": patch.object(fusion, "name_trust", lambda lead, _: torch.ones_like(lead)),
     "without whitening": patch.object(fusion, "SHRINKAGE", 1e9),
     "without the contrast": patch.object(fusion, "CONTRAST", 0.0),
@@ -111,7 +112,10 @@ class Run:
         yield from ((title, self.measure(head, score)) for score, title in BASELINES.items())
         if setting != MAIN:
             return
-        yield "leave-class-out fit", [np.nan, *detection(*leave_class_out(head, self.test, self.near, self.far))]
+        yield (
+            "logistic regression on four cosines",
+            [np.nan, *detection(*leave_class_out(head, self.test, self.near, self.far))],
+        )
         yield from ((f"`{score}`", self.measure(head, score)) for score in OTHER_SCORES)
         for title, change in ABLATIONS.items():
             with change:

@@ -6,9 +6,8 @@ from torch import Tensor
 from ..detection.thresholds import Threshold, conformal_threshold, estimated_threshold, photos_needed
 from ..errors import warn
 from ..mining.miner import MinedCrops
+from .fusion import folds
 from .head import IDLikeHead
-
-MOST_FOLDS = 5
 
 
 def fit_thresholds(head: IDLikeHead, held_out: Tensor, mined: MinedCrops, tpr: float) -> dict[str, Threshold]:
@@ -33,11 +32,6 @@ def _cross_validation_trials(head: IDLikeHead, mined: MinedCrops) -> list[tuple[
     alone = labels.bincount()[labels] == 1
     # A class's only photo cannot be left out, so its crops stand in. The best are too easy alone, the worst too hard.
     trials = [(head, torch.cat([mined.id_embeddings[alone], mined.outlier_embeddings[alone]], dim=1).flatten(0, 1))]
-    order = labels.argsort(stable=True)
-    place_in_class = torch.empty_like(labels)
-    place_in_class[order] = torch.arange(len(labels)) - torch.searchsorted(labels[order], labels[order])
-    for fold in range(MOST_FOLDS):
-        left_out = (place_in_class % MOST_FOLDS == fold) & ~alone
-        if left_out.any():
-            trials.append((head.with_shots(head.shots[~left_out], labels[~left_out]), head.shots[left_out]))
+    for left_out in folds(labels):
+        trials.append((head.with_shots(head.shots[~left_out], labels[~left_out]), head.shots[left_out]))
     return trials

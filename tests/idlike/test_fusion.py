@@ -7,11 +7,11 @@ from scipy.linalg import fractional_matrix_power
 from sklearn.preprocessing import normalize
 
 from hf_ood_prompt import IDLikeCLIP, OODPromptWarning, load_images
-from hf_ood_prompt.idlike.fusion import Fusion
+from hf_ood_prompt.idlike.fusion import Fusion, choose_weight
 from tests import tiny
 
 
-@pytest.mark.parametrize("counts", [(3, 2, 4), (2, 1), (1, 1, 1), (3,)])
+@pytest.mark.parametrize("counts", [(3, 2, 1), (4, 3), (1, 1, 1), (3,)])
 def test_evidence_matches_the_documented_formula(counts):
     rng, classes = np.random.default_rng(0), range(len(counts))
     labels = np.repeat(classes, counts)
@@ -37,7 +37,7 @@ def test_evidence_matches_the_documented_formula(counts):
     ]
     usual_contrast = np.mean(own or [(1 + others) / 2]) - 0.7 * others
     usual_name = np.average([means[k] @ names[k] for k in classes], weights=trust + 1e-30)
-    weight = [counts[k] / (counts[k] + 4) + 0.25 * (1 - trust[k]) for k in classes]
+    weight = [counts[k] / (counts[k] + 9) + 0.25 * (1 - trust[k]) for k in classes]
     expected = [
         [
             trust[k] * (x @ names[k] - usual_name)
@@ -49,6 +49,20 @@ def test_evidence_matches_the_documented_formula(counts):
     shots, names, blank, images = (torch.tensor(array).float() for array in (shots, names, blank, images))
     fusion = Fusion.fit(shots, torch.tensor(labels), names, blank, scale=10)
     np.testing.assert_allclose(fusion.evidence(images), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("noisy", "weight"), [("names", 1.2), ("shots", 0.1)])
+def test_leave_class_out_leans_on_the_steadier_evidence(noisy, weight):
+    """Names read the first four dimensions alone; the prototypes also see the others."""
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(4).repeat_interleave(5)
+    spread = torch.tensor([0.2] * 4 + [0.01] * 60 if noisy == "names" else [0.002] * 4 + [0.1] * 60)
+    centres = torch.cat([0.3 * torch.eye(4), torch.eye(4, 60)], dim=1)
+    shots = centres[labels] + spread * torch.randn(20, 64, generator=generator)
+    arguments = (shots, labels, torch.eye(4, 64), torch.zeros(64), 100)
+    assert choose_weight(*arguments) == weight
+    fusion = Fusion.fit(*arguments)
+    others = (fusion.prototypes.sum(0) - fusion.prototypes) / 3
+    torch.testing.assert_close(fusion.contrasts, weight * (fusion.prototypes - 0.7 * others))
 
 
 def test_photos_beyond_the_shots_change_the_threshold_alone(clip, photos, folders, tmp_path):
