@@ -51,7 +51,8 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         main(["train", *sys.argv[1:]])
     else:
-        with PartialState().local_main_process_first():
-            if PartialState().is_local_main_process:
-                make_demo_data(Path("out/demo/photos"))
+        processes = PartialState(cpu=not torch.accelerator.is_available())
+        if processes.is_local_main_process:
+            make_demo_data(Path("out/demo/photos"))
+        processes.wait_for_everyone()
         demo(Path("out/demo"))

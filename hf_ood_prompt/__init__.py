@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .detection.prediction import Prediction as Prediction
     from .errors import InputError as InputError
     from .errors import OODPromptWarning as OODPromptWarning
+    from .export import export_onnx as export_onnx
     from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
     from .idlike.config import IDLikeConfig as IDLikeConfig
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
@@ -35,6 +36,7 @@ _HOMES = {
     "OODPromptWarning": "errors",
     "Prediction": "detection.prediction",
     "UnreadableImageError": "data.decoding",
+    "export_onnx": "export",
     "load_images": "data.loading",
 }
 __all__ = list(_HOMES)

@@ -3,6 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Collection, Iterable
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -38,5 +39,5 @@ def check_choice(what: str, value: str, choices: Collection[str]) -> None:
 
 
 def check_range(what: str, value: int, low: int, high: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
         raise InputError(f"{what} must be a whole number from {low:,} to {high:,}, not {value!r}.")

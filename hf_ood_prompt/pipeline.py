@@ -10,7 +10,7 @@ from .auto import load_model
 from .errors import InputError
 
 TASK = "ood-detection"
-HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype")
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype", "backbone")
 
 
 class OODDetectionPipeline(Pipeline):
@@ -32,8 +32,19 @@ class OODDetectionPipeline(Pipeline):
     def _sanitize_parameters(self, score: str | None = None) -> tuple[dict[str, Any], ...]:
         return {}, {"score": score} if score else {}, {}
 
-    def __call__(self, inputs: Any, *, score: str | None = None, batch_size: int | None = None) -> Any:
+    def __call__(
+        self,
+        inputs: Any = None,
+        *,
+        images: Any = None,
+        score: str | None = None,
+        batch_size: int | None = None,
+        num_workers: int | None = None,
+    ) -> Any:
+        """`images` is another name for `inputs`. `num_workers` has no effect: decoding always runs in threads."""
         from .data.sources import is_one_image
+
+        inputs = images if inputs is None else inputs
 
         options = {"score": score or self._forward_params.get("score"), "batch_size": batch_size or self._batch_size}
         if isinstance(inputs, Iterator):

@@ -85,3 +85,9 @@ def train(*args, **kwargs):
 
 def learned(model):
     return {name: value.detach().clone() for name, value in model.named_parameters() if "idlike_" in name}
+
+
+def assert_same_predictions(found, expected):
+    """Up to the rounding that another batching brings."""
+    assert [(p.label, p.is_ood) for p in found] == [(p.label, p.is_ood) for p in expected]
+    np.testing.assert_allclose([p.id_score for p in found], [p.id_score for p in expected], atol=1e-3)

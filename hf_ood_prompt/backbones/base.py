@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.utils.checkpoint import checkpoint
 
+from ..distributed import join_rows, own_share
 from ..errors import InputError
 from ..progress import progress_bar
 from .precision import autocast, compute_dtype
@@ -140,6 +141,23 @@ class Backbone(ABC):
         """[N, 3, H, W]"""
         return self.image_processor(list(images), return_tensors="pt")["pixel_values"]
 
+    def preprocessing_settings(self) -> dict[str, Any]:
+        """What `preprocess` does, for programs without transformers. `resample` is Pillow's number for the filter."""
+        processor = self.image_processor
+        normalizes = processor.do_normalize
+
+        def sizes(step: str, name: str) -> dict[str, int] | None:
+            return dict(getattr(processor, name)) if getattr(processor, step, False) else None
+
+        return {
+            "resize": sizes("do_resize", "size"),
+            "resample": int(processor.resample),
+            "center_crop": sizes("do_center_crop", "crop_size"),
+            "rescale": processor.rescale_factor if processor.do_rescale else 1.0,
+            "mean": list(processor.image_mean) if normalizes else [0.0] * 3,
+            "std": list(processor.image_std) if normalizes else [1.0] * 3,
+        }
+
     def embed_pixels(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """[N, 3, H, W] -> [N, D]. Differentiable; `dtype` defaults to the fastest safe one."""
         pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
@@ -160,15 +178,23 @@ class Backbone(ABC):
             )
 
     @torch.no_grad()
-    def embed_names(self, names: Sequence[str], template: str) -> Tensor:
+    def embed_names(self, names: Sequence[str], template: str, shared: bool = False) -> Tensor:
         """[len(names), D] on the CPU: each name in the template's `{}`."""
         prompts = [self.tokenize(template.replace("{}", name)) for name in names]
         for prompt, name in zip(prompts, names, strict=True):
             self.check_fits(prompt, name)
-        return self.embed_prompts(prompts).cpu()
+        return self.embed_prompts(prompts, shared=shared).cpu()
 
-    def embed_prompts(self, prompts: Sequence[Prompt], dtype: torch.dtype = torch.float32) -> Tensor:
-        """[len(prompts), D], with exact gradients, in memory that does not grow with the number of prompts."""
+    def embed_prompts(
+        self, prompts: Sequence[Prompt], dtype: torch.dtype = torch.float32, shared: bool = False
+    ) -> Tensor:
+        """[len(prompts), D], with exact gradients, in memory that does not grow with the number of prompts.
+
+        With `shared`, the processes of a distributed run each do a part.
+        """
+        if shared:
+            share = own_share(len(prompts))
+            return join_rows(self.embed_prompts(prompts[share.start : share.stop], dtype), len(prompts))
         if not self.has_text_tower:
             raise InputError("This needs the text tower. Load the model without inference_only=True.")
         chunks = list(self._chunks(prompts))

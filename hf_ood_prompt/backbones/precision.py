@@ -11,15 +11,11 @@ DTYPE_VARIABLE = "HF_OOD_PROMPT_DTYPE"
 
 
 def best_device() -> torch.device:
-    from accelerate import PartialState
-
-    return PartialState().device if "LOCAL_RANK" in os.environ else _local_accelerator()
-
-
-def _local_accelerator() -> torch.device:
-    if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
+    """Under `accelerate launch`, this process's own."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
         return torch.device("cpu")
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())
 
 
 def compute_dtype(device: torch.device, asked: str | torch.dtype | None = None) -> torch.dtype:

@@ -1,5 +1,6 @@
 """The `hf-ood-prompt` command: argument parsing and printing. Each command imports its work when it runs."""
 
+import io
 import os
 import sys
 import warnings
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, predict, push, train
+from . import calibrate, evaluate, export, predict, push, train
 from .output import say
 
 app = typer.Typer(
@@ -18,12 +19,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train.train, predict.predict, evaluate.evaluate, calibrate.calibrate, calibrate.tune_odin, push.push):
+for command in (
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    calibrate.calibrate,
+    calibrate.tune_odin,
+    push.push,
+    export.export,
+):
     app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", OODPromptWarning)

@@ -25,6 +25,7 @@ def calibrate(
     image_column: options.ImageColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
+    backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
 ) -> None:
     """Set the threshold again, on new photos of the known classes. They need no labels."""
@@ -36,7 +37,7 @@ def calibrate(
     folder = _destination(model, output)
     words = read_words(negatives) if negatives else []
     photos = options.DataReader(image_column).read(data, split, labelled=False)
-    detector = load_model(model, revision=revision, dtype=dtype, inference_only=not words)
+    detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
     if words:
         detector.add_negatives(words)
     threshold = detector.calibrate(photos, tpr=tpr, score=score, skip_unreadable=skip_unreadable)
@@ -54,6 +55,7 @@ def tune_odin(
     output: Output = None,
     image_column: options.ImageColumn = None,
     revision: options.Revision = None,
+    backbone: options.Backbone = None,
 ) -> None:
     """Search ODIN's temperature and step on validation images, which must be kept out of any test."""
     from ..auto import load_model
@@ -61,7 +63,7 @@ def tune_odin(
     folder = _destination(model, output)
     reader = options.DataReader(image_column)
     known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
-    detector = load_model(model, revision=revision, inference_only=True)
+    detector = load_model(model, revision=revision, backbone=backbone, inference_only=True)
     settings = detector.tune_odin(known, unknown)
     detector.save_pretrained(folder)
     print(f"Temperature {settings.temperature:g}, epsilon {settings.epsilon:g}")

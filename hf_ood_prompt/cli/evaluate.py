@@ -22,6 +22,7 @@ def evaluate(
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
+    backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
 ) -> None:
     """Measure accuracy and detection, beside the zero-shot baselines."""
@@ -32,7 +33,7 @@ def evaluate(
     reader = options.DataReader(image_column, label_column)
     known, unknown = reader.read(id_data, split), reader.read_named(ood)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
-    detector = load_model(model, revision=revision, dtype=dtype, inference_only=True)
+    detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
     print(evaluation)
     if json_file:

@@ -14,6 +14,7 @@ Data = Annotated[
     str, Argument(help="A folder of class folders, a CSV of file and label, or a Hub data set.", metavar="DATA")
 ]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the Hub.")]
+Backbone = Annotated[str | None, Option(help="The model's backbone, where it has moved.")]
 Split = Annotated[str | None, Option(help="The split of DATA. Any DATA can also be written DATA:SPLIT.")]
 ImageColumn = Annotated[str | None, Option(help="The column of images, where it cannot be guessed.")]
 LabelColumn = Annotated[str | None, Option(help="The column of labels, where it cannot be guessed.")]

@@ -16,6 +16,7 @@ def predict(
     form: Annotated[Format, Option("--format")] = Format.table,
     score: options.ScoreName = None,
     revision: options.Revision = None,
+    backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
 ) -> None:
     """Label each image, and say whether it is none of the known classes."""
@@ -27,7 +28,7 @@ def predict(
     first = next(files, None)
     if first is None:
         raise InputError(f"There are no images in {some([str(path) for path in paths])}.")
-    detector = load_model(model, revision=revision, dtype=dtype, inference_only=True)
+    detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
 
     def rows() -> Iterator[dict[str, Any]]:
         for path, result in detector.predict_each(chain([first], files), score=score):

@@ -1,9 +1,7 @@
-import shlex
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..errors import InputError
 from . import options
 from .output import say
 
@@ -18,14 +16,11 @@ def push(
     """Upload a saved model and its card to the Hub."""
     from ..auto import load_model
 
-    push_saved(load_model(model, inference_only=True), model, repo, private)
+    push_and_say(load_model(model, inference_only=True), model, repo, private)
 
 
-def push_saved(model: Any, folder: str, repo: str, private: bool) -> None:
-    try:
-        commit = model.push_to_hub(repo, private=private or None)
-    except InputError as error:
-        again = shlex.join(["hf-ood-prompt", "push", folder, repo, *["--private"] * private])
-        raise InputError(f"{error}\nThe model is safe in {folder!r}. Push it again with: {again}") from error
-    if commit:
+def push_and_say(model: Any, folder: str, repo: str, private: bool) -> None:
+    from ..hub.shareable import push_saved
+
+    if commit := push_saved(model, folder, repo, private=private or None):
         say(f"Pushed to {commit.repo_url}")

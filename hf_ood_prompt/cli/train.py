@@ -8,7 +8,7 @@ from typer import Option
 from ..errors import InputError
 from . import options
 from .output import say
-from .push import Private, push_saved
+from .push import Private, push_and_say
 
 FROM_RECIPE = "[default: the recipe's]"
 
@@ -101,4 +101,4 @@ def train(
     if model.head.results:
         print(summary_text(model.head.results))
     if push_to_hub:
-        push_saved(model, str(output), push_to_hub, private)
+        push_and_say(model, str(output), push_to_hub, private)

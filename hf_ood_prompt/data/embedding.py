@@ -101,7 +101,7 @@ class ImageEmbedder:
             photos = self.stream(Subset(sources, rows), description=description)
             return [photo.embeddings[0].numpy() for photo in photos]
 
-        rows = map_shares(work, len(sources)) if shared else work(range(len(sources)))
+        rows = map_shares(work, len(sources), shared)
         return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(len(rows), self.backbone.embedding_size))
 
     def _prepare(

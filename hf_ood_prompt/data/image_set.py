@@ -1,5 +1,6 @@
 """A set of photos that has been checked, and is encoded at most once."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..distributed import map_shares
 from ..errors import InputError
 from .decoding import ImageSource
 from .embedding import ImageEmbedder, Subset
@@ -24,13 +26,20 @@ class ImageSet:
 
     @classmethod
     def of(
-        cls, images: Any, name: str, class_names: Sequence[str] | None = None, skip_unreadable: bool = False
+        cls,
+        images: Any,
+        name: str,
+        class_names: Sequence[str] | None = None,
+        skip_unreadable: bool = False,
+        shared: bool = False,
     ) -> "ImageSet":
         """With `class_names`, a data set's labels are matched to them, and it lends its own name."""
+        if class_names is not None:
+            images = with_labels(images)
         labelled = class_names is not None and "label" in getattr(images, "column_names", ())
         labels = label_ids(images, class_names) if labelled and class_names else None
         sources = image_sources(images)
-        rows = readable_rows(sources, range(len(sources)), skip_unreadable)
+        rows = checked_rows(sources, range(len(sources)), skip_unreadable, shared)
         if not rows:
             raise InputError(f"The set {name!r} has no readable images.")
         name = data_name(images, name) if class_names else name
@@ -41,6 +50,24 @@ class ImageSet:
         if self._embeddings is None:
             self._embeddings = embedder.embed(self.sources, f"Encoding {self.name}", shared)
         return self._embeddings
+
+
+def checked_rows(sources: Sequence[ImageSource], rows: Sequence[int], skip_unreadable: bool, shared: bool) -> list[int]:
+    """The readable ones. With `shared`, the processes of a distributed run each check a part."""
+
+    def check(share: range) -> list[int]:
+        return readable_rows(sources, rows[share.start : share.stop], skip_unreadable)
+
+    return map_shares(check, len(rows), shared)
+
+
+def with_labels(images: Any) -> Any:
+    """A folder as a data set, so that its class folders count; anything else as it is."""
+    if isinstance(images, str | os.PathLike) and os.path.isdir(images):
+        from .loading import load_images
+
+        return load_images(images)
+    return images
 
 
 def data_name(images: Any, otherwise: str) -> str:

@@ -73,7 +73,7 @@ def image_sources(images: Any) -> Sequence[ImageSource]:
         return list(images) if images.ndim == 4 else [images]
     if isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image | Mapping):
         images = [images]
-    if not isinstance(images, Iterable):
+    if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
         raise InputError(f"Expected images (paths, PIL images, arrays or a data set), not {type(images).__name__}.")
     sources: list[ImageSource] = []
     for image in images:

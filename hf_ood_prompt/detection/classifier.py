@@ -40,7 +40,7 @@ class ODIN:
         return self._settings
 
     def _logits(self, pixels: Tensor) -> Tensor:
-        return self.model(pixel_values=pixels.to(self.model.device, self.model.dtype)).logits
+        return self.model(pixel_values=pixels.to(self.model.device, self.model.dtype)).logits.cpu()
 
     def _pixels(self, source: ImageSource) -> Tensor:
         return self.image_processor(decode_image(source), return_tensors="pt")["pixel_values"]

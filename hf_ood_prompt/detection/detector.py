@@ -77,7 +77,7 @@ class Detector:
         photos = ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)
         check_enough_photos(len(photos.sources), tpr)
         embeddings = photos.embeddings(ImageEmbedder(self.backbone))
-        new = (~head.trained_on(embeddings)).nonzero().flatten()
+        new = (~head.trained_on(photos.sources, embeddings)).nonzero().flatten()
         if seen := len(embeddings) - len(new):
             warn(f"{seen} of these photos were trained on, and are left out: they would set the threshold too high.")
         sources, names = Subset(photos.sources, new.numpy()), dict.fromkeys([*head.scores(), *head.thresholds, name])

@@ -1,13 +1,14 @@
 """All that a decision needs beside the image's embedding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..data.decoding import ImageSource
 from ..errors import check_choice
 from .odin import OdinSettings
 from .thresholds import Threshold
@@ -41,7 +42,7 @@ class Head(ABC):
         """[N, K]: the classifier that MSP and ODIN look at."""
         return self.class_logits(embeddings)
 
-    def trained_on(self, embeddings: Tensor) -> Tensor:
+    def trained_on(self, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
         """[N]: which rows are known to be training photos."""
         return torch.zeros(len(embeddings), dtype=torch.bool)
 
@@ -53,6 +54,7 @@ class Head(ABC):
         check_choice("score", name, spellings.values())
         return name
 
+    @torch.autocast("cpu", enabled=False)  # The thresholds were set in full precision.
     def score(self, embeddings: Tensor, name: str = DEFAULT) -> Tensor:
         """[N], in float64."""
         function = self.scores()[name]
@@ -61,6 +63,7 @@ class Head(ABC):
     def threshold_value(self, name: str) -> float | None:
         return self.thresholds[name].value if name in self.thresholds else None
 
+    @torch.autocast("cpu", enabled=False)
     def classify(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """The best class of each row, and its probability."""
         best = [self.class_logits(rows).double().softmax(-1).max(-1) for rows in embeddings.split(ROWS_AT_ONCE)]

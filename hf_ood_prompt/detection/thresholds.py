@@ -50,7 +50,7 @@ def conformal_threshold(scores: ArrayLike, tpr: float) -> Threshold:
     ordered = _ordered(scores)
     check_enough_photos(len(ordered), tpr)
     rank = math.floor((len(ordered) + 1) * _miss_rate(tpr))
-    return Threshold(float(ordered[rank - 1]), tpr, len(ordered), guaranteed=True)
+    return Threshold(float(ordered[rank - 1]), float(str(tpr)), len(ordered), guaranteed=True)
 
 
 def estimated_threshold(scores: ArrayLike, tpr: float) -> Threshold:
@@ -62,7 +62,7 @@ def estimated_threshold(scores: ArrayLike, tpr: float) -> Threshold:
     else:
         spread = ordered.std(ddof=1) * math.sqrt(1 + 1 / count) if count > 1 else 0.0
         value = min(ordered[0], ordered.mean() - NormalDist().inv_cdf(tpr) * spread)
-    return Threshold(float(value), tpr, count, guaranteed=False)
+    return Threshold(float(value), float(str(tpr)), count, guaranteed=False)
 
 
 def _ordered(scores: ArrayLike) -> np.ndarray:

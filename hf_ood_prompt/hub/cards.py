@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..text import percent
+from ..text import percent, printable
 
 METRIC_NAMES = {"accuracy": "Accuracy", "auroc": "AUROC", "fpr_at_tpr": "FPR95 (ID positive)"}
 MOST_CLASSES_LISTED = 100
@@ -17,7 +17,7 @@ MOST_CLASSES_LISTED = 100
 
 def as_text(value: Any) -> str:
     """Markdown that shows `value` literally, on one line. An underscore within a word is no markup."""
-    text = " ".join(str(value).split())
+    text = printable(str(value)).strip()
     return re.sub(r"[\\`*\[\]<>&|~#$!:@{}]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match[0])};", text)
 
 

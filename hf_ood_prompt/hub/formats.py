@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from ..errors import InputError
@@ -18,6 +18,7 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 DETECTOR = "detector.safetensors"
 CARD = "README.md"
 MODEL_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, DETECTOR, CARD)
+MAX_JSON_BYTES = 64_000_000
 RESTORE = "Download or copy the model again."
 
 
@@ -37,12 +38,14 @@ def _reading(file: Path) -> Iterator[None]:
         raise InputError(f"The model in {str(file.parent)!r} lacks {file.name}. {RESTORE}")
     try:
         yield
-    except (SafetensorError, ValueError, KeyError) as error:
+    except (SafetensorError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{str(file)!r} is cut short or damaged ({error}). {RESTORE}") from error
 
 
 def read_json(file: Path) -> dict[str, Any]:
     with _reading(file):
+        if file.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES:,} bytes")
         content = json.loads(file.read_bytes())
         if not isinstance(content, dict):
             raise ValueError("it holds no JSON object")
@@ -55,20 +58,31 @@ def read_shapes(file: Path) -> dict[str, tuple[int, ...]]:
         return {name: tuple(reader.get_slice(name).get_shape()) for name in reader.keys()}  # noqa: SIM118
 
 
-def write_tensors(file: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any] | None = None) -> None:
-    """`record` goes into the file's header as JSON, so that numbers and the tensors they belong to never part."""
-    metadata = {"format": "pt"}
-    if record is not None:
-        metadata["record"] = json.dumps({"format_version": FORMAT_VERSION, **record})
-    file.write_bytes(
-        save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}, metadata)
-    )
+def plain_number(value: Any) -> Any:
+    """For `json.dumps`: settings may be NumPy scalars."""
+    return value.item()
 
 
-def read_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_record(file: Path) -> dict[str, Any] | None:
+    """What `write_tensors` put in the header; None for a file that another library wrote."""
     with _reading(file), safe_open(file, "pt") as reader:
-        record = json.loads((reader.metadata() or {})["record"])
-        # Copies, because the file may be replaced while the model lives.
-        tensors = {name: reader.get_tensor(name).clone() for name in reader.keys()}  # noqa: SIM118
-    check_format_version(record.pop("format_version", None), repr(str(file)))
-    return tensors, record
+        text = (reader.metadata() or {}).get("record")
+        record = None if text is None else dict(json.loads(text))
+    if record is not None:
+        check_format_version(record.pop("format_version", None), repr(str(file)))
+    return record
+
+
+def write_tensors(file: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    """`record` goes into the file's header as JSON, so that numbers and the tensors they belong to never part."""
+    metadata = {
+        "format": "pt",
+        "record": json.dumps({"format_version": FORMAT_VERSION, **record}, default=plain_number),
+    }
+    file.write_bytes(save({name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}, metadata))
+
+
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    # Not mapped, because the file may be replaced while the model lives.
+    with _reading(file):
+        return load(file.read_bytes())

@@ -1,10 +1,12 @@
 """`save_pretrained` and `push_to_hub`, for any model that can write its files into a folder."""
 
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
 from .storage import replacing_model
 from .transfer import check_repo_id, push_files
 
@@ -17,11 +19,13 @@ class Shareable:
     _write_files: Callable[[Path, str, str | None], None]
     """Writes the model into an empty folder, given its name and, where it has one, its Hub id."""
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
+    def save_pretrained(self, save_directory: str | os.PathLike[str], safe_serialization: bool = True) -> None:
         """Save the model and its card. Cut off at any point, this leaves the earlier model or the new one, whole.
 
-        Under `accelerate launch`, every process may call it; the first one writes.
+        Under `accelerate launch`, every process may call it; the first one writes, and the others do not wait.
         """
+        if not safe_serialization:
+            raise InputError("Models are saved as safetensors only. Leave safe_serialization at True.")
         if _is_main_process():
             folder = Path(save_directory)
             with replacing_model(folder) as scratch:
@@ -45,3 +49,13 @@ class Shareable:
             self._write_files(folder, full_id.rpartition("/")[2], full_id)
 
         return push_files(write, repo_id, private, token, revision, commit_message)
+
+
+def push_saved(model: Shareable, folder: str | os.PathLike[str], repo_id: str, **options: Any) -> Any:
+    """Push a model that is also saved in `folder`, and on failure say how to push it from there."""
+    try:
+        return model.push_to_hub(repo_id, **options)
+    except InputError as error:
+        private = ["--private"] if options.get("private") else []
+        again = shlex.join(["hf-ood-prompt", "push", os.fspath(folder), repo_id, *private])
+        raise InputError(f"{error}\nThe model is safe in {os.fspath(folder)!r}. Push it again with: {again}") from error

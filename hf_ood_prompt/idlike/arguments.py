@@ -6,12 +6,14 @@ from typing import Self
 
 from transformers import TrainingArguments
 
+from ..backbones.precision import best_device
 from ..detection.thresholds import check_tpr
 from ..errors import InputError, check_choice, check_range
 from ..mining.miner import check_mining_settings
 from .losses import OUT_LOSSES
 from .recipes import RELATIVE_LEARNING_RATE, Recipe
 
+LOWER_IS_BETTER = ("fpr_at_tpr", "detection_error")
 MAX_SHOTS = 100_000
 
 
@@ -49,6 +51,7 @@ class IDLikeTrainingArguments(TrainingArguments):
     num_train_epochs: float | None = None
     per_device_train_batch_size: int | None = None
     seed: int = 0
+    use_cpu: bool = False
     weight_decay: float = 0.01
     lr_scheduler_type: str = "constant"
     max_grad_norm: float = 0.0
@@ -58,6 +61,10 @@ class IDLikeTrainingArguments(TrainingArguments):
     ddp_find_unused_parameters: bool | None = False
 
     def __post_init__(self) -> None:
+        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(LOWER_IS_BETTER):
+            self.greater_is_better = False
+        # Otherwise several CPU processes would each train alone, all believing that they are the first.
+        self.use_cpu = self.use_cpu or best_device().type == "cpu"
         super().__post_init__()
         check_tpr(self.tpr)
         for name in ("shots", "encode_batch_size", "per_device_train_batch_size"):

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
 from peft import PeftConfig
 
 from ..data.labels import readable_name
 from ..errors import InputError, check_choice, check_range, some
 from ..hub.formats import FORMAT_VERSION, check_format_version
+from ..mining.miner import MAX_SEED
 from .recipes import RECIPES
 
 MAX_CLASSES = 100_000
@@ -95,7 +97,11 @@ class IDLikeConfig(PeftConfig):
             )
 
     def _check_sizes(self) -> None:
+        check_range("The seed", self.init_seed, 0, MAX_SEED)
         check_range("num_ood_prompts", self.ood_count, 1, MAX_OOD_PROMPTS)
+        for name in ("num_ood_prompts", "num_context_tokens", "init_seed"):
+            if isinstance(getattr(self, name), np.integer):  # which JSON cannot hold
+                setattr(self, name, int(getattr(self, name)))
         if self.init_std is not None and not 0 < self.init_std < 100:
             raise InputError(f"init_std must be a small positive number, not {self.init_std!r}.")
         if self.num_context_tokens is not None:

@@ -1,9 +1,12 @@
 """The adapter's files, checked before anything large is built from them."""
 
 import copy
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from peft import PeftModel, get_peft_model_state_dict
+from torch import Tensor
 
 from ..backbones.base import Backbone
 from ..errors import InputError
@@ -13,6 +16,7 @@ from ..hub.formats import (
     DETECTOR,
     RESTORE,
     read_json,
+    read_record,
     read_shapes,
     read_tensors,
     write_tensors,
@@ -21,15 +25,22 @@ from .config import IDLikeConfig, IDLikePeftType
 from .head import IDLikeHead
 
 
-def write_adapter(model: PeftModel, folder: Path) -> None:
-    """The active adapter, as PEFT itself would save it."""
+def write_adapter(model: PeftModel, folder: Path, head: IDLikeHead | None = None) -> None:
+    """The active adapter, as PEFT itself would save it, and its head."""
     config, base_class = copy.copy(model.active_peft_config), type(model.get_base_model())
     config.inference_mode = True
     config.base_model_name_or_path = config.base_model_name_or_path or model.get_base_model().name_or_path or None
     auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
     config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
     weights = get_peft_model_state_dict(model, adapter_name=model.active_adapter, save_embedding_layers=False)
-    write_tensors(folder / ADAPTER_WEIGHTS, weights)
+    write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": head is not None})
+    if head:
+        write_tensors(folder / DETECTOR, head.tensors(), head.record() | {"adapter_digest": _digest(weights)})
+
+
+def _digest(weights: Mapping[str, Tensor]) -> str:
+    values = (weights[name].detach().float().cpu().numpy().astype("<f4").tobytes() for name in sorted(weights))
+    return hashlib.sha256(b"".join(values)).hexdigest()
 
 
 def read_config(folder: Path) -> IDLikeConfig:
@@ -55,12 +66,15 @@ def read_config(folder: Path) -> IDLikeConfig:
 def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> IDLikeHead | None:
     """None for a bare adapter, such as a checkpoint."""
     file = folder / DETECTOR
-    if not file.exists():
+    if not file.exists() and not (read_record(folder / ADAPTER_WEIGHTS) or {}).get("with_detector"):
         return None
-    tensors, record = read_tensors(file)
+    record, tensors = read_record(file) or {}, read_tensors(file)
+    weights = read_tensors(folder / ADAPTER_WEIGHTS)
     try:
+        if record["adapter_digest"] != _digest(weights):
+            raise ValueError(f"it was not made from the prompts in {ADAPTER_WEIGHTS}")
         head = IDLikeHead.from_saved(tensors, record)
         head.check_shapes(len(config.class_names), config.ood_count, backbone.embedding_size)
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{str(file)!r} is damaged, or belongs to another adapter ({error}). {RESTORE}") from error
     return head

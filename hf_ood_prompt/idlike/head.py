@@ -1,6 +1,6 @@
 """The scores of an ID-like model, as functions of image embeddings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..backbones.base import Backbone
+from ..data.decoding import ImageSource, content_digest
 from ..data.labels import readable_name
 from ..detection import scores
 from ..detection.head import DEFAULT, Head, Score
@@ -19,6 +20,7 @@ from .config import IDLikeConfig
 from .fusion import FULL_TRUST_LOGITS, Fusion, class_sums
 
 BLANK_NAMES = ("thing", "object")
+RECORDED = ("scale", "fused", "negative_words", "shot_digests")
 MAX_NEGATIVE_WORDS = 100_000
 SAME_EMBEDDING_COSINE = 0.99999
 PROMPT_WEIGHT = 0.2
@@ -38,10 +40,10 @@ def clean_words(words: Iterable[str], backbone: Backbone) -> list[str]:
     return cleaned
 
 
-def embed_words(backbone: Backbone, words: list[str]) -> tuple[Tensor, Tensor]:
+def embed_words(backbone: Backbone, words: list[str], shared: bool = False) -> tuple[Tensor, Tensor]:
     """The words in the usual template, and that averaged with the bare words, which rejects look-alikes better."""
-    templated = backbone.embed_names(words, TEMPLATE)
-    return templated, normalize(templated + backbone.embed_names(words, "{}"), dim=-1)
+    templated = backbone.embed_names(words, TEMPLATE, shared)
+    return templated, normalize(templated + backbone.embed_names(words, "{}", shared), dim=-1)
 
 
 @dataclass(kw_only=True)
@@ -57,6 +59,7 @@ class IDLikeHead(Head):
     shot_labels: Tensor  # [n]
     negatives: Tensor  # [words, D]
     outliers: Tensor  # [photos, D]
+    shot_digests: list[str] = field(default_factory=list)
     negative_words: list[str] = field(default_factory=list)
     fusion: Fusion | None = None
 
@@ -65,13 +68,14 @@ class IDLikeHead(Head):
         return backbone.embed_names(config.class_texts, TEMPLATE)
 
     @classmethod
-    def untrained(cls, config: IDLikeConfig, backbone: Backbone, prompts: Tensor) -> Self:
-        zero_shot, names = embed_words(backbone, config.class_texts)
+    def untrained(cls, config: IDLikeConfig, backbone: Backbone, shared: bool) -> Self:
+        """Without prompts and without shots."""
+        zero_shot, names = embed_words(backbone, config.class_texts, shared)
         nothing = torch.zeros(0, backbone.embedding_size)
         return cls(
             scale=backbone.scale,
             fused=config.recipe != "paper",
-            prompts=prompts,
+            prompts=nothing,
             zero_shot=zero_shot,
             names=names,
             blank=normalize(backbone.embed_names(BLANK_NAMES, TEMPLATE).sum(0), dim=0),
@@ -144,10 +148,13 @@ class IDLikeHead(Head):
     def softmax_logits(self, embeddings: Tensor) -> Tensor:
         return self.prompt_logits(embeddings)[0]
 
-    def trained_on(self, embeddings: Tensor) -> Tensor:
+    def trained_on(self, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
+        """The same file, whatever the dtype; or the same pixels in another container."""
         if not len(self.shots):
-            return super().trained_on(embeddings)
-        return self.score(embeddings, "knn") > SAME_EMBEDDING_COSINE
+            return super().trained_on(sources, embeddings)
+        digests = set(self.shot_digests)
+        same_file = torch.tensor([content_digest(source) in digests for source in sources])
+        return same_file | (self.score(embeddings, "knn") > SAME_EMBEDDING_COSINE)
 
     def captured_classes(self, words: Tensor) -> Iterator[list[int]]:
         """For each word, the classes whose shots it fits as well as their own name, and as a trusted name would."""
@@ -186,13 +193,13 @@ class IDLikeHead(Head):
         return {name: value for name, value in own.items() if isinstance(value, Tensor)} | fusion
 
     def record(self) -> dict[str, Any]:
-        return super().record() | {"scale": self.scale, "fused": self.fused, "negative_words": self.negative_words}
+        return super().record() | {name: getattr(self, name) for name in RECORDED}
 
     @classmethod
     def from_saved(cls, tensors: dict[str, Tensor], record: dict[str, Any]) -> Self:
         own: dict[str, Any] = {name: value for name, value in tensors.items() if not name.startswith("fusion.")}
         fusion = {name.removeprefix("fusion."): value for name, value in tensors.items() if name not in own}
-        settings = {name: record[name] for name in ("scale", "fused", "negative_words")}
+        settings = {name: record[name] for name in RECORDED}
         head = cls(**own, **settings, fusion=Fusion(**fusion) if fusion else None)
         head.restore(record)
         return head

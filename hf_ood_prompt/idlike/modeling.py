@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,14 +14,13 @@ from transformers.utils import ModelOutput
 
 from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, load_backbone
-from ..backbones.precision import ambient_dtype, autocast
+from ..backbones.precision import ambient_dtype, autocast, best_device
 from ..data.labels import readable_name
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
-from ..distributed import join_rows, own_share
 from ..errors import InputError, some, warn
 from ..hub.cards import write_card
-from ..hub.formats import CARD, DETECTOR, write_tensors
+from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from .config import IDLikeConfig
@@ -82,7 +81,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         loaded = _open_backbone(name, revision, device, hub_options, options)
         config = copy.deepcopy(config)
         config.base_model_name_or_path = loaded.name or None
-        config.revision = loaded.hub_options.get("revision", revision)
+        config.revision = loaded.hub_options.get("revision")
         model = cls(loaded.model, config)
         model._prompts()  # refuses a name that is too long now
         return model.eval()
@@ -114,6 +113,9 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
         folder = locate_model(model_id, revision, **hub_options)
         config = read_config(folder)
+        final_device = device or best_device()
+        if move_later := inference_only and not isinstance(backbone, nn.Module):
+            device = "cpu"  # The text tower's weights are only mapped, and are dropped before they would be read.
         if backbone is not None:
             loaded = _open_backbone(backbone, None, device, hub_options, options)
         elif config.base_model_name_or_path:
@@ -123,13 +125,29 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         config.inference_mode = True
         model = cls(loaded.model, config)
         model.load_adapter(folder, "default", is_trainable=is_trainable)
+        if not model._states and not is_trainable:
+            warn(
+                f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
+                "Its prompts alone give the label and the score, and it has no threshold."
+            )
         if is_trainable:
             config.inference_mode = False
             model.set_adapter("default")
         if inference_only:
             _ = model.head
             loaded.drop_text_tower()
-        return model.eval()
+        return (model.to(final_device) if move_later else model).eval()
+
+    @classmethod
+    def from_peft(cls, model: PeftModel) -> Self:
+        """The result of `get_peft_model` or `PeftModel.from_pretrained` as an `IDLikeCLIP`. They share all weights."""
+        if isinstance(model, cls):
+            return model
+        if not isinstance(model, PeftModel) or not isinstance(model.active_peft_config, IDLikeConfig):
+            raise InputError(f"A {type(model).__name__} has no ID-like adapter. Start with IDLikeCLIP.from_backbone.")
+        view = cls.__new__(cls)
+        vars(view).update(vars(model), _states={})
+        return view
 
     def load_adapter(
         self, model_id: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False, **kwargs: Any
@@ -149,8 +167,11 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
                 "Load it under another adapter_name."
             )
         head = read_head(folder, config, self.backbone)
-        kwargs = {"strict_adapter_check": "error", "torch_device": "cpu", **kwargs}
+        # PEFT's own check mistakes other adapters' keys for missing ones where this name is a part of theirs.
+        kwargs |= {"strict_adapter_check": "ignore", "torch_device": "cpu"}
         result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
+        if result.unexpected_keys:
+            raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {some(result.unexpected_keys)}.")
         if head:
             tokens = self._token_layer.learned_tokens(adapter_name).detach()
             self._states[adapter_name] = _AdapterState(self.peft_config[adapter_name], None, head, tokens)
@@ -182,41 +203,42 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
         """[K + C, D] through the text tower. With `shared`, the processes of a distributed run each do a part."""
-        prompts = self._prompts()
-        if not shared:
-            return self.backbone.embed_prompts(prompts, dtype)
-        share = own_share(len(prompts))
-        rows = self.backbone.embed_prompts(prompts[share.start : share.stop], dtype)
+        embeddings = self.backbone.embed_prompts(self._prompts(), dtype, shared)
         # A process without a prompt of its own must still take part in the backward pass.
-        return join_rows(rows + 0 * self._token_layer.learned_tokens().sum(), len(prompts))
+        return embeddings + 0 * self._token_layer.learned_tokens().sum() if shared else embeddings
 
     @property
     def head(self) -> IDLikeHead:
         """The prompts are encoded once. When they have changed since, they are encoded again and thresholds lapse."""
-        return self.current_head()
+        return self._current_head()
 
     @torch.no_grad()
-    def current_head(self, shared: bool = False) -> IDLikeHead:
+    def _current_head(self, shared: bool = False) -> IDLikeHead:
         if self._token_layer.disable_adapters:
             raise InputError("The adapter is disabled. Leave disable_adapter() to predict, calibrate or save.")
-        state, tokens = self._state, self._token_layer.learned_tokens()
-        if state.head is None or state.tokens_of_head is None:
-            state.head = IDLikeHead.untrained(state.config, self.backbone, self.encode_prompts(shared=shared).cpu())
-        elif not torch.equal(tokens, state.tokens_of_head.to(tokens.device)):
-            state.head = state.head.with_prompts(self.encode_prompts(shared=shared).cpu())
-        state.tokens_of_head = tokens
+        state, tokens, head = self._state, self._token_layer.learned_tokens(), self._head_as_it_is(shared)
+        if state.tokens_of_head is None or not torch.equal(tokens, state.tokens_of_head.to(tokens)):
+            state.head = head = head.with_prompts(self.encode_prompts(shared=shared).cpu())
+            state.tokens_of_head = tokens
+        return head
+
+    def _head_as_it_is(self, shared: bool = False) -> IDLikeHead:
+        """For work that does not read the prompts, and need not wait for them to be encoded."""
+        state = self._state
+        state.head = state.head or IDLikeHead.untrained(state.config, self.backbone, shared)
         return state.head
 
-    def fit_head(self, shots: Tensor, labels: Tensor, outliers: Tensor) -> None:
-        """Give the head the embedded photos, which is all of it that does not depend on the learned prompts."""
-        self._state.head = self.head.with_shots(shots, labels).with_outliers(outliers)
+    def _fit_head(self, shots: Tensor, labels: Tensor, digests: list[str], outliers: Tensor) -> None:
+        head = replace(self._head_as_it_is().with_shots(shots, labels), shot_digests=digests)
+        self._state.head = head.with_outliers(outliers) if len(outliers) else head
 
     def add_negatives(self, words: Sequence[str]) -> None:
         """Teach a trained model words for things to reject. Its threshold lapses: `calibrate` sets it again."""
-        head = self.head
+        head = self._head_as_it_is()
         if not len(head.shots):
             raise InputError("Train the model before adding negative words, or give them to the trainer as negatives.")
-        new = [word for word in clean_words(words, self.backbone) if word not in head.negative_words]
+        known = set(head.negative_words)
+        new = [word for word in clean_words(words, self.backbone) if word not in known]
         if not new:
             return
         _, embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
@@ -255,8 +277,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
 
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
         config, head = self.active_peft_config, self.head
-        write_adapter(self, folder)
-        write_tensors(folder / DETECTOR, head.tensors(), head.record())
+        write_adapter(self, folder, head)
         write_card(
             folder / CARD,
             template="idlike.md",

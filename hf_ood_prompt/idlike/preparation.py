@@ -11,10 +11,10 @@ from torch import Tensor
 from ..data.cache import EmbeddingCache
 from ..data.decoding import source_path
 from ..data.embedding import ImageEmbedder, Subset
-from ..data.image_set import ImageSet, data_name
+from ..data.image_set import ImageSet, checked_rows, data_name, with_labels
 from ..data.labels import label_ids
 from ..data.sampling import split_shots
-from ..data.sources import image_sources, readable_rows
+from ..data.sources import image_sources
 from ..errors import InputError
 from ..mining.miner import MinedCrops, mine_crops
 from .arguments import IDLikeTrainingArguments
@@ -31,21 +31,24 @@ class TrainingPhotos:
     def choose(
         cls, dataset: Any, outliers: Any, class_names: list[str], args: IDLikeTrainingArguments
     ) -> "TrainingPhotos":
+        dataset = with_labels(dataset)
         if not hasattr(dataset, "features"):
             raise InputError("train_dataset must be a datasets.Dataset with 'image' and 'label', as load_images gives.")
         labels, sources = label_ids(dataset, class_names), image_sources(dataset)
         rows = np.arange(len(labels))
         if args.skip_unreadable:
-            rows = np.array(readable_rows(sources, rows, skip_unreadable=True), dtype=np.int64)
+            rows = np.array(
+                checked_rows(sources, range(len(labels)), skip_unreadable=True, shared=True), dtype=np.int64
+            )
         shots, held_out = (rows[part] for part in split_shots(labels[rows], class_names, args.shots, args.seed))
         if not args.skip_unreadable:
             # Only photos that take part are read: a large data set would take hours.
-            readable_rows(sources, np.sort(np.concatenate([shots, held_out])), skip_unreadable=False)
+            checked_rows(sources, sorted([*shots, *held_out]), skip_unreadable=False, shared=True)
         return cls(
             data_name(dataset, "unnamed"),
             ImageSet("shots", Subset(sources, shots), labels[shots], len(labels) - len(rows)),
             ImageSet("held-out photos", Subset(sources, held_out), labels[held_out], 0),
-            None if outliers is None else ImageSet.of(outliers, "outliers", None, args.skip_unreadable),
+            None if outliers is None else ImageSet.of(outliers, "outliers", None, args.skip_unreadable, shared=True),
         )
 
     def encode(self, embedder: ImageEmbedder, class_texts: Tensor, args: IDLikeTrainingArguments) -> "TrainingData":

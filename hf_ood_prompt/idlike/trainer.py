@@ -9,18 +9,21 @@ from typing import Any
 
 import torch
 from accelerate.data_loader import prepare_data_loader
+from peft import PeftModel
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import EvalPrediction, Trainer, TrainerControl
 from transformers.trainer_utils import PredictionOutput, TrainOutput
 
 from ..backbones.precision import autocast
+from ..data.decoding import content_digest
 from ..data.embedding import ImageEmbedder
 from ..data.image_set import ImageSet
 from ..detection.evaluation import Evaluation
 from ..detection.head import DEFAULT
 from ..errors import InputError
-from ..hub.checkpoints import is_resumable, latest_checkpoint, run_signature, start_checkpoint
+from ..hub.checkpoints import Run
+from ..hub.shareable import push_saved
 from .arguments import IDLikeTrainingArguments
 from .calibration import fit_thresholds
 from .files import write_adapter
@@ -54,7 +57,7 @@ class IDLikeTrainer(Trainer):
 
     def __init__(
         self,
-        model: IDLikeCLIP,
+        model: PeftModel,
         args: IDLikeTrainingArguments | None = None,
         *,
         train_dataset: Any = None,
@@ -65,8 +68,9 @@ class IDLikeTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         args = args or IDLikeTrainingArguments()
-        if not isinstance(model, IDLikeCLIP) or not isinstance(args, IDLikeTrainingArguments):
-            raise InputError("IDLikeTrainer takes an IDLikeCLIP (see from_backbone) and IDLikeTrainingArguments.")
+        model = IDLikeCLIP.from_peft(model)
+        if not isinstance(args, IDLikeTrainingArguments):
+            raise InputError(f"IDLikeTrainer takes IDLikeTrainingArguments, not {type(args).__name__}.")
         if eval_ood_datasets and eval_dataset is None:
             raise InputError("OOD sets are measured against ID photos. Give eval_dataset (--eval-id) as well.")
         if isinstance(eval_dataset, Mapping):
@@ -79,6 +83,7 @@ class IDLikeTrainer(Trainer):
         self.outlier_dataset = outlier_dataset
         self.negatives = clean_words(negatives, model.backbone)
         self._embedder = ImageEmbedder(model.backbone, batch_size=args.encode_batch_size)
+        self._writing_checkpoint = False
         self._loss_terms: dict[str, list[Tensor]] = defaultdict(list)
 
     @cached_property
@@ -86,7 +91,7 @@ class IDLikeTrainer(Trainer):
         """The mined crops (`data.mined`, with boxes and similarities) and the held-out embeddings."""
         photos = TrainingPhotos.choose(self.train_dataset, self.outlier_dataset, self.model.class_names, self.args)
         _ = self._eval_sets
-        return photos.encode(self._embedder, self.model.current_head(shared=True).zero_shot, self.args)
+        return photos.encode(self._embedder, self.model._head_as_it_is(shared=True).zero_shot, self.args)
 
     @cached_property
     def _eval_sets(self) -> list[ImageSet]:
@@ -94,18 +99,31 @@ class IDLikeTrainer(Trainer):
         if self.eval_dataset is None:
             return []
         skip = self.args.skip_unreadable
-        unknown = [ImageSet.of(images, name, None, skip) for name, images in self.eval_ood_datasets.items()]
-        return [ImageSet.of(self.eval_dataset, "id", self.model.class_names, skip), *unknown]
+        unknown = [
+            ImageSet.of(images, name, None, skip, shared=True) for name, images in self.eval_ood_datasets.items()
+        ]
+        return [ImageSet.of(self.eval_dataset, "id", self.model.class_names, skip, shared=True), *unknown]
 
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             raise InputError("The adapter is frozen. Load it with is_trainable=True to train it further.")
-        self.model.fit_head(self.data.mined.embedding, self.data.labels, self.data.outliers)
+        if self.state.global_step:  # Data and settings may have changed since the last run.
+            for name in ("data", "_eval_sets", "_run"):
+                vars(self).pop(name, None)
+        self.model._fit_head(self.data.mined.embedding, self.data.labels, self.data.mined.digest, self.data.outliers)
         self.model.add_negatives(self.negatives)
-        output = super().train(resume_from_checkpoint=self._checked(resume_from_checkpoint), **kwargs)
+        try:
+            output = super().train(resume_from_checkpoint=self._checked(resume_from_checkpoint), **kwargs)
+        except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
+            if self._writing_checkpoint and self.control.should_save:
+                raise InputError(
+                    f"Cannot write a checkpoint in {self.args.output_dir!r}: {error}. "
+                    "Free some space and run again; the work so far is kept."
+                ) from error
+            raise
         # Mixed precision would otherwise stay on the model's forward.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False).eval()
-        head = self.model.current_head(shared=True)
+        head = self.model._current_head(shared=True)
         head.thresholds = fit_thresholds(head, self.data.held_out, self.data.mined, self.args.tpr)
         head.training = self._training_record()
         if self._eval_sets:
@@ -116,13 +134,13 @@ class IDLikeTrainer(Trainer):
 
     def last_checkpoint(self) -> Path | None:
         """The latest whole checkpoint in `output_dir` that was trained on these photos with these settings."""
-        return latest_checkpoint(Path(self.args.output_dir), self._signature)
+        return self._run.latest_checkpoint(Path(self.args.output_dir))
 
     def _checked(self, checkpoint: str | Path | bool | None) -> str | None:
         if not checkpoint:
             return None
         found = self.last_checkpoint() if checkpoint is True else Path(checkpoint)
-        if found is None or not is_resumable(found, self._signature):
+        if found is None or not self._run.can_resume(found):
             raise InputError(
                 f"{str(found or self.args.output_dir)!r} holds no whole checkpoint of a run with these photos, classes "
                 "and settings. Restore them, or train without resume_from_checkpoint."
@@ -137,10 +155,12 @@ class IDLikeTrainer(Trainer):
         }
 
     @cached_property
-    def _signature(self) -> str:
+    def _run(self) -> Run:
         config, data = self.model.active_peft_config, self.data
-        adapter = (config.class_names, config.class_texts, config.context_text, config.backbone_signature)
-        return run_signature(self._settings(), adapter, data.mined.digest, data.labels.tolist(), len(data.outliers))
+        start = (config.context_text, config.init_seed, config.init_std, config.backbone_signature)
+        outliers = [content_digest(source) for source in data.photos.outliers.sources] if data.photos.outliers else []
+        photos = (data.mined.digest, data.labels.tolist(), outliers)
+        return Run.of(self.args, self._settings(), config.class_names, config.class_texts, start, photos)
 
     def _training_record(self) -> dict[str, Any]:
         data = self.data
@@ -149,7 +169,7 @@ class IDLikeTrainer(Trainer):
             "learning_rate": float(f"{self.args.learning_rate:.3g}"),
             "steps": self.state.global_step,
             "dtype": str(self.model.backbone.dtype).removeprefix("torch."),
-            "outlier_photos": len(data.outliers),
+            "outlier_photos": len(self.model.head.outliers),
             "negative_words": len(self.model.head.negative_words),
             "unreadable_photos_skipped": data.photos.shots.skipped,
         }
@@ -166,6 +186,7 @@ class IDLikeTrainer(Trainer):
     def compute_loss(
         self, model: torch.nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **_: Any
     ) -> Any:
+        self._writing_checkpoint = False
         backbone, classes, id_count = self.model.backbone, len(self.model.class_names), len(inputs["labels"])
         # float16 gradients underflow without loss scaling, which fp16=True brings along with its own autocast.
         with autocast(backbone.device, torch.bfloat16 if backbone.dtype == torch.bfloat16 else torch.float32):
@@ -193,7 +214,7 @@ class IDLikeTrainer(Trainer):
         return self._evaluate_on(self._eval_sets)
 
     def _evaluate_on(self, sets: Sequence[ImageSet]) -> Evaluation:
-        self.model.current_head(shared=True)
+        self.model._current_head(shared=True)
         return self.model._evaluate(sets, [DEFAULT], self._embedder, shared=True)
 
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
@@ -231,18 +252,27 @@ class IDLikeTrainer(Trainer):
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """The whole model; for a checkpoint, the adapter alone. Never the parent's pickled arguments."""
         folder = Path(output_dir or self.args.output_dir)
-        if not _internal_call:
-            self.model.save_pretrained(folder)
-            if self._push_when_saved:
-                self.push_to_hub()
+        if _internal_call:
+            self._writing_checkpoint = True
+            if self.args.should_save:
+                self._run.start_checkpoint(folder)
+                write_adapter(self.model, folder)
             return
-        if self.args.should_save:
-            start_checkpoint(folder, self._signature)
-            write_adapter(self.model, folder)
+        self.model.save_pretrained(folder)
+        if self._push_when_saved:
+            push_saved(self.model, folder, **self._hub_options())
+        self.accelerator.wait_for_everyone()
 
     def push_to_hub(self, commit_message: str | None = None, **kwargs: Any) -> Any:
         """To `hub_model_id`, or to a repo named like `output_dir`."""
+        return self.model.push_to_hub(**self._hub_options() | {"commit_message": commit_message} | kwargs)
+
+    def _hub_options(self) -> dict[str, Any]:
         args = self.args
-        options = {"private": args.hub_private_repo, "token": args.hub_token, "revision": args.hub_revision} | kwargs
         repo_id = args.hub_model_id or Path(args.output_dir).resolve().name
-        return self.model.push_to_hub(repo_id, commit_message=commit_message, **options)
+        return {
+            "repo_id": repo_id,
+            "private": args.hub_private_repo,
+            "token": args.hub_token,
+            "revision": args.hub_revision,
+        }

@@ -1,6 +1,7 @@
 """The PEFT method: learned tokens beside the text tower's vocabulary, which negative token ids select."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -48,6 +49,17 @@ class SoftTokenEmbedding(nn.Module, BaseTunerLayer):
         learned = nn.functional.embedding((-1 - input_ids).clamp(min=0), self.learned_tokens())
         return torch.where(is_learned[..., None], learned.to(words.dtype), words)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Casting the model to half precision leaves the learned tokens as they are, and with them the thresholds."""
+
+        def without_rounding(tokens: Tensor) -> Tensor:
+            changed = fn(tokens)
+            return tokens.to(changed.device) if changed.dtype.itemsize < 4 else changed
+
+        for module in self.children():
+            module._apply(fn if module is self.base_layer else without_rounding)
+        return self
+
     def merge(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError("Learned prompts are inputs, and cannot be merged into the backbone's weights.")
 
@@ -64,6 +76,7 @@ class IDLikeTuner(BaseTuner):
             check_backbone(config, backbone)
         tokens = initial_tokens(config, backbone)
         config.backbone_signature = backbone.signature()
+        config.revision = config.revision or backbone.hub_options.get("revision")
         if not isinstance(target, SoftTokenEmbedding):
             target = SoftTokenEmbedding(target)
             setattr(parent, target_name, target)

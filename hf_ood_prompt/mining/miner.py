@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..backbones.base import Backbone
-from ..backbones.loading import load_backbone
+from ..backbones.loading import backbone_of, load_backbone
 from ..data.decoding import ImageSource
 from ..data.embedding import ImageEmbedder, Subset
 from ..data.labels import label_ids, readable_name
@@ -81,13 +80,14 @@ def check_mining_settings(crops: int, keep: int, seed: int) -> None:
 class CropMiner:
     """Draws `crops` crops of each photo, and keeps the `keep` most and the `keep` least like its class's text.
 
-    Use `miner.transform(photos)`, or `photos.map(miner, batched=True)`. Either adds the fields of `MinedCrops` as
-    columns. `backbone` is a Hub id, a folder, or the `backbone` of a model of this package.
+    `miner.transform(photos)` adds the fields of `MinedCrops` as columns, matching labels to `class_names` by name.
+    So does `photos.map(miner, batched=True)`, but `map` passes on label numbers alone: there, `class_names` must be
+    the data set's own, in its order. `backbone` is a Hub id, a folder, or a model.
     """
 
     def __init__(
         self,
-        backbone: Backbone | str | os.PathLike[str],
+        backbone: nn.Module | str | os.PathLike[str],
         class_names: Sequence[str],
         *,
         crops: int = 16,
@@ -96,14 +96,18 @@ class CropMiner:
         batch_size: int | None = None,
     ) -> None:
         check_mining_settings(crops, keep, seed)
-        backbone = backbone if isinstance(backbone, Backbone) else load_backbone(backbone)
+        if hasattr(backbone, "get_base_model"):
+            backbone = backbone.get_base_model()  # type: ignore[operator]
+        towers = backbone_of(backbone) if isinstance(backbone, nn.Module) else load_backbone(backbone)
         self.class_names, self.crops, self.keep, self.seed = list(class_names), crops, keep, seed
-        self._embedder = ImageEmbedder(backbone, batch_size=batch_size)
-        self._class_embeddings = backbone.embed_names([readable_name(name) for name in class_names], TEMPLATE)
+        self._embedder = ImageEmbedder(towers, batch_size=batch_size)
+        self._class_embeddings = towers.embed_names([readable_name(name) for name in class_names], TEMPLATE)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, list[Any]]:
         from datasets import Dataset
 
+        if not isinstance(batch["label"], list):
+            raise InputError("The miner works on batches: use photos.map(miner, batched=True).")
         labels = label_ids(Dataset.from_dict({"label": batch["label"]}), self.class_names)
         return self._mine(image_sources(batch["image"]), labels).columns()
 
@@ -144,6 +148,6 @@ def mine_crops(
 
     if not len(sources):
         raise InputError("There are no photos to mine.")
-    *arrays, digests = zip(*(map_shares(work, len(sources)) if shared else work(range(len(sources)))), strict=True)
+    *arrays, digests = zip(*map_shares(work, len(sources), shared), strict=True)
     columns: list[Any] = [*(torch.from_numpy(np.stack(array)) for array in arrays), list(digests)]
     return MinedCrops(*columns)

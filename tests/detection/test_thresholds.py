@@ -65,7 +65,9 @@ def test_calibrate_sets_every_threshold_and_changes_no_score(run, saved, model, 
     )
 
 
-def test_calibrate_leaves_out_training_photos_and_refuses_too_few(model, folders):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_calibrate_leaves_out_training_photos_and_refuses_too_few(saved, folders, dtype):
+    model = IDLikeCLIP.from_pretrained(saved, dtype=dtype)
     with pytest.warns(OODPromptWarning, match="12 of these photos were trained on"):
         threshold = model.calibrate(folders.train)
     assert threshold.photos == 24

@@ -7,7 +7,15 @@ from peft import AutoPeftModel, PeftModel, get_peft_model
 from PIL import Image
 from transformers import AutoModel, AutoProcessor
 
-from hf_ood_prompt import IDLikeCLIP, IDLikeConfig, InputError, OODPromptWarning
+from hf_ood_prompt import (
+    IDLikeCLIP,
+    IDLikeConfig,
+    IDLikeTrainer,
+    IDLikeTrainingArguments,
+    InputError,
+    OODPromptWarning,
+    load_images,
+)
 from tests import tiny
 
 PIXELS = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -46,7 +54,26 @@ def test_peft_loads_what_we_save_and_we_load_what_peft_saves(clip, saved, model,
     torch.testing.assert_close(tiny.learned(stock), tiny.learned(model), rtol=0, atol=0)
     torch.testing.assert_close(tiny.learned(AutoPeftModel.from_pretrained(saved)), tiny.learned(model), rtol=0, atol=0)
     stock.save_pretrained(tmp_path, save_embedding_layers=False)
-    torch.testing.assert_close(IDLikeCLIP.from_pretrained(tmp_path)(pixel_values=PIXELS).logits, model(PIXELS).logits)
+    with pytest.warns(OODPromptWarning, match="bare adapter"):
+        bare = IDLikeCLIP.from_pretrained(tmp_path)
+    for other in (bare, IDLikeCLIP.from_peft(stock)):
+        torch.testing.assert_close(other(pixel_values=PIXELS).logits, model(PIXELS).logits)
+
+
+def test_the_trainer_takes_the_result_of_get_peft_model(clip, photos, model, tmp_path):
+    wrapped = get_peft_model(AutoModel.from_pretrained(clip), IDLikeConfig(class_names=list(tiny.KNOWN)))
+    args = IDLikeTrainingArguments(tmp_path, shots=4, save_strategy="no", use_cpu=True)
+    IDLikeTrainer(wrapped, args, train_dataset=photos).train()
+    torch.testing.assert_close(tiny.learned(wrapped), tiny.learned(model), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_cast_or_autocast_keeps_the_threshold(model, folders, dtype):
+    threshold, expected = model.threshold, model.predict(folders.unknown)
+    with torch.autocast("cpu"):
+        assert model.predict(folders.unknown) == expected
+    assert [p.is_ood for p in model.to(dtype).predict(folders.unknown)] == [True] * 10
+    assert model.threshold == threshold
 
 
 @pytest.mark.parametrize("imports", ["hf_ood_prompt, peft", "peft, hf_ood_prompt"])
@@ -56,15 +83,13 @@ def test_importing_the_package_registers_the_method_in_either_order(imports, sav
 
 
 def test_switching_adapters_switches_classes_and_thresholds(clip, model, folders, tmp_path):
-    from hf_ood_prompt import load_images
-
     with pytest.warns(OODPromptWarning, match="no guarantee"):
         other = tiny.train(clip, load_images(folders.unknown), tmp_path)
     other.save_pretrained(tmp_path)
     first = model.predict(folders.test)
-    model.load_adapter(tmp_path, "other")
+    model.load_adapter(tmp_path, "b")
     assert model.predict(folders.test) == first
-    model.set_adapter("other")
+    model.set_adapter("b")
     assert model.predict(folders.test) == other.predict(folders.test)
     model.set_adapter("default")
     assert model.predict(folders.test) == first

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from transformers import TrainerCallback
@@ -137,3 +138,41 @@ def test_a_saved_adapter_trains_further_only_when_asked(saved, photos, tmp_path)
     assert all(0 < (value - before[name]).abs().max() < 0.01 for name, value in tiny.learned(model).items())
     trainer.save_model()
     assert json.loads((tmp_path / "adapter_config.json").read_text())["class_names"] == list(tiny.KNOWN)
+
+
+@pytest.mark.parametrize(
+    ("change", "step"),
+    [
+        ({}, 4),
+        ({"max_steps": 9}, 4),
+        ({"max_steps": 3}, 3),
+        ({"max_steps": 2}, None),
+        ({"lr_scheduler_type": "cosine"}, None),
+        ({"gradient_accumulation_steps": 2}, None),
+        ({"config": {"init_seed": 1}}, None),
+        ({"outliers": "black"}, None),
+    ],
+)
+def test_only_checkpoints_of_the_same_run_are_resumed(clip, photos, folders, tmp_path, change, step):
+    def trainer(outliers="grey", **settings):
+        usual = {"max_steps": 4, "save_strategy": "steps", "trainer": {"outlier_dataset": folders.unknown / outliers}}
+        return tiny.make_trainer(clip, photos, tmp_path, **usual | settings)
+
+    trainer().train()
+    assert trainer(**change).last_checkpoint() == (step and tmp_path / f"checkpoint-{step}")
+
+
+def test_a_second_run_sees_new_settings_and_folders_keep_their_labels(clip, photos, folders, tmp_path):
+    trainer = tiny.make_trainer(
+        clip, photos, tmp_path, trainer={"eval_dataset": folders.test}, shots=np.int64(4), tpr=np.float32(0.9)
+    )
+    trainer.train()
+    trainer.args.shots = 2
+    trainer.train()
+    trainer.save_model()
+    assert len(trainer.model.head.shots) == 6 and trainer.evaluate()["eval_accuracy"] == 1
+    assert IDLikeCLIP.from_pretrained(tmp_path).head.thresholds["default"].tpr == 0.9
+
+
+def test_a_lower_fpr_is_the_better_one(tmp_path):
+    assert IDLikeTrainingArguments(tmp_path, metric_for_best_model="near_fpr_at_tpr").greater_is_better is False

@@ -1,0 +1,42 @@
+"""Use an exported model with only onnxruntime, NumPy and Pillow.
+
+hf-ood-prompt export out --output exported
+python examples/predict_onnx.py exported a.jpg b.jpg
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+
+def preprocess(file: str | Path, settings: dict[str, Any]) -> np.ndarray:
+    """[3, H, W] from an 8-bit image."""
+    upright = ImageOps.exif_transpose(Image.open(file)).convert("RGBA")
+    image = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
+    if size := settings["resize"]:
+        if "shortest_edge" in size:
+            width, height = (size["shortest_edge"] * side // min(image.size) for side in image.size)
+        else:
+            width, height = size["width"], size["height"]
+        image = image.resize((width, height), settings["resample"])
+    if crop := settings["center_crop"]:
+        left, top = (image.width - crop["width"]) // 2, (image.height - crop["height"]) // 2
+        image = image.crop((left, top, left + crop["width"], top + crop["height"]))
+    pixels = (np.asarray(image) * settings["rescale"] - settings["mean"]) / settings["std"]
+    return pixels.transpose(2, 0, 1).astype(np.float32)
+
+
+if __name__ == "__main__":
+    folder, *files = sys.argv[1:]
+    config = json.loads(Path(folder, "onnx_config.json").read_text())
+    session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
+    for file in files:
+        outputs = session.run(None, {"pixel_values": preprocess(file, config["preprocessing"])[None]})
+        label, confidence, id_score, is_ood = (output.item() for output in outputs)
+        result = {"label": config["class_names"][label], "confidence": confidence, "id_score": id_score}
+        print(json.dumps({"path": file, **result, "is_ood": is_ood}))
