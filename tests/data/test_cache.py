@@ -1,0 +1,76 @@
+import os
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+
+from hf_ood_prompt import OODPromptWarning
+from hf_ood_prompt.backbones.loading import load_backbone
+from hf_ood_prompt.data.embedding import ImageEmbedder
+from tests import tiny
+
+
+def embed(backbone, file, use_cache=True, crops=2, seed=0):
+    """The embeddings, and how many of them the backbone computed."""
+    computed = []
+    with backbone.model.vision_model.register_forward_hook(lambda _, __, out: computed.append(len(out[0]))):
+        (photo,) = ImageEmbedder(backbone, use_cache=use_cache).stream([file], crops=crops, seed=seed)
+    return photo.embeddings, sum(computed)
+
+
+@pytest.fixture
+def file(folders, tmp_path, empty_cache):
+    Image.open(folders.train / "red/0.png").save(tmp_path / "photo.bmp")
+    return tmp_path / "photo.bmp"
+
+
+def test_each_view_is_encoded_once_wherever_the_file_moves(clip, file):
+    first, computed = embed(load_backbone(clip), file)
+    again, recomputed = embed(load_backbone(clip), file.rename(file.with_name("moved.bmp")), crops=5)
+    assert (computed, recomputed) == (3, 3)
+    assert torch.equal(first, again[:3])
+
+
+@pytest.mark.parametrize("change", ["photo", "weights", "weights in memory", "preprocessing", "dtype", "seed"])
+def test_no_stale_rows(clip, file, folders, tmp_path, change):
+    folder, options = shutil.copytree(clip, tmp_path / "clip"), {}
+    backbone = load_backbone(folder)
+    before, _ = embed(backbone, file)
+    if change == "photo":  # with the same size and time of change
+        stat = file.stat()
+        Image.open(folders.train / "green/0.png").save(file)
+        os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    elif change == "weights":  # as a new revision under the same name
+        shutil.rmtree(folder)
+        backbone = load_backbone(tiny.save_clip(folder, seed=1))
+    elif change == "weights in memory":
+        backbone.model.visual_projection.weight.neg_()
+    elif change == "preprocessing":
+        backbone.image_processor.image_mean = (0.1, 0.1, 0.1)
+    elif change == "dtype":
+        backbone = load_backbone(folder, dtype="bfloat16")
+    else:
+        options = {"seed": 1}
+    after, _ = embed(backbone, file, **options)
+    assert not torch.equal(before, after)
+    torch.testing.assert_close(after, embed(backbone, file, use_cache=False, **options)[0], atol=1e-5, rtol=0)
+
+
+def test_a_damaged_cache_costs_only_time(clip, file, empty_cache):
+    expected, _ = embed(load_backbone(clip), file)
+    (empty_cache / "embeddings-v1.sqlite").write_bytes(b"not a database" * 100)
+    with pytest.warns(OODPromptWarning, match="delete it"):
+        assert torch.equal(embed(load_backbone(clip), file)[0], expected)
+
+
+def test_photos_stream_in_order_with_a_bounded_lookahead(clip, folders, empty_cache):
+    files = sorted(folders.train.glob("*/*.png"))
+    embedder, taken = ImageEmbedder(load_backbone(clip), batch_size=3), []
+    expected = embedder.embed(files[1:])
+    sources = (taken.append(file) or file for file in [files[0], "gone.png", *files[1:] * 5])
+    for index, photo in enumerate(embedder.stream(sources)):
+        assert photo.source == taken[index] and len(taken) - index < 25
+        if index > 1:
+            assert torch.equal(photo.embeddings[0], expected[(index - 2) % 35])
+    assert len(taken) == 177
