@@ -1,0 +1,54 @@
+"""What a release saved opens in every later one. Never change tests/saved_models; only add to it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hf_ood_prompt import IDLikeCLIP, load_images
+from hf_ood_prompt.hub.formats import FORMAT_VERSION
+from tests import tiny
+
+SAVED = Path(__file__).parents[1] / "saved_models"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_each_format_version_opens_whole(version, recipe, tmp_path):
+    folder = SAVED / f"v{version}-{recipe}"
+    expected = json.loads((folder / "expected.json").read_text())
+    images = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
+    old = IDLikeCLIP.from_pretrained(folder, backbone=SAVED / "backbone")
+    old.save_pretrained(tmp_path)
+    for model in (old, IDLikeCLIP.from_pretrained(tmp_path, backbone=SAVED / "backbone")):
+        for score, rows in expected["predictions"].items():
+            for prediction, row in zip(model.predict(images, score=score), rows, strict=True):
+                assert list(prediction) == pytest.approx(row, abs=1e-3), score
+        assert model.head.negative_words == expected["negative_words"]
+        assert model.head.training["settings"]["shots"] == 4 and model.head.results["id"]["images"] == 21
+        assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.prompts.numpy(), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
+@pytest.mark.parametrize("seed", range(8))
+def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    colours = {
+        "".join(rng.choice(list("aZ9 é猫-_[#'"), 5)) + f"x{n}": rng.integers(0, 256, 3)
+        for n in range(rng.integers(1, 5))
+    }
+    photos = load_images(tiny.save_photos(tmp_path / "data", colours, rng.integers(1, 9), seed))
+    config = {
+        "recipe": str(rng.choice(["default", "paper"])),
+        "class_specific_context": bool(rng.integers(2)),
+        "num_ood_prompts": int(rng.integers(1, 5)),
+        "num_context_tokens": int(rng.integers(14, 20)),
+    }
+    extras = {"negatives": ["wolf"][: seed % 2], "outlier_dataset": folders.unknown if seed % 3 == 0 else None}
+    model = tiny.train(backbone, photos, tmp_path, config, extras, shots=2, crops=4, keep=1, max_steps=2, tpr=0.7)
+    model.save_pretrained(tmp_path / "model")
+    loaded = IDLikeCLIP.from_pretrained(tmp_path / "model", inference_only=seed < 4)
+    assert loaded.head.record() == model.head.record()
+    for score in model.head.scores():
+        assert loaded.predict(folders.unknown, score=score) == model.predict(folders.unknown, score=score)
