@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+SCRIPT = """
+import sys
+from hf_ood_prompt.cli import main
+try:
+    main(sys.argv[1:])
+except SystemExit as stop:
+    print(stop.code, *sys.modules)
+"""
+
+
+def imported_by(*arguments):
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT, *arguments], text=True)
+    status, *modules = output.splitlines()[-1].split()
+    assert status == "0"
+    return set(modules)
+
+
+def test_help_imports_no_heavy_library():
+    assert not imported_by("train", "--help") & {"torch", "transformers", "numpy", "huggingface_hub"}
+
+
+def test_predict_imports_nothing_for_training_or_reports(saved, folders):
+    unwanted = {"datasets", "evaluate", "matplotlib", "onnx", "transformers.trainer", "transformers.pipelines"}
+    unwanted |= {"hf_ood_prompt.metrics", "hf_ood_prompt.idlike.trainer", "transformers.models.clip.tokenization_clip"}
+    assert not imported_by("predict", saved, folders.test / "red/0.png") & unwanted
