@@ -3,8 +3,8 @@
     python benchmarks/speed.py PART... [--data DATA]
 
 CLIP is ViT-B/16 with random weights; SigLIP is the real google/siglip-base-patch16-224. Each part runs in a process of
-its own, with an empty embedding cache. Run it on an idle machine. `cache` and `onnx` need DATA, with pets/train and
-pets/test.
+its own, with an empty embedding cache. Run it on an idle machine. `cache` and `onnx` need DATA, with pets/train,
+pets/test and far.
 """
 
 import argparse
@@ -99,8 +99,9 @@ def recipe(work: Path, _: Path) -> None:
     mining = seconds(lambda: miner.transform(one_photo))
     larger = seconds(text_step(clip_model(1000)), 3)
     baseline = AuthorsManner(model.class_names, 100)
-    plain_mining, plain_step = seconds(lambda: baseline.mine(one_photo[0]["image"])), seconds(baseline.text_step)
-    print(f"Baseline: text step {plain_step:.1f} s, peak {peak_gb():.1f} GB; 256 crops {plain_mining:.1f} s")
+    plain_mining = seconds(lambda: baseline.mine(one_photo[0]["image"]))
+    plain_step = min(seconds(baseline.text_step) for _ in range(2))  # the first also pays for fresh memory
+    print(f"Baseline: text step {plain_step:.1f} s; 256 crops {plain_mining:.1f} s")
     for each, step in ours.items():
         print(f"Text step in {each}: {step:.2f} s, {plain_step / step:.1f} times as fast; peak {memory:.1f} GB")
     print(f"Text step at K=1,000: {larger:.1f} s, {larger / ours[torch.float32]:.1f} times that at K=100")
@@ -112,11 +113,16 @@ def recipe(work: Path, _: Path) -> None:
     )
 
 
-def clip_memory(work: Path, _: Path) -> None:
-    """A whole run at K=1,000, C=100, cut short. All vision weights are held, but only one layer of them is run."""
-    model = clip_model(1000)
+def without_vision_layers(model: IDLikeCLIP) -> IDLikeCLIP:
+    """Their weights are held but not run. That leaves all other work in view, and makes large runs affordable."""
     encoder = model.get_base_model().vision_model.encoder
-    encoder.idle_layers, encoder.layers = encoder.layers[1:], encoder.layers[:1]
+    encoder.idle_layers, encoder.layers = encoder.layers, encoder.layers[:0]
+    return model
+
+
+def clip_memory(work: Path, _: Path) -> None:
+    """The paper recipe at K=1,000 and C=100, cut to one shot, M=2, Q=1 and two steps."""
+    model = without_vision_layers(clip_model(1000))
     photos = write_photos(work / "photos", model.class_names, 1)
     seconds(trainer_for(model, photos, shots=1, crops=2, keep=1, max_steps=2).train)
     print(f"CLIP, K=1,000, C=100, training: peak {peak_gb():.2f} GB")
@@ -132,23 +138,21 @@ def siglip_memory(*_: Path) -> None:
 
 def throughput(work: Path, _: Path) -> None:
     """Rounds alternate, so that drift in the machine's speed falls on all three alike."""
-    model = clip_model(1, "default")
-    backbone, rates = model.backbone, []
+    model = clip_model(1000, "default")
+    backbone, rates, names = model.backbone, [], model.class_names[:1]
+    tower = random_clip()[0].to(backbone.dtype)
     images = 48 if backbone.device.type == "cpu" else 4608
     _ = model.head
 
     @torch.no_grad()
     def bare(batch: int) -> float:
-        pixels = torch.randn(batch, 3, 224, 224, device=backbone.device)
-        with autocast(backbone.device, backbone.dtype):
-            return images / seconds(
-                lambda: [model.get_image_features(pixel_values=pixels) for _ in range(images // batch)]
-            )
+        pixels = torch.randn(batch, 3, 224, 224, device=backbone.device, dtype=backbone.dtype)
+        return images / seconds(lambda: [tower.get_image_features(pixel_values=pixels) for _ in range(images // batch)])
 
     best_batch = max((2, 4, 8, 16) if images == 48 else (64, 128, 256), key=bare)
-    miner = CropMiner(model, model.class_names, crops=7, keep=2)
+    miner = CropMiner(model, names, crops=7, keep=2)
     for round_ in range(3):
-        many = write_photos(work / str(round_), model.class_names, images, seed=round_)
+        many = write_photos(work / str(round_), names, images, seed=round_)
         few = load_images(many).select(range(images // 8))
         mining, predicting = seconds(lambda: miner.transform(few)), seconds(lambda: model.predict(many))  # noqa: B023
         rates.append([bare(best_batch), images / mining, images / predicting])
@@ -158,18 +162,22 @@ def throughput(work: Path, _: Path) -> None:
 
 
 def scaling(work: Path, _: Path) -> None:
-    model = clip_model(1)
-    miner, mining, runs = CropMiner(model, model.class_names, crops=2, keep=1), [], []
-    for count in (2, 8, 80):  # the first warms up
+    """The vision layers cost the same for every crop, so they are left out: they would hide any faster growth."""
+    model = without_vision_layers(clip_model(1))
+    miner, mining, runs = CropMiner(model, model.class_names, crops=8, keep=2), [], []
+    for count in (4, 50, 500):  # the first warms up
         photos = load_images(write_photos(work / f"mine-{count}", model.class_names, count, seed=count))
         mining.append((seconds(lambda: miner.transform(photos)), peak_gb()))  # noqa: B023
     (small, small_peak), (large, large_peak) = mining[1:]
-    print(f"Mining 8 and 80 photos: {small:.1f} s and {large:.1f} s, {large / small:.1f} times")
+    print(f"Mining 50 and 500 photos: {small:.1f} s and {large:.1f} s, {large / small:.1f} times")
     print(f"Peak after each: {small_peak:.2f} GB and {large_peak:.2f} GB")
-    for classes in (3, 30):
+    for classes in (100, 1000):
         photos = write_photos(work / f"run-{classes}", class_names(classes), 1, seed=classes)
-        runs.append(seconds(trainer_for(clip_model(classes, "default"), photos, shots=1).train))
-    print(f"Default recipe, 1 shot, K=3 and K=30: {runs[0]:.1f} s and {runs[1]:.1f} s, {runs[1] / runs[0]:.1f} times")
+        runs.append(seconds(trainer_for(without_vision_layers(clip_model(classes, "default")), photos, shots=1).train))
+    print(
+        f"Default recipe on CLIP, 1 shot, K=100 and 1,000: "
+        f"{runs[0]:.0f} s and {runs[1]:.0f} s, {runs[1] / runs[0]:.1f} times"
+    )
 
 
 def cache(work: Path, data: Path) -> None:
@@ -208,7 +216,8 @@ def onnx(work: Path, data: Path) -> None:
         f"scores within {error:.0e}"
     )
     print(
-        f"Images a second from files: onnxruntime {len(files) / onnx_time:.2f}, PyTorch {len(files) / torch_time:.2f}"
+        f"Images a second from files: onnxruntime, "
+        f"one at a time, {len(files) / onnx_time:.2f}, PyTorch {len(files) / torch_time:.2f}"
     )
 
 

@@ -21,7 +21,13 @@ if TYPE_CHECKING:
     from .idlike.config import IDLikeConfig as IDLikeConfig
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
+    from .longtail.modeling import LongTailConfig as LongTailConfig
+    from .longtail.modeling import LongTailDetector as LongTailDetector
+    from .longtail.trainer import LongTailTrainer as LongTailTrainer
+    from .longtail.trainer import LongTailTrainingArguments as LongTailTrainingArguments
     from .mining.miner import CropMiner as CropMiner
+    from .selective.modeling import SelectivePrediction as SelectivePrediction
+    from .selective.modeling import SelectiveZeroShot as SelectiveZeroShot
 
 __version__ = "0.1.0"
 
@@ -32,9 +38,15 @@ _HOMES = {
     "IDLikeTrainer": "idlike.trainer",
     "IDLikeTrainingArguments": "idlike.arguments",
     "InputError": "errors",
+    "LongTailConfig": "longtail.modeling",
+    "LongTailDetector": "longtail.modeling",
+    "LongTailTrainer": "longtail.trainer",
+    "LongTailTrainingArguments": "longtail.trainer",
     "ODIN": "detection.classifier",
     "OODPromptWarning": "errors",
     "Prediction": "detection.prediction",
+    "SelectivePrediction": "selective.modeling",
+    "SelectiveZeroShot": "selective.modeling",
     "UnreadableImageError": "data.decoding",
     "export_onnx": "export",
     "load_images": "data.loading",

@@ -1,14 +1,35 @@
 """Opens a saved model of any method."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
-if TYPE_CHECKING:
-    from .idlike.modeling import IDLikeCLIP
+from .errors import InputError
+
+CLASSES = {"idlike": "IDLikeCLIP", "longtail": "LongTailDetector", "selective": "SelectiveZeroShot"}
+DETECTORS = ("idlike", "longtail")
 
 
-def load_model(model_id: str | os.PathLike[str], **options: Any) -> "IDLikeCLIP":
-    """`options` are those of `from_pretrained`."""
-    from .idlike.modeling import IDLikeCLIP
+def load_model(
+    model_id: str | os.PathLike[str],
+    *,
+    methods: tuple[str, ...] = DETECTORS,
+    revision: str | None = None,
+    **options: Any,
+) -> Any:
+    """A model of one of `methods`. `options` are those of `from_pretrained`."""
+    from .hub.configs import saved_method
+    from .hub.transfer import locate_model
 
-    return IDLikeCLIP.from_pretrained(model_id, **options)
+    folder = locate_model(model_id, revision, **options)
+    method = saved_method(folder)
+    if method not in CLASSES:
+        raise InputError(
+            f"{os.fspath(model_id)!r} is a model of the method {method!r}. Upgrade hf_ood_prompt to open it."
+        )
+    if method not in methods:
+        command = "hf-ood-prompt" if method in DETECTORS else f"hf-ood-prompt {method}"
+        raise InputError(
+            f"{os.fspath(model_id)!r} is a {CLASSES[method]}. Use `{command} predict` or `evaluate` on it."
+        )
+    return getattr(import_module(__package__), CLASSES[method]).from_pretrained(folder, **options)

@@ -23,6 +23,7 @@ class _PixelsToDecision(nn.Module):
     def __init__(self, backbone: Backbone, head: Head, score: str) -> None:
         super().__init__()
         self.towers = backbone.model  # registered, so that its weights are the graph's; unused ones are left out
+        self.network = getattr(head, "network", None)
         self.backbone, self.head, self.score = backbone, head, score
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:

@@ -24,8 +24,8 @@ class OODDetectionPipeline(Pipeline):
     def __init__(self, model: Any, **kwargs: Any) -> None:
         if isinstance(model, InputError):
             raise model
-        if not hasattr(model, "predict_each"):
-            raise InputError(f"The {TASK} pipeline needs a model of hf_ood_prompt, not a {type(model).__name__}.")
+        if not hasattr(model, "calibrate"):
+            raise InputError(f"The {TASK} pipeline needs a detector of hf_ood_prompt, not a {type(model).__name__}.")
         kwargs.setdefault("device", model.backbone.device)
         super().__init__(model, **kwargs)
 

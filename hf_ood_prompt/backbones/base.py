@@ -1,5 +1,6 @@
 """What the methods need from a frozen image-text model."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from ..errors import InputError
 from ..progress import progress_bar
 from .precision import autocast, compute_dtype
 
+TEMPLATE = "a photo of a {}."
 Prompt = Sequence[int]
 """Token ids, without start, end or padding tokens. A negative id selects a learned token."""
 
@@ -67,7 +69,7 @@ class Backbone(ABC):
         return self._load_companion(AutoImageProcessor, "image_processor", backend="pil")
 
     def _load_companion(self, auto_class: Any, what: str, **options: Any) -> Any:
-        mend = f"Pass {what}=... to from_backbone, or save the model and its processor in one folder and load that."
+        mend = f"Save the model and its processor in one folder and use that, or in Python pass {what}=..."
         if not self.name:
             raise InputError(f"The backbone was built in memory, so its {what} is unknown. {mend}")
         try:
@@ -119,17 +121,23 @@ class Backbone(ABC):
     def max_prompt_length(self) -> int: ...
 
     def signature(self) -> list[float]:
-        """A few weights, enough to tell this model from another of its shape, whichever dtype it was loaded in."""
-        towers = (self.model.vision_model, self.model.text_model)
-        return [float(x) for tower in towers for x in tower.embeddings.position_embedding.weight.detach()[1, :8]]
+        """One number of each weight matrix, in rising order. It tells a fine-tuned model from the original."""
+        if self.has_text_tower:
+            matrices = [p for name, p in self.model.named_parameters() if p.ndim > 1 and "token_embedding" not in name]
+            self._signature = sorted(float(matrix.detach().flatten()[matrix.numel() // 3]) for matrix in matrices)
+        return self._signature
+
+    def _image_weights(self) -> tuple[dict[str, nn.Parameter], list[tuple[int, int]]]:
+        """The weights behind image embeddings, and a stamp that changes whenever they do."""
+        weights = {name: p for name, p in self.model.named_parameters() if name.startswith(("vision_model", "visual"))}
+        return weights, [(weight.data_ptr(), weight._version) for weight in weights.values()]
 
     def image_fingerprint(self) -> str:
         """A hash of all that decides an image's embedding: weights, architecture, preprocessing and dtype."""
-        weights = [p for name, p in self.model.named_parameters() if name.startswith(("vision_model", "visual"))]
-        state = [(p.data_ptr(), p._version) for p in weights]
+        weights, state = self._image_weights()
         if vars(self).get("_hashed_state") != state:
             digest = hashlib.sha256()
-            for weight in weights:
+            for weight in weights.values():
                 digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
             self._hashed_state, self._weights_hash = state, digest.hexdigest()
         vision = self.model.config.vision_config
@@ -139,7 +147,13 @@ class Backbone(ABC):
 
     def preprocess(self, images: Sequence[Image]) -> Tensor:
         """[N, 3, H, W]"""
-        return self.image_processor(list(images), return_tensors="pt")["pixel_values"]
+        pixels = self.image_processor(list(images), return_tensors="pt")["pixel_values"]
+        if pixels.shape[-2:] != (self.image_size, self.image_size):
+            raise InputError(
+                f"The image processor of {self.name!r} gives {tuple(pixels.shape[-2:])} pixels, and its model takes "
+                f"{self.image_size} a side. Use the processor that was published with the model."
+            )
+        return pixels
 
     def preprocessing_settings(self) -> dict[str, Any]:
         """What `preprocess` does, for programs without transformers. `resample` is Pillow's number for the filter."""
@@ -161,9 +175,24 @@ class Backbone(ABC):
     def embed_pixels(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """[N, 3, H, W] -> [N, D]. Differentiable; `dtype` defaults to the fastest safe one."""
         pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
-        with autocast(self.device, dtype or self.dtype):
-            features = self.model.get_image_features(pixel_values=pixel_values).pooler_output
+        dtype = dtype or self.dtype
+        model = self.model if dtype == torch.float32 or torch.is_grad_enabled() else self._with_cast_weights(dtype)
+        with autocast(self.device, dtype):
+            features = model.get_image_features(pixel_values=pixel_values).pooler_output
         return normalize(features.float(), dim=-1)
+
+    def _with_cast_weights(self, dtype: torch.dtype) -> Any:
+        """A twin whose vision layers are already in `dtype`. Autocast would cast frozen weights anew for each batch."""
+        weights, state = self._image_weights()
+        if vars(self).get("_cast_state") != (dtype, state):
+            shared: dict[int, Any] = {
+                id(part): part for part in (self, self.model.text_model, *self.model.parameters())
+            }
+            for name, weight in weights.items():
+                if isinstance(self.model.get_submodule(name.rpartition(".")[0]), nn.Linear | nn.Conv2d):
+                    shared[id(weight)] = nn.Parameter(weight.detach().to(dtype), requires_grad=False)
+            self._cast_state, self._cast_model = (dtype, state), copy.deepcopy(self.model, shared)
+        return self._cast_model
 
     def tokenize(self, text: str) -> list[int]:
         if not text.strip():
@@ -184,6 +213,10 @@ class Backbone(ABC):
         for prompt, name in zip(prompts, names, strict=True):
             self.check_fits(prompt, name)
         return self.embed_prompts(prompts, shared=shared).cpu()
+
+    def embed_blank(self) -> Tensor:
+        """[D]: a prompt without content, against which a name's fit can be judged."""
+        return normalize(self.embed_names(("thing", "object"), TEMPLATE).sum(0), dim=0)
 
     def embed_prompts(
         self, prompts: Sequence[Prompt], dtype: torch.dtype = torch.float32, shared: bool = False
@@ -223,6 +256,7 @@ class Backbone(ABC):
 
     def drop_text_tower(self) -> None:
         """Free all but the small parts that a saved adapter refers to."""
+        self.signature()  # while it can still be taken
         text = self.model.text_model
         table = getattr(text.embeddings.token_embedding, "base_layer", text.embeddings.token_embedding)
         table.weight = nn.Parameter(table.weight.new_empty(0, table.embedding_dim), requires_grad=False)

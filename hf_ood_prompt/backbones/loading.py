@@ -2,15 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
-from safetensors import SafetensorError
 
 from ..errors import InputError, some
 from ..remote import explain_download_errors
@@ -20,6 +20,8 @@ from .precision import best_device
 from .siglip import SiglipBackbone
 
 FAMILIES: dict[str, type[Backbone]] = {"clip": CLIPBackbone, "siglip": SiglipBackbone}
+DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
+HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json")
 # The Backbone rides on its model, so that PEFT, which is handed only the model, finds the tokenizer too.
 ATTRIBUTE = "_ood_prompt_backbone"
@@ -48,6 +50,62 @@ def load_backbone(
 
     model, hub_options = _load_weights(AutoModel, name, revision, device, hub_options or {}, _family)
     return backbone_of(model, hub_options=hub_options, **options)
+
+
+def open_backbone(
+    backbone: str | os.PathLike[str] | torch.nn.Module,
+    *,
+    revision: str | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    tokenizer: Any = None,
+    image_processor: Any = None,
+    **hub_options: Any,
+) -> Backbone:
+    """A Hub id, a folder, or a model in memory, which is frozen."""
+    if unknown := sorted(hub_options.keys() - HUB_OPTIONS):
+        raise TypeError(f"Unexpected keyword argument {some(unknown)}.")
+    options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
+    if not isinstance(backbone, torch.nn.Module):
+        return load_backbone(backbone, revision=revision, device=device, hub_options=hub_options, **options)
+    if device is not None:
+        backbone.to(device)
+    return backbone_of(backbone.requires_grad_(False), hub_options={**hub_options, "revision": revision}, **options)
+
+
+@contextmanager
+def saved_backbone(
+    config: Any, backbone: str | os.PathLike[str] | torch.nn.Module | None, inference_only: bool, **options: Any
+) -> Iterator[Backbone]:
+    """The backbone that a saved config names, or `backbone` in its place, for as long as the model is being built.
+
+    With `inference_only`, it then loses its text tower, whose weights until then were only mapped and not read.
+    """
+    if backbone is None and not config.base_model_name_or_path:
+        raise InputError("This model's backbone was built in memory and has no name. Pass it as backbone=...")
+    device = options.pop("device", None)
+    move_later = inference_only and not isinstance(backbone, torch.nn.Module)
+    source, revision = (config.base_model_name_or_path, config.revision) if backbone is None else (backbone, None)
+    if backbone is None and os.path.isabs(str(source)) and not os.path.isdir(str(source)):
+        raise InputError(f"This model's backbone was in {source!r}, which is gone. Say where it is with --backbone.")
+    loaded = open_backbone(source, revision=revision, device="cpu" if move_later else device, **options)
+    check_backbone(config, loaded)
+    yield loaded
+    if inference_only:
+        loaded.drop_text_tower()
+    if move_later:
+        loaded.model.to(device or best_device())
+
+
+def check_backbone(config: Any, backbone: Backbone) -> None:
+    saved, own = config.backbone_signature, backbone.signature()
+    # The tolerance admits the same weights rounded to half precision.
+    if saved and not (len(saved) == len(own) and np.allclose(saved, own, rtol=0.01, atol=1e-6)):
+        raise InputError(
+            f"This adapter belongs to another backbone: it was trained on {config.base_model_name_or_path!r}"
+            f" (revision {config.revision}), and the weights of {backbone.name or 'the given model'!r} are not those."
+            " Load it on the backbone it was trained on, or train it again."
+        )
 
 
 def load_classifier(
@@ -87,7 +145,7 @@ def _load_weights(
     safely = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
     try:
         model, report = auto_class.from_pretrained(name, **safely, **hub_options)
-    except (OSError, ValueError, SafetensorError) as error:
+    except Exception as error:  # A wrong config or damaged weights surface as errors of half a dozen kinds.
         raise InputError(f"Cannot load the weights of {name!r} (from safetensors only): {error}") from error
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name!r} lacks the weights {some(missing, 3)}, so it is no whole {type(model).__name__}.")
@@ -97,7 +155,7 @@ def _load_weights(
 def _model_type(config_file: Path, name: str) -> str | None:
     try:
         return json.loads(config_file.read_bytes()).get("model_type")
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, AttributeError) as error:
         raise InputError(f"{name!r} is no backbone: it has no readable config.json.") from error
 
 
@@ -105,7 +163,7 @@ def _family(model_type: str | None, name: str) -> type[Backbone]:
     if model_type not in FAMILIES:
         raise InputError(
             f"The backbone {name!r} (model type {model_type!r}) is not supported. Use a CLIP or SigLIP model, "
-            "such as google/siglip-base-patch16-224."
+            f"such as {DEFAULT_BACKBONE}."
         )
     return FAMILIES[model_type]
 

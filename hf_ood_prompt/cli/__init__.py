@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, export, predict, push, train
+from . import calibrate, evaluate, export, longtail, predict, push, selective, train
 from .output import say
 
 app = typer.Typer(
@@ -29,6 +29,8 @@ for command in (
     export.export,
 ):
     app.command()(command)
+app.add_typer(longtail.app, name="longtail")
+app.add_typer(selective.app, name="selective")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

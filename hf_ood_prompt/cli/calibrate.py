@@ -21,6 +21,7 @@ def calibrate(
     negatives: options.Negatives = None,
     score: Annotated[str | None, Option(help="odin, which is slow, gets a threshold only when named here.")] = None,
     output: Output = None,
+    overwrite: options.Overwrite = False,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
@@ -34,11 +35,13 @@ def calibrate(
     from ..detection.thresholds import check_tpr
 
     check_tpr(tpr)
-    folder = _destination(model, output)
+    folder = _destination(model, output, overwrite)
     words = read_words(negatives) if negatives else []
     photos = options.DataReader(image_column).read(data, split, labelled=False)
     detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
     if words:
+        if not hasattr(detector, "add_negatives"):
+            raise InputError("Only ID-like models take --negatives. Train a long-tail model with --outliers instead.")
         detector.add_negatives(words)
     threshold = detector.calibrate(photos, tpr=tpr, score=score, skip_unreadable=skip_unreadable)
     detector.save_pretrained(folder)
@@ -53,6 +56,7 @@ def tune_odin(
     id_data: Annotated[str, Option("--id", help="Validation photos of the known classes.", metavar="DATA")],
     ood: Annotated[str, Option(help="Validation images to reject.", metavar="DATA")],
     output: Output = None,
+    overwrite: options.Overwrite = False,
     image_column: options.ImageColumn = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
@@ -60,7 +64,7 @@ def tune_odin(
     """Search ODIN's temperature and step on validation images, which must be kept out of any test."""
     from ..auto import load_model
 
-    folder = _destination(model, output)
+    folder = _destination(model, output, overwrite)
     reader = options.DataReader(image_column)
     known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
     detector = load_model(model, revision=revision, backbone=backbone, inference_only=True)
@@ -70,11 +74,11 @@ def tune_odin(
     say(f"Saved the model in {folder}. Give ODIN its threshold with `calibrate --score odin`, on other photos.")
 
 
-def _destination(model: str, output: Path | None) -> Path:
+def _destination(model: str, output: Path | None, overwrite: bool) -> Path:
     from ..hub.storage import check_output_folder
 
     if output is None and not Path(model).is_dir():
         raise InputError(f"There is no folder {model!r} to change in place. For a model on the Hub, give --output DIR.")
     folder = output or Path(model)
-    check_output_folder(folder, overwrite=folder.resolve() == Path(model).resolve())
+    check_output_folder(folder, overwrite or folder.resolve() == Path(model).resolve())
     return folder

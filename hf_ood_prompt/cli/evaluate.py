@@ -1,18 +1,17 @@
-import json
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from . import options
+from .output import show_evaluation
 
 
 def evaluate(
     model: options.Model,
     id_data: Annotated[str, Option("--id", help="Photos of the known classes.", metavar="DATA")],
     ood: Annotated[list[str] | None, Option(help="A set of images to reject. Repeatable.", metavar="NAME=DATA")] = None,
-    json_file: Annotated[Path | None, Option("--json", help="Also write the figures here.")] = None,
-    report: Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")] = None,
+    json_file: options.JsonFile = None,
+    report: options.Report = None,
     train: Annotated[
         str | None, Option(help="The training photos, where they have moved, for the report's crops.")
     ] = None,
@@ -28,15 +27,10 @@ def evaluate(
     """Measure accuracy and detection, beside the zero-shot baselines."""
     from ..auto import load_model
 
-    options.check_writable(json_file)
-    options.check_writable(report)
+    options.check_writable(json_file, report)
     reader = options.DataReader(image_column, label_column)
     known, unknown = reader.read(id_data, split), reader.read_named(ood)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
     detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
-    print(evaluation)
-    if json_file:
-        json_file.write_text(json.dumps(evaluation.summary(), indent=2) + "\n")
-    if report:
-        evaluation.save_report(report, train_images)
+    show_evaluation(evaluation, json_file, report, train_images=train_images)

@@ -11,7 +11,7 @@ def export(
     model: options.Model,
     output: Annotated[Path, Option(help="The folder for model.onnx and onnx_config.json.", metavar="DIR")],
     score: options.ScoreName = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export in DIR.")] = False,
+    overwrite: options.Overwrite = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
 ) -> None:

@@ -25,6 +25,19 @@ SCORES = "default, idlike, msp, mcm, max_logit, zero_shot_max_logit, energy, log
 ScoreName = Annotated[str | None, Option(help=SCORES)]
 Dtype = Annotated[str, Option(help="auto (the fastest safe one), float32, bfloat16 or float16.")]
 Negatives = Annotated[Path | None, Option(help="A file of words for things to reject, one a line.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what DIR holds from an earlier run.")]
+Output = Annotated[Path, Option(help="The folder for the model.", metavar="DIR")]
+NewBackbone = Annotated[str | None, Option(help="A CLIP or SigLIP model: its Hub id or folder.")]
+BackboneRevision = Annotated[str | None, Option(help="A branch, tag or commit of the backbone.")]
+Outliers = Annotated[str | None, Option(help="Example photos of things to reject.", metavar="DATA")]
+Names = Annotated[Path | None, Option(help="A table of folder names and readable names.")]
+EvalId = Annotated[str | None, Option(help="Photos of the known classes to measure on.", metavar="DATA")]
+EvalOod = Annotated[list[str] | None, Option(help="An OOD set to measure on.", metavar="NAME=DATA")]
+PushToHub = Annotated[str | None, Option(help="Upload the model when it is done.", metavar="REPO")]
+Private = Annotated[bool, Option("--private", help="Push only to a private repo.")]
+Paths = Annotated[list[Path], Argument(help="Images, or folders to search.", metavar="PATH...")]
+JsonFile = Annotated[Path | None, Option("--json", help="Also write the figures here.")]
+Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")]
 Tpr = Annotated[float, Option(help="The share of known photos that the threshold accepts.")]
 
 
@@ -45,6 +58,21 @@ class DataReader:
         columns = {} if os.path.isdir(data) else vars(self) if labelled else {"image_column": self.image_column}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
 
+    def read_classes(self, data: str, split: str | None, default_split: str = "train") -> Any:
+        photos = self.read(data, split, default_split)
+        if "label" not in photos.features:
+            raise InputError(f"{data!r} has no classes. Put the photos in one folder a class, or give a CSV of labels.")
+        return photos
+
+    def read_for_trainer(self, outliers: str | None, eval_id: str | None, eval_ood: list[str] | None) -> dict[str, Any]:
+        if eval_ood and not eval_id:
+            raise InputError("--eval-ood is measured against photos of the known classes. Give --eval-id as well.")
+        return {
+            "eval_dataset": self.read(eval_id) if eval_id else None,
+            "eval_ood_datasets": self.read_named(eval_ood),
+            "outlier_dataset": self.read(outliers, default_split="train", labelled=False) if outliers else None,
+        }
+
     def read_named(self, specs: list[str] | None) -> dict[str, Any]:
         """OOD sets, from NAME=DATA or DATA."""
         sets = {}
@@ -58,9 +86,12 @@ class DataReader:
         return sets
 
 
-def check_writable(file: Path | None) -> None:
-    """Before long work, make sure that its result has somewhere to go."""
-    if file is not None:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if file.is_dir() or not os.access(file.parent, os.W_OK):
+def check_writable(*files: Path | None) -> None:
+    """Before long work, make sure that its results have somewhere to go."""
+    given = [file.absolute() for file in files if file]
+    if len(set(given)) < len(given):
+        raise InputError(f"Two results would both be written to {str(given[0])!r}. Give each a file of its own.")
+    for file in given:
+        nearest = next(path for path in (file, *file.parents) if path.exists())
+        if nearest.is_dir() == (nearest == file) or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write the file {str(file)!r}. Choose another path.")

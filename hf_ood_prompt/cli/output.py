@@ -2,12 +2,13 @@
 
 import csv
 import json
-import os
 import sys
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
+from ..progress import is_main_process
 from ..text import printable
 
 
@@ -19,17 +20,21 @@ class Format(StrEnum):
 
 def say(message: str) -> None:
     """To standard error, from the first process alone."""
-    if os.environ.get("RANK", "0") == "0":
+    if is_main_process():
         print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return _cell("; ".join(value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value))
 
 
 def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        return _csv_cell("; ".join(value))
     if isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, str):
@@ -60,3 +65,13 @@ def stream_rows(rows: Iterable[Mapping[str, Any]], widths: Mapping[str, int], fo
             print(table_line(row))
         sys.stdout.flush()
     return errors
+
+
+def show_evaluation(evaluation: Any, json_file: Path | None, report: Path | None, **report_options: Any) -> None:
+    print(evaluation)
+    for file in filter(None, (json_file, report)):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    if json_file:
+        json_file.write_text(json.dumps(evaluation.summary(), indent=2) + "\n")
+    if report:
+        evaluation.save_report(report, **report_options)

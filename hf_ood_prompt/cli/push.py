@@ -1,26 +1,20 @@
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from . import options
-from .output import say
-
-Private = Annotated[bool, Option("--private", help="Make a new Hub repo private.")]
+from .destination import Destination
 
 
 def push(
     model: options.Model,
     repo: Annotated[str, Argument(help="The Hub repo, as user/name.", metavar="REPO")],
-    private: Private = False,
+    private: options.Private = False,
+    backbone: options.Backbone = None,
 ) -> None:
     """Upload a saved model and its card to the Hub."""
-    from ..auto import load_model
+    from ..auto import CLASSES, load_model
 
-    push_and_say(load_model(model, inference_only=True), model, repo, private)
-
-
-def push_and_say(model: Any, folder: str, repo: str, private: bool) -> None:
-    from ..hub.shareable import push_saved
-
-    if commit := push_saved(model, folder, repo, private=private or None):
-        say(f"Pushed to {commit.repo_url}")
+    loaded = load_model(model, methods=tuple(CLASSES), backbone=backbone, inference_only=True)
+    Destination(Path(model), repo, private).push(loaded)

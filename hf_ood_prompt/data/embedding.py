@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -22,8 +23,10 @@ from .cache import EmbeddingCache
 from .decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_path
 from .views import WHOLE_PHOTO, View, cut_view, draw_views
 
+S = TypeVar("S")
 T = TypeVar("T")
 VIEW_FIELDS = len(View._fields)
+VIEWS_A_PIECE = 16
 THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -49,6 +52,12 @@ class EmbeddedPhoto:
         if self.error:
             raise self.error
         return torch.from_numpy(np.array(self.rows))
+
+
+class _Piece(NamedTuple):
+    photo: EmbeddedPhoto
+    image: Image | None
+    views: dict[int, View]  # by row
 
 
 @dataclass
@@ -84,11 +93,14 @@ class ImageEmbedder:
             pool = ThreadPoolExecutor(THREADS)
             stack.callback(pool.shutdown, cancel_futures=True)
 
-            def prepare(source: ImageSource) -> tuple[EmbeddedPhoto, list[_Pending]]:
-                return self._prepare(source, crops, seed, cache, fingerprint)
+            def read(source: ImageSource) -> list[_Piece]:
+                return self._read(source, crops, seed, cache, fingerprint)
 
-            ahead = max(THREADS, 2 * self.batch_size // (1 + crops))
-            for photo in self._encode_in_order(_map_ahead(pool, prepare, sources, ahead), cache):
+            # Two stages, so that however many crops a photo has, only a few batches of pixels wait at a time.
+            views = min(1 + crops, VIEWS_A_PIECE)
+            pieces = chain.from_iterable(_map_ahead(pool, read, sources, THREADS))
+            cut = _map_ahead(pool, self._cut, pieces, max(THREADS, 2 * self.batch_size // views))
+            for photo in self._encode_in_order(cut, cache):
                 bar.update()
                 yield photo
 
@@ -104,9 +116,10 @@ class ImageEmbedder:
         rows = map_shares(work, len(sources), shared)
         return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(len(rows), self.backbone.embedding_size))
 
-    def _prepare(
+    def _read(
         self, source: ImageSource, crops: int, seed: int, cache: EmbeddingCache | None, fingerprint: str
-    ) -> tuple[EmbeddedPhoto, list[_Pending]]:
+    ) -> list[_Piece]:
+        """The views that the cache lacks; one empty piece where there is nothing to encode."""
         photo = EmbeddedPhoto(source, rows=[None] * (1 + crops))
         try:
             if cache:
@@ -117,29 +130,37 @@ class ImageEmbedder:
                 photo.rows = cache.read(photo.keys)
             missing = [index for index, row in enumerate(photo.rows) if row is None]
             if not missing:
-                return photo, []
+                return [_Piece(photo, None, {})]
             image = decode_for(self.backbone, source)
         except UnreadableImageError as error:
             photo.error, photo.rows = error, []
-            return photo, []
+            return [_Piece(photo, None, {})]
         views = [WHOLE_PHOTO, *(draw_views(image, crops, seed) if crops else [])]
+        starts = range(0, len(missing), VIEWS_A_PIECE)
+        return [_Piece(photo, image, {i: views[i] for i in missing[start : start + VIEWS_A_PIECE]}) for start in starts]
+
+    def _cut(self, piece: _Piece) -> tuple[EmbeddedPhoto, list[_Pending]]:
+        photo, image, views = piece
+        if image is None:
+            return photo, []
         size = self.backbone.image_size
-        pixels = self.backbone.preprocess([cut_view(image, views[i], size) if i else image for i in missing])
-        return photo, [_Pending(photo, i, views[i], row) for i, row in zip(missing, pixels, strict=True)]
+        pixels = self.backbone.preprocess([cut_view(image, view, size) if i else image for i, view in views.items()])
+        return photo, [_Pending(photo, i, view, row) for (i, view), row in zip(views.items(), pixels, strict=True)]
 
     def _encode_in_order(
-        self, prepared: Iterable[tuple[EmbeddedPhoto, list[_Pending]]], cache: EmbeddingCache | None
+        self, pieces: Iterable[tuple[EmbeddedPhoto, list[_Pending]]], cache: EmbeddingCache | None
     ) -> Iterator[EmbeddedPhoto]:
         waiting: deque[EmbeddedPhoto] = deque()
         queue: list[_Pending] = []
-        for photo, pending in prepared:
-            waiting.append(photo)
+        for photo, pending in pieces:
+            if not waiting or waiting[-1] is not photo:
+                waiting.append(photo)
             queue += pending
             # A short batch goes too where cached photos would otherwise pile up behind it.
             while len(queue) >= self.batch_size or (queue and len(waiting) > 4 * self.batch_size):
                 self._encode(queue[: self.batch_size], cache)
                 del queue[: self.batch_size]
-            while waiting and not (queue and queue[0].photo is waiting[0]):
+            while waiting and all(row is not None for row in waiting[0].rows):
                 yield waiting.popleft()
         if queue:
             self._encode(queue, cache)
@@ -176,9 +197,7 @@ def _read_once(source: ImageSource) -> ImageSource:
     return source
 
 
-def _map_ahead(
-    pool: ThreadPoolExecutor, work: Callable[[ImageSource], T], sources: Iterable[ImageSource], ahead: int
-) -> Iterator[T]:
+def _map_ahead(pool: ThreadPoolExecutor, work: Callable[[S], T], sources: Iterable[S], ahead: int) -> Iterator[T]:
     futures: deque[Future[T]] = deque()
     for source in sources:
         futures.append(pool.submit(work, source))

@@ -20,12 +20,15 @@ _TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xm
 _JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
 
 
-def iter_image_paths(paths: Iterable[str | os.PathLike]) -> Iterator[Path]:
-    """Each named file, even a missing one, and the images at any depth in each named folder, sorted."""
+def iter_image_paths(paths: Iterable[str | os.PathLike], keep_going: bool = False) -> Iterator[Path]:
+    """Each named file, even a missing one, and the images at any depth in each named folder, sorted.
+
+    With `keep_going`, a folder that cannot be listed comes as itself, to be reported like an unreadable image.
+    """
     unsupported: list[str] = []
     for path in map(Path, paths):
         if os.path.isdir(path):
-            yield from _walk(path, _enclosing(path), unsupported)
+            yield from _walk(path, _enclosing(path), unsupported, keep_going)
         else:
             yield path
     _warn_of_unsupported(unsupported)
@@ -82,13 +85,20 @@ def _refuse_splits(root: Path, classes: dict[str, list[Path]]) -> None:
         )
 
 
-def _walk(folder: Path, seen: set[tuple[int, int]], unsupported: list[str]) -> Iterator[Path]:
-    for entry in _entries(folder):
+def _walk(folder: Path, seen: set[tuple[int, int]], unsupported: list[str], keep_going: bool = False) -> Iterator[Path]:
+    try:
+        entries = _entries(folder)
+    except InputError:
+        if not keep_going:
+            raise
+        entries = []
+        yield folder
+    for entry in entries:
         if _is_image(entry, unsupported):
             yield folder / entry.name
         elif os.path.isdir(entry) and (identity := _identity(entry)) not in seen:
             seen.add(identity)
-            yield from _walk(folder / entry.name, seen, unsupported)
+            yield from _walk(folder / entry.name, seen, unsupported, keep_going)
 
 
 def _entries(folder: Path) -> list[os.DirEntry]:
@@ -103,6 +113,8 @@ def _entries(folder: Path) -> list[os.DirEntry]:
 def _is_image(entry: os.DirEntry, unsupported: list[str]) -> bool:
     suffix = os.path.splitext(entry.name)[1].lower()
     if entry.is_symlink() and not os.path.exists(entry):
+        if suffix not in IMAGE_SUFFIXES and suffix not in _TEXT_SUFFIXES:
+            warn(f"Left out the link {entry.path!r}, which leads nowhere. If it stands for photos, mend it.")
         return suffix in IMAGE_SUFFIXES  # Kept, so that the lost photo is named when it is read.
     if not entry.is_file() or suffix in _TEXT_SUFFIXES:
         return False

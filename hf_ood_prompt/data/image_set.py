@@ -3,14 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ..distributed import map_shares
 from ..errors import InputError
-from .decoding import ImageSource
+from .decoding import ImageSource, content_digest
 from .embedding import ImageEmbedder, Subset
 from .labels import label_ids
 from .sources import image_sources, readable_rows
@@ -39,26 +39,21 @@ class ImageSet:
         labelled = class_names is not None and "label" in getattr(images, "column_names", ())
         labels = label_ids(images, class_names) if labelled and class_names else None
         sources = image_sources(images)
-        rows = checked_rows(sources, range(len(sources)), skip_unreadable, shared)
+        rows = readable_rows(sources, range(len(sources)), skip_unreadable, shared)
         if not rows:
             raise InputError(f"The set {name!r} has no readable images.")
         name = data_name(images, name) if class_names else name
         return cls(name, Subset(sources, rows), None if labels is None else labels[rows], len(sources) - len(rows))
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return [content_digest(source) for source in self.sources]
 
     def embeddings(self, embedder: ImageEmbedder, shared: bool = False) -> Tensor:
         """[N, D], encoded on the first call."""
         if self._embeddings is None:
             self._embeddings = embedder.embed(self.sources, f"Encoding {self.name}", shared)
         return self._embeddings
-
-
-def checked_rows(sources: Sequence[ImageSource], rows: Sequence[int], skip_unreadable: bool, shared: bool) -> list[int]:
-    """The readable ones. With `shared`, the processes of a distributed run each check a part."""
-
-    def check(share: range) -> list[int]:
-        return readable_rows(sources, rows[share.start : share.stop], skip_unreadable)
-
-    return map_shares(check, len(rows), shared)
 
 
 def with_labels(images: Any) -> Any:

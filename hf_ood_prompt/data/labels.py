@@ -1,15 +1,18 @@
 """Labels, matched between data sets and models by name and never by number."""
 
 import unicodedata
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hf_ood_prompt.errors import InputError, did_you_mean, some
+from hf_ood_prompt.errors import InputError, check_range, did_you_mean, some, warn
 
 if TYPE_CHECKING:
     from datasets import Dataset
+
+MAX_CLASSES = 100_000
 
 
 def readable_name(name: str) -> str:
@@ -67,3 +70,54 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
             f"It knows {some(class_names)}. Rename the class in the data, or take its photos out."
         )
     return ids[codes]
+
+
+def checked_class_names(names: Any) -> list[str]:
+    if isinstance(names, str) or not hasattr(names, "__len__") or not len(names):
+        raise InputError("class_names must be a list of names, such as photos.features['label'].names.")
+    check_range("The number of classes", len(names), 1, MAX_CLASSES)
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise InputError("Each of class_names must be a string that is not blank.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"class_names repeats {some(repeated)}. Name each class once.")
+    return [str(name) for name in names]
+
+
+def readable_names_of(class_names: Sequence[str], table: Mapping[str, str]) -> dict[str, str]:
+    """The table's entries for these classes. It may hold more, but not only others."""
+    given = {unicodedata.normalize("NFC", name): text for name, text in table.items()}
+    found = {name: text for name in class_names if (text := given.get(unicodedata.normalize("NFC", name)))}
+    if given and not found:
+        raise InputError(
+            f"The table of readable names is about {some(given)}, and none of the classes ({some(class_names)}). "
+            "Its first column holds the classes as their folders spell them."
+        )
+    return found
+
+
+def class_texts(class_names: Sequence[str], readable_names: Mapping[str, str]) -> list[str]:
+    """What the text encoder reads for each class."""
+    return [readable_names.get(name) or readable_name(name) for name in class_names]
+
+
+def warn_of_weak_names(class_names: Sequence[str], readable_names: Mapping[str, str]) -> None:
+    if readable_names and (missing := [name for name in class_names if name not in readable_names]):
+        warn(f"The table of readable names lacks {some(missing)}, so the text encoder reads their folder names.")
+    classes = defaultdict(list)
+    for name, text in zip(class_names, class_texts(class_names, readable_names), strict=True):
+        classes[text.casefold()].append(name)
+    if shared := [f"{text} ({', '.join(same)})" for text, same in classes.items() if len(same) > 1]:
+        warn(
+            f"Several classes share a readable name: {some(shared)}. "
+            "Only their photos can tell them apart; give each a name of its own."
+        )
+
+
+def names_in_use(dataset: Any) -> list[str]:
+    """The classes that have rows, sorted."""
+    if "label" not in getattr(dataset, "column_names", ()):
+        raise InputError("The photos have no labels. Put them in one folder a class, or give a data set with 'label'.")
+    codes, names = read_labels(dataset, "label")
+    if names is None:
+        raise InputError("The labels are bare numbers, and names are needed here. Load the data with load_images.")
+    return sorted(names[code] for code in np.unique(codes))

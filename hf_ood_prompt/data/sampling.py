@@ -20,7 +20,9 @@ class ShotSplit(NamedTuple):
     held_out: np.ndarray
 
 
-def split_shots(labels: np.ndarray, class_names: Sequence[str], shots: int | None, seed: int) -> ShotSplit:
+def split_shots(
+    labels: np.ndarray, class_names: Sequence[str], shots: int | None, seed: int, warn_if_short: bool = True
+) -> ShotSplit:
     """Draw `shots` rows a class and hold out the rest; with None, hold out a fifth and draw up to 16 of the rest."""
     if shots is not None:
         check_range("shots", shots, 1, 1_000_000)
@@ -28,7 +30,11 @@ def split_shots(labels: np.ndarray, class_names: Sequence[str], shots: int | Non
     counts = np.bincount(labels, minlength=len(class_names))
     if empty := [name for name, count in zip(class_names, counts, strict=True) if count == 0]:
         raise InputError(f"No photo of the class {some(empty)}. Add at least one, or leave the class out.")
-    if shots and (short := [f"{name} ({n})" for name, n in zip(class_names, counts, strict=True) if n < shots]):
+    if (
+        shots
+        and warn_if_short
+        and (short := [f"{name} ({n})" for name, n in zip(class_names, counts, strict=True) if n < shots])
+    ):
         warn(f"Fewer photos than the {shots} shots asked for in {some(short)}. Using what there is.")
 
     chosen, spare = [], []

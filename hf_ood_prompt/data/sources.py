@@ -91,8 +91,14 @@ def is_one_image(images: Any) -> bool:
     return images.ndim < 4 if is_array(images) else isinstance(images, bytes | bytearray | Image.Image | Mapping)
 
 
-def readable_rows(sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool) -> list[int]:
-    """Decode the rows before long work starts, and return those that can be read."""
+def readable_rows(
+    sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool, shared: bool = False
+) -> list[int]:
+    """Decode the rows before long work starts, and return those that can be read.
+
+    With `shared`, the processes of a distributed run each check a part.
+    """
+    from hf_ood_prompt.distributed import map_shares  # which imports torch
 
     def fault(row: int) -> str | None:
         source = sources[row]
@@ -103,18 +109,22 @@ def readable_rows(sources: Sequence[ImageSource], rows: Iterable[int], skip_unre
             return f"{source_name(source)!r}{where}: {error.reason}"
         return None
 
+    def check(share: range) -> list[tuple[int, str]]:
+        found = []
+        with (
+            ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+            progress_bar("Checking images", len(share), "image") as bar,
+        ):
+            for start in range(
+                0, len(share), _CHECK_BATCH
+            ):  # A future for each of a million rows would take gigabytes.
+                batch = [wanted[index] for index in share[start : start + _CHECK_BATCH]]
+                found += [(row, why) for row, why in zip(batch, pool.map(fault, batch), strict=True) if why]
+                bar.update(len(batch))
+        return found
+
     wanted = [int(row) for row in rows]
-    faults: dict[int, str] = {}
-    with (
-        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
-        progress_bar("Checking images", len(wanted), "image") as bar,
-    ):
-        for start in range(0, len(wanted), _CHECK_BATCH):  # A future for each of a million rows would take gigabytes.
-            batch = wanted[start : start + _CHECK_BATCH]
-            for row, found in zip(batch, pool.map(fault, batch), strict=True):
-                bar.update()
-                if found:
-                    faults[row] = found
+    faults = dict(map_shares(check, len(wanted), shared))
     if faults:
         count = f"{len(faults):,} of {len(wanted):,} images"
         listing = "".join(f"\n  {found}" for found in list(faults.values())[:_FAULTS_SHOWN])

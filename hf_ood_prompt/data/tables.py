@@ -5,13 +5,13 @@ import io
 import os
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hf_ood_prompt.errors import InputError, some, warn
+from hf_ood_prompt.errors import InputError, some
 
 # Where two separators fit equally well, the one that is rarer inside names wins.
 _SEPARATORS = "\t;,"
@@ -119,14 +119,6 @@ def read_name_map(path: str | os.PathLike) -> dict[str, str]:
         folder, name = row.cells[0], " ".join(row.cells[1].split())
         if names.setdefault(folder, name) != name:
             raise table.error(row, f"{folder!r} is named both {names[folder]!r} and {name!r}. Keep one.")
-    folders = defaultdict(list)
-    for folder, name in names.items():
-        folders[name.casefold()].append(folder)
-    if shared := [f"{names[same[0]]} ({', '.join(same)})" for same in folders.values() if len(same) > 1]:
-        warn(
-            f"In {table.path!r}, several classes share a readable name: {some(shared)}. "
-            "Only their photos can tell them apart; give each a name of its own."
-        )
     return names
 
 

@@ -16,7 +16,7 @@ from ..data.sources import image_sources
 from ..errors import warn
 from .head import DEFAULT, ODIN_SCORE, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
-from .prediction import Prediction, decide
+from .prediction import Prediction, decide, raise_unreadable
 from .thresholds import Threshold, check_enough_photos, conformal_threshold
 
 if TYPE_CHECKING:
@@ -42,12 +42,7 @@ class Detector:
 
     def predict(self, images: Any, *, score: str | None = None, batch_size: int | None = None) -> list[Prediction]:
         """One prediction for each image: paths, folders, PIL images, arrays or a `datasets` column, one or many."""
-        predictions = []
-        for _, result in self.predict_each(image_sources(images), score=score, batch_size=batch_size):
-            if isinstance(result, UnreadableImageError):
-                raise result
-            predictions.append(result)
-        return predictions
+        return raise_unreadable(self.predict_each(image_sources(images), score=score, batch_size=batch_size))
 
     def predict_each(
         self, images: Iterable[ImageSource], *, score: str | None = None, batch_size: int | None = None
@@ -116,7 +111,10 @@ class Detector:
             ood_images = {"ood": ood_images}
         sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
         sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in (ood_images or {}).items()]
-        return self._evaluate(sets, names, ImageEmbedder(self.backbone))
+        embedder = ImageEmbedder(self.backbone)
+        if seen := int(self.head.trained_on(sets[0].sources, sets[0].embeddings(embedder)).sum()):
+            warn(f"{seen} of the ID photos were trained on, so these figures flatter the model. Evaluate on others.")
+        return self._evaluate(sets, names, embedder)
 
     def _evaluate(
         self, sets: Sequence[ImageSet], scores: Sequence[str], embedder: ImageEmbedder, shared: bool = False
@@ -133,7 +131,8 @@ class Detector:
 
         known, *unknown = map(scored, sets)
         by_name = {set_.images.name: set_ for set_ in unknown}
-        return Evaluation(self.class_names, scores[0], dict(head.thresholds), head.training, known, by_name)
+        thresholds, groups = dict(head.thresholds), head.class_groups()
+        return Evaluation(self.class_names, scores[0], thresholds, head.training, groups, known, by_name)
 
     def _score(self, head: Head, name: str, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
         return self._odin(head).score(sources, head.odin) if name == ODIN_SCORE else head.score(embeddings, name)

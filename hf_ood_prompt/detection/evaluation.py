@@ -40,6 +40,7 @@ class Evaluation:
     score: str
     thresholds: Mapping[str, Threshold]
     training: Mapping[str, Any] | None
+    groups: Mapping[str, Sequence[int]]
     known: ScoredSet
     unknown: Mapping[str, ScoredSet]
 
@@ -82,12 +83,23 @@ class Evaluation:
             "format_version": SUMMARY_VERSION,
             "score": self.score,
             "threshold": asdict(self.threshold) if self.threshold else None,
+            "groups": self._groups(),
             "id": known | {"accuracy_interval": None if correct is None else share_interval(correct)},
             "ood": {
                 name: self._counts(unknown) | {"scores": {s: self._metrics(unknown, s) for s in unknown.scores}}
                 for name, unknown in self.unknown.items()
             },
         }
+
+    def _groups(self) -> dict[str, Any]:
+        """Accuracy, and the share of photos wrongly rejected, in each group of classes that has test photos."""
+        labels, correct, groups = self.known.images.labels, self.known.correct, {}
+        for name, classes in self.groups.items():
+            if labels is not None and correct is not None and (rows := np.isin(labels, classes)).any():
+                scores = self.known.scores[self.score][rows]
+                rejected = float((scores < self.threshold.value).mean()) if self.threshold else None
+                groups[name] = {"images": len(scores), "accuracy": float(correct[rows].mean()), "rejected": rejected}
+        return groups
 
     def _accepted(self, scored: ScoredSet, score: str) -> float | None:
         threshold = self.thresholds.get(score)

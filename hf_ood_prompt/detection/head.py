@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from ..data.decoding import ImageSource
+from ..data.decoding import ImageSource, content_digest
 from ..errors import check_choice
 from .odin import OdinSettings
+from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
 
 DEFAULT, ODIN_SCORE = "default", "odin"
@@ -23,6 +24,13 @@ ROWS_AT_ONCE = 256
 class Head(ABC):
     """Functions of [N, D] image embeddings, on the CPU."""
 
+    recorded: ClassVar[tuple[str, ...]] = ("scale", "shot_digests", "training", "results")
+
+    scale: float
+    zero_shot: Tensor
+    """[K, D]: each class in the usual template, for the baselines."""
+    shot_digests: list[str] = field(default_factory=list)
+    """Of the photos that were trained on."""
     thresholds: dict[str, Threshold] = field(default_factory=dict)
     odin: OdinSettings = field(default_factory=OdinSettings)
     training: dict[str, Any] | None = None
@@ -35,8 +43,32 @@ class Head(ABC):
         """[N, K]"""
 
     @abstractmethod
+    def default_score(self, embeddings: Tensor) -> Tensor:
+        """[N], in float64."""
+
     def scores(self) -> dict[str, Score]:
-        """Every score of embeddings, by name; DEFAULT is among them. ODIN, which needs pixels, is not."""
+        """Every score of embeddings, by name. ODIN, which needs pixels, is not among them."""
+
+        def of_logits(score: Score) -> Score:
+            return lambda x: score(self.softmax_logits(x))
+
+        return {
+            DEFAULT: self.default_score,
+            "msp": of_logits(max_softmax),
+            "max_logit": of_logits(max_logit),
+            "energy": of_logits(energy),
+            "logit_gap": of_logits(logit_gap),
+            "mcm": lambda x: max_softmax(x @ self.zero_shot.T),
+            "zero_shot_max_logit": lambda x: max_logit(self.scale * x @ self.zero_shot.T),
+        }
+
+    def class_groups(self) -> dict[str, list[int]]:
+        """Sets of classes whose results are reported apart."""
+        return {}
+
+    @abstractmethod
+    def training_logits(self, embeddings: Tensor) -> Tensor:
+        """[N, K + the outputs for outliers], as the model's `forward` gives them."""
 
     def softmax_logits(self, embeddings: Tensor) -> Tensor:
         """[N, K]: the classifier that MSP and ODIN look at."""
@@ -44,7 +76,8 @@ class Head(ABC):
 
     def trained_on(self, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
         """[N]: which rows are known to be training photos."""
-        return torch.zeros(len(embeddings), dtype=torch.bool)
+        digests = set(self.shot_digests)
+        return torch.tensor([content_digest(source) in digests for source in sources])
 
     def score_name(self, name: str | None) -> str:
         """The name as `scores` spells it: "Max-Logit" is max_logit."""
@@ -70,11 +103,17 @@ class Head(ABC):
         return torch.cat([rows.indices for rows in best]), torch.cat([rows.values for rows in best])
 
     def record(self) -> dict[str, Any]:
-        """The fields of this base class, as JSON."""
+        """All but the tensors, as JSON."""
         thresholds = {name: asdict(threshold) for name, threshold in self.thresholds.items()}
-        return {"thresholds": thresholds, "odin": asdict(self.odin), "training": self.training, "results": self.results}
+        return {name: getattr(self, name) for name in self.recorded} | {
+            "thresholds": thresholds,
+            "odin": asdict(self.odin),
+        }
 
-    def restore(self, record: dict[str, Any]) -> None:
-        self.thresholds = {name: Threshold(**threshold) for name, threshold in record["thresholds"].items()}
-        self.odin = OdinSettings(**record["odin"])
-        self.training, self.results = record["training"], record["results"]
+    @classmethod
+    def fields_from(cls, record: dict[str, Any]) -> dict[str, Any]:
+        thresholds = {name: Threshold(**threshold) for name, threshold in record["thresholds"].items()}
+        return {name: record[name] for name in cls.recorded} | {
+            "thresholds": thresholds,
+            "odin": OdinSettings(**record["odin"]),
+        }

@@ -1,9 +1,12 @@
 """What a detector says about one image."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
+from ..data.decoding import UnreadableImageError
 from ..errors import warn
+
+T = TypeVar("T")
 
 
 class Prediction(NamedTuple):
@@ -23,3 +26,13 @@ def decide(score_name: str, threshold: float | None) -> Callable[[float], bool |
         warn(f"The score {score_name!r} has no threshold, so is_ood is left empty. Set one with `calibrate`.")
         return lambda _: None
     return lambda score: not score >= threshold  # NaN is rejected
+
+
+def raise_unreadable(results: Iterable[tuple[Any, T | UnreadableImageError]]) -> list[T]:
+    """The predictions of a stream, which must all have succeeded."""
+    predictions = []
+    for _, result in results:
+        if isinstance(result, UnreadableImageError):
+            raise result
+        predictions.append(result)
+    return predictions

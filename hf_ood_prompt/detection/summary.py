@@ -25,6 +25,15 @@ def score_rows(unknown: Mapping[str, Any]) -> list[list[str]]:
     return rows
 
 
+def group_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """A header, and a row for each group of classes; nothing where the model has no groups."""
+    rows = [
+        [name, str(group["images"]), percent(group["accuracy"]), percent(group["rejected"])]
+        for name, group in summary.get("groups", {}).items()
+    ]
+    return [["Classes", "Images", "Accuracy", "Wrongly rejected"], *rows] if rows else []
+
+
 def summary_text(summary: Mapping[str, Any]) -> str:
     def counts(images: Mapping[str, Any]) -> str:
         skipped = f" ({images['skipped']} unreadable ones skipped)" if images["skipped"] else ""
@@ -35,6 +44,8 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     interval = known["accuracy_interval"]
     accuracy = f", accuracy {with_interval(known['accuracy'], interval)}" if interval else ""
     parts = [f"ID {printable(known['name'])}: {counts(known)}{accuracy}"]
+    if groups := group_rows(summary):
+        parts.append(table(groups))
     for name, unknown in summary["ood"].items():
         parts.append(f"OOD {printable(name)}: {counts(unknown)}\n{table(score_rows(unknown))}")
     return "\n\n".join([*parts, LEGEND])

@@ -1,5 +1,6 @@
 """Model cards. Everything that users named goes through `as_text`."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..text import percent, printable
 
-METRIC_NAMES = {"accuracy": "Accuracy", "auroc": "AUROC", "fpr_at_tpr": "FPR95 (ID positive)"}
+METRIC_NAMES = {"accuracy": "Accuracy", "auroc": "AUROC", "fpr_at_tpr": "FPR95 (ID positive)", "aurcc": "AURCC"}
+SEAL = "<!-- Written anew at each save, unless you edit it. "
 MOST_CLASSES_LISTED = 100
 
 
@@ -27,19 +29,21 @@ def write_card(
     template: str,
     name: str,
     repo_id: str | None,
-    backbone: str | None,
+    config: Any,
     tags: Sequence[str],
     results: Mapping[str, Any] | None,
+    library: str = "hf-ood-prompt",
     **facts: Any,
 ) -> None:
     """`template` extends templates/card.md; `results` is the summary of an evaluation."""
+    backbone = config.base_model_name_or_path
     backbone_id = backbone if backbone and not os.path.isabs(backbone) else None
     data = ModelCardData(
         model_name=name,
         base_model=backbone_id,
-        library_name="peft",
+        library_name=library,
         pipeline_tag="image-classification",
-        tags=["hf-ood-prompt", "out-of-distribution-detection", *tags],
+        tags=["hf-ood-prompt", *tags],
         eval_results=_eval_results(results) if results else None,
     )
     environment = Environment(
@@ -50,11 +54,26 @@ def write_card(
         name=name,
         repo_id=repo_id or "path/to/this/folder",
         backbone=backbone_id or Path(backbone or "an unnamed backbone").name,
+        revision=config.revision,
+        class_names=config.class_names,
         results=results,
         most_classes=MOST_CLASSES_LISTED,
         **facts,
     )
-    ModelCard(f"---\n{data.to_yaml()}\n---\n\n{body}\n").save(file)
+    text = ModelCard(f"---\n{data.to_yaml()}\n---\n\n{body.strip()}\n\n").content
+    file.write_text(text + _seal(text), encoding="utf-8")
+
+
+def _seal(text: str) -> str:
+    return f"{SEAL}{hashlib.sha256(''.join(text.split()).encode()).hexdigest()[:16]} -->\n"
+
+
+def is_own_work(card: Path) -> bool:
+    """Whether there is a card that someone has written or edited, which is then never replaced."""
+    if not card.is_file():
+        return False
+    text, start, rest = card.read_text(encoding="utf-8", errors="replace").rpartition(SEAL)
+    return (start + rest).strip() != _seal(text).strip()
 
 
 def _eval_results(results: Mapping[str, Any]) -> list[EvalResult] | None:
@@ -74,7 +93,9 @@ def _eval_results(results: Mapping[str, Any]) -> list[EvalResult] | None:
         if known["accuracy"] is None
         else [result("image-classification", known["name"], "accuracy", known["accuracy"])]
     )
-    for name, unknown in results["ood"].items():
+    if "aurcc" in results:
+        found.append(result("selective-classification", known["name"], "aurcc", results["aurcc"]))
+    for name, unknown in results.get("ood", {}).items():
         metrics = unknown["scores"][results["score"]]
         for metric in ("auroc", "fpr_at_tpr"):
             found.append(result("out-of-distribution-detection", f"{known['name']} vs {name}", metric, metrics[metric]))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,9 +54,3 @@ def checkpoints_in(folder: Path) -> list[Path]:
     """Those that this package wrote, whole or not, latest first."""
     found = [path for path in folder.glob("checkpoint-*") if path.name[11:].isdecimal() and (path / RUN_FILE).exists()]
     return sorted(found, key=lambda path: int(path.name[11:]), reverse=True)
-
-
-def remove_checkpoints(folder: Path) -> None:
-    for path in checkpoints_in(folder):
-        (path / STATE_FILE).unlink(missing_ok=True)
-        shutil.rmtree(path)

@@ -2,17 +2,17 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, warn
+from ..progress import is_main_process
+from .cards import is_own_work
+from .formats import ADAPTER_CONFIG, CARD, read_json
 from .storage import replacing_model
 from .transfer import check_repo_id, push_files
-
-
-def _is_main_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 class Shareable:
@@ -26,10 +26,14 @@ class Shareable:
         """
         if not safe_serialization:
             raise InputError("Models are saved as safetensors only. Leave safe_serialization at True.")
-        if _is_main_process():
-            folder = Path(save_directory)
-            with replacing_model(folder) as scratch:
-                self._write_files(scratch, folder.resolve().name, None)
+        if not is_main_process():
+            return
+        folder = Path(save_directory)
+        with replacing_model(folder) as scratch:
+            self._write_files(scratch, folder.resolve().name, None)
+            if is_own_work(folder / CARD):
+                shutil.copyfile(folder / CARD, scratch / CARD)
+                warn(f"Kept {str(folder / CARD)!r}, which was edited and may be out of date. Delete it for a new one.")
 
     def push_to_hub(
         self,
@@ -41,12 +45,29 @@ class Shareable:
         commit_message: str | None = None,
     ) -> Any:
         """Upload the model and its card as one commit, whose `CommitInfo` is returned. `revision` names a branch."""
+        return self._push(None, repo_id, private, token, revision, commit_message)
+
+    def _push(
+        self,
+        own_card: Path | None,
+        repo_id: str,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        commit_message: str | None = None,
+    ) -> Any:
         check_repo_id(repo_id)
-        if not _is_main_process():
+        if not is_main_process():
             return None
 
         def write(folder: Path, full_id: str) -> None:
             self._write_files(folder, full_id.rpartition("/")[2], full_id)
+            if own_card:
+                shutil.copyfile(own_card, folder / CARD)
+            if os.path.isabs(backbone := read_json(folder / ADAPTER_CONFIG)["base_model_name_or_path"] or ""):
+                warn(
+                    f"The pushed config names the local backbone {backbone!r}. Others need its weights, and --backbone."
+                )
 
         return push_files(write, repo_id, private, token, revision, commit_message)
 
@@ -54,7 +75,8 @@ class Shareable:
 def push_saved(model: Shareable, folder: str | os.PathLike[str], repo_id: str, **options: Any) -> Any:
     """Push a model that is also saved in `folder`, and on failure say how to push it from there."""
     try:
-        return model.push_to_hub(repo_id, **options)
+        card = Path(folder, CARD)
+        return model._push(card if is_own_work(card) else None, repo_id, **options)
     except InputError as error:
         private = ["--private"] if options.get("private") else []
         again = shlex.join(["hf-ood-prompt", "push", os.fspath(folder), repo_id, *private])

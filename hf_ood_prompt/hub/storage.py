@@ -31,10 +31,8 @@ def check_output_folder(folder: Path, overwrite: bool) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"Cannot save in {str(folder)!r}: {str(existing)!r} is no folder that can be written to.")
-    in_the_way = [name for name in MODEL_FILES if (current_files(folder) / name).exists()]
-    if in_the_way and not overwrite:
-        what = "a finished model" if holds_model(folder) else f"a {in_the_way[0]}"
-        raise InputError(f"{str(folder)!r} already holds {what}. Choose another folder, or pass --overwrite.")
+    if holds_model(folder) and not overwrite:
+        raise InputError(f"{str(folder)!r} already holds a finished model. Choose another folder, or pass --overwrite.")
 
 
 @contextmanager

@@ -11,15 +11,16 @@ from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
+from ..backbones.loading import HUB_OPTIONS
 from ..errors import InputError
 from ..remote import explain_download_errors
 from .formats import ADAPTER_CONFIG, MODEL_FILES
 from .storage import current_files, holds_model
 
 
-def locate_model(name: str | os.PathLike[str], revision: str | None = None, **hub_options: Any) -> Path:
+def locate_model(name: str | os.PathLike[str], revision: str | None = None, **options: Any) -> Path:
     """The local folder with the files of a model, which is downloaded where `name` is a Hub id."""
-    name = os.fspath(name)
+    name, hub_options = os.fspath(name), {key: options[key] for key in HUB_OPTIONS if key in options}
     if os.path.isdir(name):
         folder = Path(name)
     else:
@@ -51,7 +52,13 @@ def push_files(
     api = HfApi(token=token)
     with _explain_push_errors(repo_id):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if revision and revision != "main":
+        is_public = private and not api.repo_info(repo_id).private
+    if is_public:
+        raise InputError(
+            f"{repo_id!r} exists and is public, so nothing was pushed. Make it private, or choose another."
+        )
+    if revision and revision != "main":
+        with _explain_push_errors(repo_id):
             api.create_branch(repo_id, branch=revision, exist_ok=True)
     with TemporaryDirectory() as folder:
         write(Path(folder), repo_id)

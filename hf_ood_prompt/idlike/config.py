@@ -1,7 +1,5 @@
 """The adapter's PEFT config."""
 
-import unicodedata
-from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -9,13 +7,12 @@ from typing import Any
 import numpy as np
 from peft import PeftConfig
 
-from ..data.labels import readable_name
-from ..errors import InputError, check_choice, check_range, some
+from ..data.labels import checked_class_names, class_texts, readable_names_of
+from ..errors import InputError, check_choice, check_range
 from ..hub.formats import FORMAT_VERSION, check_format_version
 from ..mining.miner import MAX_SEED
 from .recipes import RECIPES
 
-MAX_CLASSES = 100_000
 MAX_OOD_PROMPTS = 10_000
 MAX_CONTEXT_TOKENS = 256
 MAX_LEARNED_TOKENS = 500_000
@@ -71,30 +68,9 @@ class IDLikeConfig(PeftConfig):
         check_choice("context_init", str(self.context_init), ("text", "random"))
         if self.num_context_tokens is None and self.context_init == "random":
             self.num_context_tokens = RANDOM_CONTEXT_TOKENS
-        self._check_names()
+        self.class_names = checked_class_names(self.class_names)
+        self.readable_names = readable_names_of(self.class_names, self.readable_names)
         self._check_sizes()
-
-    def _check_names(self) -> None:
-        if isinstance(self.class_names, str) or not hasattr(self.class_names, "__len__") or not len(self.class_names):
-            raise InputError("class_names must be a list of names, such as photos.features['label'].names.")
-        check_range("The number of classes", len(self.class_names), 1, MAX_CLASSES)
-        if not all(isinstance(name, str) and name.strip() for name in self.class_names):
-            raise InputError("Each of class_names must be a string that is not blank.")
-        self.class_names = [str(name) for name in self.class_names]
-        if self.readable_names:
-            self._keep_readable_names_of_classes()
-        if repeated := [name for name, count in Counter(self.class_names).items() if count > 1]:
-            raise InputError(f"class_names repeats {some(repeated)}. Name each class once.")
-
-    def _keep_readable_names_of_classes(self) -> None:
-        given = {unicodedata.normalize("NFC", name): text for name, text in self.readable_names.items()}
-        found = {name: given.get(unicodedata.normalize("NFC", name)) for name in self.class_names}
-        self.readable_names = {name: text for name, text in found.items() if text}
-        if not self.readable_names:
-            raise InputError(
-                f"The table of readable names is about {some(given)}, and none of the classes ({some(found)}). "
-                "Its first column holds the classes as their folders spell them."
-            )
 
     def _check_sizes(self) -> None:
         check_range("The seed", self.init_seed, 0, MAX_SEED)
@@ -122,7 +98,7 @@ class IDLikeConfig(PeftConfig):
 
     @property
     def class_texts(self) -> list[str]:
-        return [self.readable_names.get(name) or readable_name(name) for name in self.class_names]
+        return class_texts(self.class_names, self.readable_names)
 
     def token_shapes(self) -> dict[str, tuple[int, int]]:
         """(rows, tokens in a row) of each learned tensor, in the order in which negative token ids count them."""

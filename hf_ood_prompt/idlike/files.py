@@ -1,26 +1,14 @@
 """The adapter's files, checked before anything large is built from them."""
 
 import copy
-import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 
 from peft import PeftModel, get_peft_model_state_dict
-from torch import Tensor
 
 from ..backbones.base import Backbone
 from ..errors import InputError
-from ..hub.formats import (
-    ADAPTER_CONFIG,
-    ADAPTER_WEIGHTS,
-    DETECTOR,
-    RESTORE,
-    read_json,
-    read_record,
-    read_shapes,
-    read_tensors,
-    write_tensors,
-)
+from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RESTORE, read_json, read_shapes
+from ..hub.weights import expects_detector, reading_detector, write_weights
 from .config import IDLikeConfig, IDLikePeftType
 from .head import IDLikeHead
 
@@ -33,14 +21,7 @@ def write_adapter(model: PeftModel, folder: Path, head: IDLikeHead | None = None
     auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
     config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
     weights = get_peft_model_state_dict(model, adapter_name=model.active_adapter, save_embedding_layers=False)
-    write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": head is not None})
-    if head:
-        write_tensors(folder / DETECTOR, head.tensors(), head.record() | {"adapter_digest": _digest(weights)})
-
-
-def _digest(weights: Mapping[str, Tensor]) -> str:
-    values = (weights[name].detach().float().cpu().numpy().astype("<f4").tobytes() for name in sorted(weights))
-    return hashlib.sha256(b"".join(values)).hexdigest()
+    write_weights(folder, weights, (head.tensors(), head.record()) if head else None)
 
 
 def read_config(folder: Path) -> IDLikeConfig:
@@ -50,10 +31,12 @@ def read_config(folder: Path) -> IDLikeConfig:
         raise InputError(f"{str(file)!r} describes an adapter of type {kind!r}, not an ID-like one.")
     try:
         config = IDLikeConfig.from_pretrained(str(folder))
-    except (TypeError, AttributeError) as error:
+    except InputError:
+        raise
+    except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{str(file)!r} is damaged ({error}). {RESTORE}") from error
-    if config.num_context_tokens is None:
-        raise InputError(f"{str(file)!r} lacks num_context_tokens. {RESTORE}")
+    if config.num_context_tokens is None or list(config.target_modules) != ["token_embedding"]:
+        raise InputError(f"{str(file)!r} has a wrong num_context_tokens or target_modules. {RESTORE}")
     shapes = {key.rpartition(".")[2]: shape[:-1] for key, shape in read_shapes(folder / ADAPTER_WEIGHTS).items()}
     if shapes != config.token_shapes():
         raise InputError(
@@ -65,16 +48,9 @@ def read_config(folder: Path) -> IDLikeConfig:
 
 def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> IDLikeHead | None:
     """None for a bare adapter, such as a checkpoint."""
-    file = folder / DETECTOR
-    if not file.exists() and not (read_record(folder / ADAPTER_WEIGHTS) or {}).get("with_detector"):
+    if not expects_detector(folder):
         return None
-    record, tensors = read_record(file) or {}, read_tensors(file)
-    weights = read_tensors(folder / ADAPTER_WEIGHTS)
-    try:
-        if record["adapter_digest"] != _digest(weights):
-            raise ValueError(f"it was not made from the prompts in {ADAPTER_WEIGHTS}")
+    with reading_detector(folder) as (_, tensors, record):
         head = IDLikeHead.from_saved(tensors, record)
         head.check_shapes(len(config.class_names), config.ood_count, backbone.embedding_size)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{str(file)!r} is damaged, or belongs to another adapter ({error}). {RESTORE}") from error
     return head

@@ -9,18 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..backbones.base import Backbone
-from ..data.decoding import ImageSource, content_digest
+from ..backbones.base import TEMPLATE, Backbone
+from ..data.decoding import ImageSource
 from ..data.labels import readable_name
 from ..detection import scores
 from ..detection.head import DEFAULT, Head, Score
 from ..errors import check_range
-from ..mining.miner import TEMPLATE
 from .config import IDLikeConfig
 from .fusion import FULL_TRUST_LOGITS, Fusion, class_sums
 
-BLANK_NAMES = ("thing", "object")
-RECORDED = ("scale", "fused", "negative_words", "shot_digests")
 MAX_NEGATIVE_WORDS = 100_000
 SAME_EMBEDDING_COSINE = 0.99999
 PROMPT_WEIGHT = 0.2
@@ -48,24 +45,19 @@ def embed_words(backbone: Backbone, words: list[str], shared: bool = False) -> t
 
 @dataclass(kw_only=True)
 class IDLikeHead(Head):
-    scale: float
+    recorded = (*Head.recorded, "fused", "negative_words")
+
     fused: bool
     """Whether label and default score come from `Fusion`, or as in the paper from the learned prompts alone."""
     prompts: Tensor  # [K + C, D]
-    zero_shot: Tensor  # [K, D]
     names: Tensor  # [K, D]
     blank: Tensor  # [D]
     shots: Tensor  # [n, D]
     shot_labels: Tensor  # [n]
     negatives: Tensor  # [words, D]
     outliers: Tensor  # [photos, D]
-    shot_digests: list[str] = field(default_factory=list)
     negative_words: list[str] = field(default_factory=list)
     fusion: Fusion | None = None
-
-    @staticmethod
-    def embed_classes(config: IDLikeConfig, backbone: Backbone) -> Tensor:
-        return backbone.embed_names(config.class_texts, TEMPLATE)
 
     @classmethod
     def untrained(cls, config: IDLikeConfig, backbone: Backbone, shared: bool) -> Self:
@@ -78,7 +70,7 @@ class IDLikeHead(Head):
             prompts=nothing,
             zero_shot=zero_shot,
             names=names,
-            blank=normalize(backbone.embed_names(BLANK_NAMES, TEMPLATE).sum(0), dim=0),
+            blank=backbone.embed_blank(),
             shots=nothing,
             shot_labels=torch.zeros(0, dtype=torch.long),
             negatives=nothing,
@@ -105,9 +97,12 @@ class IDLikeHead(Head):
             results=None,
         )
 
+    def training_logits(self, embeddings: Tensor) -> Tensor:
+        return self.scale * embeddings @ self.prompts.T
+
     def prompt_logits(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """[N, K] of the ID prompts and [N, C] of the OOD prompts."""
-        logits = self.scale * embeddings @ self.prompts.T
+        logits = self.training_logits(embeddings)
         return logits[:, : len(self.names)], logits[:, len(self.names) :]
 
     def class_logits(self, embeddings: Tensor) -> Tensor:
@@ -150,11 +145,8 @@ class IDLikeHead(Head):
 
     def trained_on(self, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
         """The same file, whatever the dtype; or the same pixels in another container."""
-        if not len(self.shots):
-            return super().trained_on(sources, embeddings)
-        digests = set(self.shot_digests)
-        same_file = torch.tensor([content_digest(source) in digests for source in sources])
-        return same_file | (self.score(embeddings, "knn") > SAME_EMBEDDING_COSINE)
+        same_file = super().trained_on(sources, embeddings)
+        return same_file | (self.score(embeddings, "knn") > SAME_EMBEDDING_COSINE) if len(self.shots) else same_file
 
     def captured_classes(self, words: Tensor) -> Iterator[list[int]]:
         """For each word, the classes whose shots it fits as well as their own name, and as a trusted name would."""
@@ -165,19 +157,7 @@ class IDLikeHead(Head):
             yield ((means @ word >= bar) | is_the_name).nonzero().flatten().tolist()
 
     def scores(self) -> dict[str, Score]:
-        def on_prompts(score: Score) -> Score:
-            return lambda x: score(self.softmax_logits(x))
-
-        named: dict[str, Score] = {
-            DEFAULT: self.default_score,
-            "idlike": lambda x: scores.log_odds(*self.prompt_logits(x)),
-            "msp": on_prompts(scores.max_softmax),
-            "max_logit": on_prompts(scores.max_logit),
-            "energy": on_prompts(scores.energy),
-            "logit_gap": on_prompts(scores.logit_gap),
-            "mcm": lambda x: scores.max_softmax(x @ self.zero_shot.T),
-            "zero_shot_max_logit": lambda x: scores.max_logit(self.scale * x @ self.zero_shot.T),
-        }
+        named = super().scores() | {"idlike": lambda x: scores.log_odds(*self.prompt_logits(x))}
         if len(self.shots):
             named["knn"] = lambda x: scores.max_logit(x @ self.shots.T)
             named["prototype"] = lambda x: scores.max_logit(x @ self.class_means.T)
@@ -192,17 +172,11 @@ class IDLikeHead(Head):
         fusion = {f"fusion.{name}": value for name, value in vars(self.fusion).items()} if self.fusion else {}
         return {name: value for name, value in own.items() if isinstance(value, Tensor)} | fusion
 
-    def record(self) -> dict[str, Any]:
-        return super().record() | {name: getattr(self, name) for name in RECORDED}
-
     @classmethod
     def from_saved(cls, tensors: dict[str, Tensor], record: dict[str, Any]) -> Self:
         own: dict[str, Any] = {name: value for name, value in tensors.items() if not name.startswith("fusion.")}
         fusion = {name.removeprefix("fusion."): value for name, value in tensors.items() if name not in own}
-        settings = {name: record[name] for name in RECORDED}
-        head = cls(**own, **settings, fusion=Fusion(**fusion) if fusion else None)
-        head.restore(record)
-        return head
+        return cls(**own, **cls.fields_from(record), fusion=Fusion(**fusion) if fusion else None)
 
     def check_shapes(self, classes: int, ood_prompts: int, size: int) -> None:
         rows = {

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from ..backbones.base import Backbone
-from ..backbones.loading import backbone_of, load_backbone
-from ..backbones.precision import ambient_dtype, autocast, best_device
-from ..data.labels import readable_name
+from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
+from ..backbones.precision import ambient_dtype, autocast
+from ..data.labels import readable_name, warn_of_weak_names
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
 from ..errors import InputError, some, warn
@@ -27,7 +27,7 @@ from .config import IDLikeConfig
 from .files import read_config, read_head, write_adapter
 from .head import IDLikeHead, clean_words, embed_words
 from .recipes import RECIPES
-from .tuner import SoftTokenEmbedding, check_backbone, prompt_tokens
+from .tuner import SoftTokenEmbedding, prompt_tokens
 
 
 @dataclass
@@ -61,24 +61,16 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         cls,
         backbone: str | os.PathLike[str] | nn.Module | None,
         config: IDLikeConfig,
-        *,
-        revision: str | None = None,
-        device: str | torch.device | None = None,
-        dtype: str | torch.dtype | None = None,
-        tokenizer: Any = None,
-        image_processor: Any = None,
-        token: str | bool | None = None,
-        cache_dir: str | os.PathLike[str] | None = None,
-        local_files_only: bool = False,
+        **options: Any,
     ) -> Self:
         """A new adapter, on a Hub id, a folder, a model in memory, or with None the recipe's own backbone.
 
-        `dtype` is that of the backbone's matrix products: by default the fastest safe one for the device.
+        Options: `revision`, `token`, `cache_dir`, `local_files_only`; `tokenizer` and `image_processor` for a model in
+        memory; `device`; and `dtype`, that of the backbone's matrix products, by default the fastest safe one.
         """
-        hub_options = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
-        options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
-        name = RECIPES[config.recipe].backbone if backbone is None else backbone
-        loaded = _open_backbone(name, revision, device, hub_options, options)
+        _refuse_wrapped(backbone)
+        warn_of_weak_names(config.class_names, config.readable_names)
+        loaded = open_backbone(RECIPES[config.recipe].backbone if backbone is None else backbone, **options)
         config = copy.deepcopy(config)
         config.base_model_name_or_path = loaded.name or None
         config.revision = loaded.hub_options.get("revision")
@@ -95,48 +87,32 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         backbone: str | os.PathLike[str] | nn.Module | None = None,
         is_trainable: bool = False,
         inference_only: bool = False,
-        device: str | torch.device | None = None,
-        dtype: str | torch.dtype | None = None,
-        tokenizer: Any = None,
-        image_processor: Any = None,
-        token: str | bool | None = None,
-        cache_dir: str | os.PathLike[str] | None = None,
-        local_files_only: bool = False,
+        **options: Any,
     ) -> Self:
         """A saved model, from a folder or the Hub, on the very commit of the backbone that it was trained on.
 
-        `backbone` gives those weights from elsewhere. `inference_only` drops the text tower.
+        `backbone` gives those weights from elsewhere. `inference_only` drops the text tower. The other options are
+        those of `from_backbone`.
         """
         if inference_only and is_trainable:
             raise InputError("inference_only=True contradicts is_trainable=True: training needs the text tower.")
-        hub_options = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
-        options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
-        folder = locate_model(model_id, revision, **hub_options)
+        _refuse_wrapped(backbone)
+        folder = locate_model(model_id, revision, **options)
         config = read_config(folder)
-        final_device = device or best_device()
-        if move_later := inference_only and not isinstance(backbone, nn.Module):
-            device = "cpu"  # The text tower's weights are only mapped, and are dropped before they would be read.
-        if backbone is not None:
-            loaded = _open_backbone(backbone, None, device, hub_options, options)
-        elif config.base_model_name_or_path:
-            loaded = _open_backbone(config.base_model_name_or_path, config.revision, device, hub_options, options)
-        else:
-            raise InputError("This adapter's backbone was built in memory and has no name. Pass it as backbone=...")
         config.inference_mode = True
-        model = cls(loaded.model, config)
-        model.load_adapter(folder, "default", is_trainable=is_trainable)
-        if not model._states and not is_trainable:
-            warn(
-                f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
-                "Its prompts alone give the label and the score, and it has no threshold."
-            )
-        if is_trainable:
-            config.inference_mode = False
-            model.set_adapter("default")
-        if inference_only:
-            _ = model.head
-            loaded.drop_text_tower()
-        return (model.to(final_device) if move_later else model).eval()
+        with saved_backbone(config, backbone, inference_only, **options) as loaded:
+            model = cls(loaded.model, config)
+            model.load_adapter(folder, "default", is_trainable=is_trainable)
+            if is_trainable:
+                config.inference_mode = False
+                model.set_adapter("default")
+            elif not model._states:
+                warn(
+                    f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
+                    "Its prompts alone give the label and the score, and it has no threshold."
+                )
+                model._current_head()
+        return model.eval()
 
     @classmethod
     def from_peft(cls, model: PeftModel) -> Self:
@@ -146,17 +122,14 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         if not isinstance(model, PeftModel) or not isinstance(model.active_peft_config, IDLikeConfig):
             raise InputError(f"A {type(model).__name__} has no ID-like adapter. Start with IDLikeCLIP.from_backbone.")
         view = cls.__new__(cls)
-        vars(view).update(vars(model), _states={})
+        view.__dict__.update(vars(model), _states={})
         return view
 
     def load_adapter(
         self, model_id: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False, **kwargs: Any
     ) -> Any:
         """Add a saved model on this backbone, with its threshold. `set_adapter(adapter_name)` switches to it."""
-        hub_options = {
-            key: kwargs.pop(key) for key in ("revision", "token", "cache_dir", "local_files_only") if key in kwargs
-        }
-        folder = locate_model(model_id, **hub_options)
+        folder = locate_model(model_id, kwargs.pop("revision", None), **kwargs)
         config = read_config(folder)
         check_backbone(config, self.backbone)
         present = self.peft_config.get(adapter_name)
@@ -209,11 +182,11 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
 
     @property
     def head(self) -> IDLikeHead:
-        """The prompts are encoded once. When they have changed since, they are encoded again and thresholds lapse."""
         return self._current_head()
 
     @torch.no_grad()
     def _current_head(self, shared: bool = False) -> IDLikeHead:
+        """The prompts are encoded once. When they have changed since, they are encoded again and thresholds lapse."""
         if self._token_layer.disable_adapters:
             raise InputError("The adapter is disabled. Leave disable_adapter() to predict, calibrate or save.")
         state, tokens, head = self._state, self._token_layer.learned_tokens(), self._head_as_it_is(shared)
@@ -228,8 +201,8 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         state.head = state.head or IDLikeHead.untrained(state.config, self.backbone, shared)
         return state.head
 
-    def _fit_head(self, shots: Tensor, labels: Tensor, digests: list[str], outliers: Tensor) -> None:
-        head = replace(self._head_as_it_is().with_shots(shots, labels), shot_digests=digests)
+    def _fit_head(self, shots: Tensor, labels: Tensor, outliers: Tensor) -> None:
+        head = self._head_as_it_is().with_shots(shots, labels)
         self._state.head = head.with_outliers(outliers) if len(outliers) else head
 
     def add_negatives(self, words: Sequence[str]) -> None:
@@ -264,7 +237,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         elif pixel_values is not None or image_embeds is None:
             raise InputError("Pass either pixel_values or image_embeds.")
         if layer.disable_adapters:
-            prompts = IDLikeHead.embed_classes(self.active_peft_config, backbone).to(backbone.device)
+            prompts = self._head_as_it_is().zero_shot.to(backbone.device)
         elif layer.learned_tokens().requires_grad:
             prompts = self.encode_prompts(dtype, shared)
         else:
@@ -283,30 +256,18 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
             template="idlike.md",
             name=name,
             repo_id=repo_id,
-            backbone=config.base_model_name_or_path,
-            revision=config.revision,
-            tags=["id-like-prompt-learning", "few-shot"],
-            class_names=config.class_names,
+            config=config,
+            library="peft",
+            tags=["out-of-distribution-detection", "id-like-prompt-learning", "few-shot"],
             threshold=head.thresholds.get(DEFAULT),
             training=head.training,
             results=head.results,
         )
 
 
-def _open_backbone(
-    backbone: str | os.PathLike[str] | nn.Module,
-    revision: str | None,
-    device: str | torch.device | None,
-    hub_options: dict[str, Any],
-    options: dict[str, Any],
-) -> Backbone:
-    if not isinstance(backbone, nn.Module):
-        return load_backbone(backbone, revision=revision, device=device, hub_options=hub_options, **options)
-    if any(isinstance(module, SoftTokenEmbedding) for module in backbone.modules()):
+def _refuse_wrapped(backbone: Any) -> None:
+    if isinstance(backbone, nn.Module) and any(isinstance(module, SoftTokenEmbedding) for module in backbone.modules()):
         raise InputError(
             "This backbone already carries an adapter, which a second wrapper would overwrite. Use add_adapter or "
             "load_adapter on that model, or pass a fresh copy of the backbone."
         )
-    if device is not None:
-        backbone.to(device)
-    return backbone_of(backbone.requires_grad_(False), hub_options={**hub_options, "revision": revision}, **options)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..backbones.loading import DEFAULT_BACKBONE
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -22,7 +24,7 @@ class Recipe:
 
 RECIPES = {
     "default": Recipe(
-        backbone="google/siglip-base-patch16-224",
+        backbone=DEFAULT_BACKBONE,
         context_init="text",
         init_std=None,
         num_ood_prompts=4,

@@ -10,7 +10,7 @@ from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
 from torch import Tensor, nn
 
 from ..backbones.base import Backbone
-from ..backbones.loading import backbone_of
+from ..backbones.loading import backbone_of, check_backbone
 from ..errors import InputError, warn
 from .config import RANDOM_CONTEXT_TOKENS, IDLikeConfig, IDLikePeftType
 
@@ -81,17 +81,6 @@ class IDLikeTuner(BaseTuner):
             target = SoftTokenEmbedding(target)
             setattr(parent, target_name, target)
         target.add_adapter(adapter_name, tokens)
-
-
-def check_backbone(config: IDLikeConfig, backbone: Backbone) -> None:
-    saved = config.backbone_signature
-    # The tolerance admits the same weights rounded to half precision.
-    if saved and not (len(saved) == len(own := backbone.signature()) and np.allclose(saved, own, rtol=0.01, atol=1e-6)):
-        raise InputError(
-            f"This adapter belongs to another backbone: it was trained on {config.base_model_name_or_path!r}"
-            f" (revision {config.revision}), and the weights of {backbone.name or 'the given model'!r} are not those."
-            " Load it on the backbone it was trained on, or train it again."
-        )
 
 
 def initial_tokens(config: IDLikeConfig, backbone: Backbone) -> dict[str, Tensor]:

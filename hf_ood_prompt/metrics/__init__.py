@@ -10,10 +10,12 @@ from hf_ood_prompt.metrics.detection import (
     roc_points,
 )
 from hf_ood_prompt.metrics.loading import load_metric, metric_path
+from hf_ood_prompt.metrics.selective import aurcc, selective_metrics
 
 __all__ = [
     "aupr_in",
     "aupr_out",
+    "aurcc",
     "auroc",
     "detection_error",
     "detection_metrics",
@@ -21,4 +23,5 @@ __all__ = [
     "load_metric",
     "metric_path",
     "roc_points",
+    "selective_metrics",
 ]

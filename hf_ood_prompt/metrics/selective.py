@@ -1,6 +1,11 @@
 """Risk against coverage, for a model that answers its most confident cases first."""
 
+from typing import Any
+
 import numpy as np
+
+from ..errors import InputError
+from .detection import as_vector
 
 
 def risk_coverage_curve(confidences: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -9,3 +14,26 @@ def risk_coverage_curve(confidences: np.ndarray, correct: np.ndarray) -> tuple[n
     errors = np.repeat(np.bincount(groups, weights=~correct) / sizes, sizes)
     answered = np.arange(1, len(errors) + 1)
     return answered / len(errors), errors.cumsum() / answered
+
+
+def aurcc(confidences: Any, correct: Any) -> float:
+    """The area under the risk-coverage curve: the mean of its risks. Lower is better."""
+    return float(risk_coverage_curve(*_checked(confidences, correct))[1].mean())
+
+
+def selective_metrics(confidences: Any, correct: Any, threshold: float = -np.inf) -> dict[str, float]:
+    """The share answered (confidence above `threshold`), the error rate among those (0 for none), and the AURCC."""
+    confidences, correct = _checked(confidences, correct)
+    answered = confidences > threshold
+    return {
+        "coverage": float(answered.mean()),
+        "selective_risk": float((answered & ~correct).sum() / max(1, answered.sum())),
+        "aurcc": aurcc(confidences, correct),
+    }
+
+
+def _checked(confidences: Any, correct: Any) -> tuple[np.ndarray, np.ndarray]:
+    confidences, flags = as_vector("confidences", confidences), as_vector("marks of correctness", correct)
+    if not 0 < len(confidences) == len(flags) or not np.isin(flags, (0, 1)).all():
+        raise InputError("Give one confidence for each answer, at least one, and for each 1 if it is right or else 0.")
+    return confidences, flags.astype(bool)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..backbones.base import TEMPLATE
 from ..backbones.loading import backbone_of, load_backbone
 from ..data.decoding import ImageSource
 from ..data.embedding import ImageEmbedder, Subset
@@ -22,7 +23,6 @@ from ..errors import InputError, check_range
 if TYPE_CHECKING:
     from datasets import Dataset
 
-TEMPLATE = "a photo of a {}."
 MAX_CROPS = 4096
 MAX_SEED = 2**32 - 1
 

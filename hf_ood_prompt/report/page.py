@@ -1,32 +1,29 @@
-"""The report: one HTML page that loads nothing and runs nothing."""
+"""The report on a detector."""
 
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data.decoding import decode_image, source_name
 from ..detection.evaluation import Evaluation, ScoredSet
-from ..detection.summary import LEGEND, score_rows, with_interval
+from ..detection.summary import LEGEND, group_rows, score_rows
 from ..metrics import roc_points
-from ..text import percent, printable
 from . import plots
-from .thumbnails import SIDE, mined_crops, thumbnail
+from .rendering import write_page
+from .thumbnails import gallery, mined_crops
 
-MISTAKES_SHOWN = 8
 CLASSES_SHOWN = 200
 
 
 def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -> None:
-    environment = Environment(loader=PackageLoader("hf_ood_prompt.report"), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"percent": percent, "with_interval": with_interval}
-    environment.finalize = lambda value: printable(value) if type(value) is str else value
     summary, known = evaluation.summary(), evaluation.known
     scores, threshold = known.scores[evaluation.score], evaluation.threshold
     cut = threshold.value if threshold else None
     examples = (evaluation.training or {}).get("crops", [])
-    page = environment.get_template("detection.html").render(
+    write_page(
+        file,
+        "detection.html",
+        groups=group_rows(summary),
         summary=summary,
         legend=LEGEND.splitlines(),
         class_names=evaluation.class_names,
@@ -39,7 +36,6 @@ def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -
         has_crops=bool(examples),
         crops=mined_crops(examples, train_images),
     )
-    file.write_text(page, encoding="utf-8")
 
 
 def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut: float | None) -> dict[str, Any]:
@@ -95,16 +91,6 @@ def _class_rows(evaluation: Evaluation, cut: float | None) -> list[dict[str, Any
 
 
 def _gallery(evaluation: Evaluation, scored: ScoredSet, badness: np.ndarray, wrong: np.ndarray) -> list[dict[str, Any]]:
-    rows = np.flatnonzero(wrong)
-    labels, names = scored.images.labels, evaluation.class_names
-    return [
-        {
-            "picture": thumbnail(decode_image(scored.images.sources[row], min_side=SIDE)),
-            # The last parts tell the photo without giving away the folders above it.
-            "file": "/".join(PurePath(source_name(scored.images.sources[row])).parts[-2:]),
-            "predicted": names[scored.predicted[row]],
-            "truth": None if labels is None else names[labels[row]],
-            "score": scored.scores[evaluation.score][row],
-        }
-        for row in rows[np.argsort(-badness[rows], kind="stable")][:MISTAKES_SHOWN]
-    ]
+    return gallery(
+        scored.images, evaluation.class_names, scored.predicted, scored.scores[evaluation.score], badness, wrong
+    )

@@ -4,17 +4,21 @@ import io
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import chain
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ..data.cache import EmbeddingCache
-from ..data.decoding import ImageSource, UnreadableImageError, content_digest, decode_image
+from ..data.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_name
+from ..data.image_set import ImageSet
 from ..data.sources import image_sources
 from ..data.views import View, cut_view
 from .plots import data_uri
 
 SIDE = 160
+MISTAKES_SHOWN = 8
 
 
 def thumbnail(image: Image.Image) -> str:
@@ -22,6 +26,29 @@ def thumbnail(image: Image.Image) -> str:
     small.thumbnail((SIDE, SIDE))
     small.save(picture, "JPEG", quality=85)
     return data_uri(picture, "jpeg")
+
+
+def gallery(
+    images: ImageSet,
+    names: Sequence[str],
+    predicted: np.ndarray,
+    scores: np.ndarray,
+    badness: np.ndarray,
+    wrong: np.ndarray,
+) -> list[dict[str, Any]]:
+    """The worst of the images that are `wrong`."""
+    rows = np.flatnonzero(wrong)
+    return [
+        {
+            "picture": thumbnail(decode_image(images.sources[row], min_side=SIDE)),
+            # The last parts tell the photo without giving away the folders above it.
+            "file": "/".join(PurePath(source_name(images.sources[row])).parts[-2:]),
+            "predicted": names[predicted[row]],
+            "truth": None if images.labels is None else names[images.labels[row]],
+            "score": scores[row],
+        }
+        for row in rows[np.argsort(-badness[rows], kind="stable")][:MISTAKES_SHOWN]
+    ]
 
 
 def mined_crops(examples: Sequence[Mapping[str, Any]], train_images: Any) -> list[dict[str, Any]]:

@@ -67,7 +67,7 @@ def test_a_fault_in_train_keeps_the_old_model_and_the_command_carries_on(
     assert (again.status, sorted(file.name for file in folder.iterdir())) == (0, FILES)
     assert sum(encoded) == (12 * 9 + 24 - 40 if phase == "mining" else 0)
     if phase != "mining":
-        assert f"Carrying on from {folder}/checkpoint-{10 if phase == 'saving' else 5}" in again.err
+        assert f"Carrying on from {folder}/.checkpoints/checkpoint-{10 if phase == 'saving' else 5}" in again.err
     assert run(*retrain[:-1], tmp_path / "unbroken").status == 0
     assert predictions(folder, folders) == predictions(tmp_path / "unbroken", folders) != predictions(saved, folders)
 
@@ -122,3 +122,23 @@ def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain,
     assert run(*result.err.partition("Push it again with: hf-ood-prompt ")[2].split()).status == 0
     pushed, kept = (IDLikeCLIP.from_pretrained(name) for name in ("user/colours", retrain[-1]))
     assert pushed.head.record() == kept.head.record()
+
+
+def test_other_files_and_an_edited_card_are_kept(hub, retrain, run, folders):
+    folder = retrain[-1]
+    for step in (100, 200, 300):
+        (folder / f"checkpoint-{step}").mkdir()
+    edited = (folder / "README.md").read_text() + "My own notes.\n"
+    (folder / "README.md").write_text(edited)
+    for command in (retrain, ["calibrate", folder, folders.test]):
+        result = run(*command)
+        assert (result.status, "was edited" in result.err) == (0, True)
+    assert run("push", folder, "user/colours").status == 0
+    assert (folder / "README.md").read_text() == hub.files("user/colours")["README.md"].decode() == edited
+    assert len(list(folder.glob("checkpoint-*"))) == 3
+
+
+def test_a_private_push_never_lands_in_a_public_repo(hub, saved, clip, run):
+    before = hub.add_repo("user/public", clip)
+    result = run("push", saved, "user/public", "--private")
+    assert (result.status, "is public" in result.err, hub.head("user/public")) == (1, True, before)

@@ -1,6 +1,7 @@
 """Bad input ends in one message that names the cause and the mend, before any image is encoded."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -19,7 +20,7 @@ def refused(run, empty_cache, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Backbone, "embed_pixels", lambda *_: pytest.fail("long work was started"))
             result = run(*arguments)
-        message = result.err.rpartition("Error: ")[2]
+        message = f"\n{result.err}".rpartition("\nError: ")[2]
         assert (result.status, result.out) == (1, "")
         assert all(phrase in message for phrase in phrases), message
 
@@ -82,6 +83,8 @@ def test_a_name_too_long_for_the_text_encoder(refused, train, data, run, tmp_pat
         (["--tpr", 95], "such as 0.95"),
         (["--crops", 10**9], "to 4,096"),
         (["--ood-prompts", 10**9], "to 10,000"),
+        (["--steps", -5], "--steps must be"),
+        (["--private"], "--push-to-hub"),
         (["--dtype", "half"], "Unknown dtype"),
         (["--push-to-hub", "a/b/c"], "user/name"),
         (["--negatives", "missing.txt"], "missing.txt"),
@@ -139,6 +142,9 @@ def test_an_adapter_that_lacks_weights_or_has_another_detector(refused, copy, fo
         ({"class_specific_context": True, "num_ood_prompts": 9999, "num_context_tokens": 200}, "learned tokens"),
         ({"num_ood_prompts": 9999}, "others than its config describes"),
         ({"class_names": ["a", "b"]}, "belongs to another adapter"),
+        ({"task_type": "x"}, "damaged"),
+        ({"target_modules": ["x"]}, "target_modules"),
+        ({"method": "later"}, "Upgrade"),
         ({"peft_type": "LORA"}, "not an ID-like one"),
     ],
 )
@@ -190,3 +196,64 @@ def test_a_class_with_fewer_photos_than_shots_uses_what_it_has(train, data, run,
 def test_21000_classes_pass(clip):
     config = IDLikeConfig(class_names=[str(n) for n in range(21_000)], recipe="paper", class_specific_context=True)
     assert len(IDLikeCLIP.from_backbone(clip, config)._prompts()) == 21_100
+
+
+def test_results_need_a_place_of_their_own(refused, train, data, saved, tmp_path):
+    refused([*train, "--output", data / "out"], "inside", "another folder")
+    refused(
+        ["evaluate", saved, "--id", data, "--json", tmp_path / "x", "--report", tmp_path / "x"], "a file of its own"
+    )
+    refused(["evaluate", saved, "--id", data, "--json", tmp_path], "Cannot write")
+    refused(["evaluate", saved, "--id", data, "--json", data / "red/0.png/x"], "Cannot write")
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "phrase"),
+    [
+        ("config.json", {"projection_dim": 7}, "Cannot load the weights"),
+        ("config.json", {"projection_dim": "x"}, "Cannot load the weights"),
+        ("preprocessor_config.json", {"crop_size": {"height": 20, "width": 20}}, "takes 32 a side"),
+    ],
+)
+def test_a_backbone_whose_files_disagree(refused, train, clip, tmp_path, file, change, phrase):
+    file = shutil.copytree(clip, tmp_path / "clip") / file
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    refused([*train, "--backbone", file.parent], phrase)
+
+
+def test_a_fine_tuned_backbone_is_another_one_but_half_precision_is_not(saved, clip, model):
+    tuned = tf.AutoModel.from_pretrained(clip)
+    tuned.visual_projection.weight.data += 0.01
+    with pytest.raises(InputError, match="belongs to another backbone"):
+        IDLikeCLIP.from_pretrained(saved, backbone=tuned)
+    for dtype in ("float16", "bfloat16"):
+        half = tf.AutoModel.from_pretrained(clip, dtype=dtype)
+        assert IDLikeCLIP.from_pretrained(saved, backbone=half).threshold == model.threshold
+
+
+def test_a_detector_whose_numbers_were_zeroed(refused, copy, folders):
+    file = copy / "detector.safetensors"
+    file.write_bytes(file.read_bytes()[:-2000] + bytes(2000))
+    refused(["predict", copy, folders.test], "checksums")
+
+
+def test_doubtful_input_is_warned_of(run, train, data, saved, tmp_path):
+    (data / "yellow").symlink_to(tmp_path / "unmounted")
+    (tmp_path / "names.csv").write_text("folder,name\nred,Green\n")
+    warnings = run(*train, "--names", tmp_path / "names.csv").err
+    for phrase in ("yellow', which leads nowhere", "lacks 'blue_sky', 'green'", "green (green, red)"):
+        assert phrase in warnings
+    assert "12 of the ID photos were trained on" in run("evaluate", saved, "--id", data).err
+
+
+def test_predict_goes_on_past_a_folder_that_cannot_be_listed(run, saved, data, monkeypatch):
+    def scandir(folder, listing=os.scandir):
+        if folder == data / "green":
+            raise PermissionError(13, "Permission denied")
+        return listing(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    result = run("predict", saved, data, "--format", "jsonl")
+    rows = [json.loads(line) for line in result.out.splitlines()]
+    assert (result.status, len(rows)) == (1, 25)
+    assert [row["path"] for row in rows if "error" in row] == [str(data / "green")]

@@ -1,5 +1,6 @@
 import os
 import shutil
+from itertools import accumulate
 
 import pytest
 import torch
@@ -74,3 +75,22 @@ def test_photos_stream_in_order_with_a_bounded_lookahead(clip, folders, empty_ca
         if index > 1:
             assert torch.equal(photo.embeddings[0], expected[(index - 2) % 35])
     assert len(taken) == 177
+
+
+def test_few_crops_wait_as_pixels_however_many_a_photo_has(clip, file, monkeypatch):
+    backbone, waiting = load_backbone(clip), []
+    preprocess, encode = backbone.preprocess, backbone.embed_pixels
+    monkeypatch.setattr(backbone, "preprocess", lambda images: waiting.append(len(images)) or preprocess(images))
+    monkeypatch.setattr(backbone, "embed_pixels", lambda pixels: waiting.append(-len(pixels)) or encode(pixels))
+    photos = list(ImageEmbedder(backbone, use_cache=False).stream([file] * 2, crops=500))
+    assert [photo.embeddings.shape for photo in photos] == [(501, 24)] * 2
+    assert max(accumulate(waiting)) < 200
+
+
+def test_weights_cast_once_give_what_autocast_gives(backbone):
+    towers, pixels = load_backbone(backbone, dtype="bfloat16"), torch.randn(2, 3, 32, 32)
+    for _ in range(2):
+        with torch.no_grad():
+            cast_once = towers.embed_pixels(pixels)
+        assert torch.equal(cast_once, towers.embed_pixels(pixels)) and towers.model.dtype == torch.float32
+        towers.model.vision_model.encoder.layers[0].mlp.fc1.weight.neg_()

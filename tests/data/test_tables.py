@@ -1,7 +1,7 @@
 import pytest
 
 from hf_ood_prompt.data.tables import read_name_map, read_words
-from hf_ood_prompt.errors import InputError, OODPromptWarning
+from hf_ood_prompt.errors import InputError
 
 
 @pytest.fixture
@@ -39,11 +39,6 @@ def test_words(file, text):
 )
 def test_name_map(file, text):
     assert read_name_map(file(text)) == {"n00000001": "owl, barn", "n00000002": "fox"}
-
-
-def test_shared_readable_name(file):
-    with pytest.warns(OODPromptWarning, match=r"bat \(a, b\)"):
-        assert read_name_map(file("a,bat\nb,Bat\n")) == {"a": "bat", "b": "Bat"}
 
 
 @pytest.mark.parametrize(

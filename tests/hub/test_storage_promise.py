@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hf_ood_prompt import IDLikeCLIP, load_images
+from hf_ood_prompt import IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from tests import tiny
 
@@ -52,3 +52,14 @@ def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
     assert loaded.head.record() == model.head.record()
     for score in model.head.scores():
         assert loaded.predict(folders.unknown, score=score) == model.predict(folders.unknown, score=score)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(("method", "model_class"), [("longtail", LongTailDetector), ("selective", SelectiveZeroShot)])
+def test_the_other_methods_open_too(version, method, model_class):
+    folder = SAVED / f"v{version}-{method}"
+    model = model_class.from_pretrained(folder, backbone=SAVED / "backbone")
+    images = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
+    predictions = model.predict(images, *folder.glob("attributes.csv"))
+    for prediction, row in zip(predictions, json.loads((folder / "expected.json").read_text()), strict=True):
+        assert list(prediction[: len(row)]) == pytest.approx(row, abs=1e-3)

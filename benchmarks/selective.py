@@ -1,0 +1,66 @@
+"""Prints the table of docs/selective.md.
+
+    python benchmarks/selective.py DATA
+
+DATA holds `birds/`, with `seen/`, `unseen/` and `attributes.csv`.
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+
+from hf_ood_prompt import SelectiveZeroShot, load_images
+from hf_ood_prompt.data.attributes import read_attributes
+from hf_ood_prompt.data.embedding import ImageEmbedder
+from hf_ood_prompt.data.sources import image_sources
+from hf_ood_prompt.metrics import aurcc
+
+TITLES = {
+    "mix": "**Mix, with lambda chosen on seen classes**",
+    "defined": "Defined confidence alone (lambda = 0)",
+    "residual": "Residual confidence alone (lambda = 1)",
+    "zero_shot": "The backbone's zero-shot, from the names",
+}
+
+
+def ridge_regression(model: SelectiveZeroShot, birds: Path) -> tuple[float, float]:
+    """From features to attributes, both centred and scaled as the model's are; the confidence is the best cosine."""
+    table, embedder = read_attributes(birds / "attributes.csv"), ImageEmbedder(model.backbone)
+    seen, unseen = load_images(birds / "seen"), load_images(birds / "unseen")
+    train, test = (embedder.embed(image_sources(photos)).numpy() for photos in (seen, unseen))
+    known, candidates = (table.values[table.rows_of(photos.features["label"].names)] for photos in (seen, unseen))
+    fit = Ridge(alpha=1, fit_intercept=False)
+    fit.fit(normalize(train - train.mean(0)), normalize(known - known.mean(0))[list(seen["label"])])
+    cosines = normalize(fit.predict(normalize(test - train.mean(0)))) @ normalize(candidates - known.mean(0)).T
+    correct = cosines.argmax(1) == list(unseen["label"])
+    return correct.mean(), aurcc(cosines.max(1), correct)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    birds, rows = options.data / "birds", defaultdict(list)
+    for seed in range(options.seeds):
+        model = SelectiveZeroShot.fit(birds / "seen", birds / "attributes.csv", seed=seed)
+        summary = model.evaluate(birds / "unseen", birds / "attributes.csv").summary()
+        print(f"Seed {seed}. {model.validation_text()}")
+        print(
+            f"On unseen classes it answers {summary['coverage']:.1%}, of which {summary['selective_risk']:.1%} wrongly."
+        )
+        for kind, figures in summary["confidences"].items():
+            rows[TITLES[kind]].append((figures["accuracy"], figures["aurcc"]))
+    rows["Ridge regression to the attributes"].append(ridge_regression(model, birds))
+    print("\n| | Accuracy | AURCC |\n|---|---|---|")
+    for title, runs in rows.items():
+        accuracy, area = np.mean(runs, axis=0)
+        print(f"| {title} | {100 * accuracy:.1f} | {area:.3f} |")
+
+
+if __name__ == "__main__":
+    main()

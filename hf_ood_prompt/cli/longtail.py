@@ -1,0 +1,75 @@
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ..errors import check_choice
+from . import options
+from .destination import Destination
+
+app = Typer(
+    help="Classes of very unequal size. Its models work with predict, evaluate and calibrate.", no_args_is_help=True
+)
+OBJECTIVES = ("cocl", "outlier-exposure", "cross-entropy")
+
+
+@app.command()
+def train(
+    data: options.Data,
+    output: options.Output,
+    outliers: options.Outliers = None,
+    backbone: options.NewBackbone = None,
+    seed: int = 0,
+    objective: Annotated[
+        str, Option(help="cocl, or a baseline without its four parts: outlier-exposure, cross-entropy.")
+    ] = "cocl",
+    outlier_class: bool = True,
+    tail_loss: bool = True,
+    head_loss: bool = True,
+    logit_calibration: bool = True,
+    epochs: float = 50,
+    names: options.Names = None,
+    tpr: options.Tpr = 0.95,
+    eval_id: options.EvalId = None,
+    eval_ood: options.EvalOod = None,
+    push_to_hub: options.PushToHub = None,
+    private: options.Private = False,
+    overwrite: options.Overwrite = False,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    backbone_revision: options.BackboneRevision = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Train on every photo. Without --outliers, they are mined from the photos themselves."""
+    from ..data.tables import read_name_map
+
+    check_choice("objective", objective, OBJECTIVES)
+    destination = Destination(output, push_to_hub, private)
+    destination.check(data, overwrite)
+    reader = options.DataReader(image_column, label_column)
+    extra_data, photos = reader.read_for_trainer(outliers, eval_id, eval_ood), reader.read_classes(data, split)
+
+    from .. import LongTailConfig, LongTailDetector, LongTailTrainer, LongTailTrainingArguments
+
+    cocl = objective == "cocl"
+    config = LongTailConfig(
+        photos.features["label"].names,
+        outlier_class=cocl and outlier_class,
+        tau=float(cocl and logit_calibration),
+        readable_names=read_name_map(names) if names else {},
+        init_seed=seed,
+    )
+    args = LongTailTrainingArguments(
+        destination.checkpoints,
+        alpha=LongTailTrainingArguments.alpha * (cocl and tail_loss),
+        beta=LongTailTrainingArguments.beta * (cocl and head_loss),
+        outlier_exposure=0.5 * (objective == "outlier-exposure"),
+        num_train_epochs=epochs,
+        seed=seed,
+        tpr=tpr,
+        skip_unreadable=skip_unreadable,
+        disable_tqdm=False,
+    )
+    model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
+    destination.train(LongTailTrainer(model, args, train_dataset=photos, **extra_data))

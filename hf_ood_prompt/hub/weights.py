@@ -1,0 +1,45 @@
+"""A model's two tensor files, tied together so that neither can be lost or swapped unnoticed."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import InputError
+from .formats import ADAPTER_WEIGHTS, DETECTOR, RESTORE, read_record, read_tensors, write_tensors
+
+Tensors = dict[str, Tensor]
+
+
+def write_weights(folder: Path, weights: Tensors, detector: tuple[Tensors, dict[str, Any]] | None) -> None:
+    """`detector` is its tensors and its record; a checkpoint has none."""
+    write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": detector is not None})
+    if detector:
+        write_tensors(
+            folder / DETECTOR, detector[0], detector[1] | {"digests": [_digest(weights), _digest(detector[0])]}
+        )
+
+
+def expects_detector(folder: Path) -> bool:
+    return (folder / DETECTOR).exists() or bool((read_record(folder / ADAPTER_WEIGHTS) or {}).get("with_detector"))
+
+
+@contextmanager
+def reading_detector(folder: Path) -> Iterator[tuple[Tensors, Tensors, dict[str, Any]]]:
+    """The adapter's weights, the detector's tensors and its record. A misfit met while using them is put in words."""
+    file = folder / DETECTOR
+    record, tensors, weights = read_record(file) or {}, read_tensors(file), read_tensors(folder / ADAPTER_WEIGHTS)
+    try:
+        if record["digests"] != [_digest(weights), _digest(tensors)]:
+            raise ValueError(f"its checksums are not those of its numbers and of {ADAPTER_WEIGHTS}")
+        yield weights, tensors, record
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{str(file)!r} is damaged, or belongs to another adapter ({error}). {RESTORE}") from error
+
+
+def _digest(weights: Mapping[str, Tensor]) -> str:
+    values = (weights[name].detach().float().cpu().numpy().astype("<f4").tobytes() for name in sorted(weights))
+    return hashlib.sha256(b"".join(values)).hexdigest()

@@ -1,0 +1,15 @@
+"""One HTML page that loads nothing, runs nothing, and shows users' text as text."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..text import percent, printable
+
+
+def write_page(file: Path, template: str, **facts: Any) -> None:
+    environment = Environment(loader=PackageLoader("hf_ood_prompt.report"), autoescape=True, undefined=StrictUndefined)
+    environment.filters["percent"] = percent
+    environment.finalize = lambda value: printable(value) if type(value) is str else value
+    file.write_text(environment.get_template(template).render(**facts), encoding="utf-8")

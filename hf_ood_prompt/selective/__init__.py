@@ -1,0 +1,1 @@
+"""Selective zero-shot classification with augmented attributes (after Song et al., ECCV 2018)."""

@@ -1,0 +1,71 @@
+"""A selective classifier measured on photos of unseen classes."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.image_set import ImageSet
+from ..detection.evaluation import SUMMARY_VERSION
+from ..metrics.selective import aurcc, selective_metrics
+from ..text import percent, printable, table
+
+OWN = "mix"
+
+
+@dataclass
+class SelectiveEvaluation:
+    class_names: list[str]
+    images: ImageSet
+    threshold: float
+    mix: float
+    answers: dict[str, tuple[np.ndarray, np.ndarray]]
+    """By kind of confidence: each image's predicted class, and the confidence. OWN is the one that decides."""
+
+    def marked(self, kind: str = OWN) -> tuple[np.ndarray, np.ndarray]:
+        """Confidences, and whether each answer is right."""
+        predicted, confidences = self.answers[kind]
+        return confidences, predicted == self.images.labels
+
+    def summary(self) -> dict[str, Any]:
+        """The figures, as JSON, with shares from 0 to 1."""
+        kinds = {
+            kind: {"accuracy": float(self.marked(kind)[1].mean()), "aurcc": aurcc(*self.marked(kind))}
+            for kind in self.answers
+        }
+        counts = {"images": len(self.images.sources), "skipped": self.images.skipped}
+        return {
+            "format_version": SUMMARY_VERSION,
+            "name": self.images.name,
+            **counts,
+            "candidates": len(self.class_names),
+            "lambda": self.mix,
+            "threshold": self.threshold,
+            "accuracy": kinds[OWN]["accuracy"],
+            **selective_metrics(*self.marked(), self.threshold),
+            "confidences": kinds,
+        }
+
+    def rows(self) -> list[list[str]]:
+        kinds = self.summary()["confidences"].items()
+        return [
+            ["Confidence", "Accuracy", "AURCC"],
+            *([k, percent(f["accuracy"]), f"{f['aurcc']:.3f}"] for k, f in kinds),
+        ]
+
+    def __str__(self) -> str:
+        summary = self.summary()
+        skipped = f" ({summary['skipped']} unreadable ones skipped)" if summary["skipped"] else ""
+        return (
+            f"{printable(summary['name'])}: {summary['images']} images{skipped}, {summary['candidates']} candidates\n"
+            f"Answered {percent(summary['coverage'])}%, of which {percent(summary['selective_risk'])}% wrongly "
+            f"(lambda {self.mix:g})\n\n{table(self.rows())}"
+        )
+
+    def save_report(self, file: str | os.PathLike[str]) -> None:
+        """One self-contained HTML page."""
+        from ..report.selective import write_selective_report
+
+        write_selective_report(self, Path(file))

@@ -1,0 +1,270 @@
+"""The selective zero-shot classifier."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from ..backbones.base import TEMPLATE, Backbone
+from ..backbones.loading import DEFAULT_BACKBONE, open_backbone, saved_backbone
+from ..data.attributes import AttributeTable, read_attributes
+from ..data.decoding import ImageSource, UnreadableImageError
+from ..data.embedding import ImageEmbedder
+from ..data.image_set import ImageSet, with_labels
+from ..data.labels import class_texts, names_in_use
+from ..data.sources import image_sources
+from ..detection.prediction import raise_unreadable
+from ..errors import InputError, check_range, some
+from ..hub.cards import write_card
+from ..hub.configs import ModelConfig
+from ..hub.formats import CARD
+from ..hub.shareable import Shareable
+from ..hub.transfer import locate_model
+from ..hub.weights import reading_detector, write_weights
+from ..metrics.selective import selective_metrics
+from ..mining.miner import MAX_SEED
+from ..text import percent
+from .evaluation import OWN, SelectiveEvaluation
+from .head import AttributeHead, fit_heads
+from .tuning import MIN_CLASSES, abstention_threshold, check_aim, cross_validate, residual_size
+
+Table = str | os.PathLike[str]
+
+
+class SelectivePrediction(NamedTuple):
+    label: str
+    """The best candidate, spelled as in the table, also where the model abstains."""
+    confidence: float
+    """From -1 to 1. It is no probability."""
+    abstained: bool
+    attributes: list[str]
+    """Those that most support the label, as many as `explain` asks for."""
+
+
+@dataclass
+class SelectiveConfig(ModelConfig):
+    """`class_names` are the seen classes."""
+
+    method = "selective"
+
+    attribute_names: list[str]
+    mix: float
+    threshold: float
+
+
+class SelectiveZeroShot(Shareable):
+    """Classifies photos of classes that only a table describes, or abstains. Start with `fit` or `from_pretrained`."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        config: SelectiveConfig,
+        head: AttributeHead,
+        validation: tuple[np.ndarray, np.ndarray],
+        training: dict[str, Any],
+    ) -> None:
+        self.backbone, self.config = backbone, config
+        self._head, self._validation, self._training = head, validation, training
+
+    @classmethod
+    def fit(
+        cls,
+        photos: Any,
+        attributes: Table,
+        backbone: str | os.PathLike[str] | torch.nn.Module | None = None,
+        *,
+        coverage: float | None = None,
+        risk: float | None = None,
+        mix: float | None = None,
+        seed: int = 0,
+        skip_unreadable: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Learn from labelled photos of the seen classes, which the table of `attributes` must all describe.
+
+        The threshold aims at a `coverage` (0.8 by default) or a `risk`. `mix` is lambda, the weight of the residual
+        confidence; by default it is chosen on held-out seen classes. `options` are those of `IDLikeCLIP.from_backbone`.
+        """
+        check_aim(coverage, risk)
+        check_range("seed", seed, 0, MAX_SEED)
+        if not 0 <= (mix or 0) <= 1:
+            raise InputError(f"mix is a weight from 0 to 1, not {mix}.")
+        photos, table = with_labels(photos), read_attributes(attributes)
+        names = names_in_use(photos)
+        if len(names) < MIN_CLASSES:
+            raise InputError(
+                f"Choosing the settings takes at least {MIN_CLASSES} seen classes, and there are {len(names)}."
+            )
+        values = table.values[table.rows_of(names)]
+        images = ImageSet.of(photos, "unnamed", names, skip_unreadable)
+        assert images.labels is not None
+        if empty := [names[k] for k in np.setdiff1d(range(len(names)), images.labels)]:
+            raise InputError(f"No photo of the class {some(empty)} can be read. Add one, or leave the class out.")
+        loaded = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone, **options)
+        embeddings = images.embeddings(ImageEmbedder(loaded)).double().numpy()
+        chosen = cross_validate(embeddings, images.labels, values, seed, mix)
+        size = residual_size(chosen.residuals_a_class, len(names))
+        (head,) = fit_heads(embeddings, images.labels, values, [size], seed)
+        validation = (chosen.confidences, chosen.correct)
+        config = SelectiveConfig(names, table.attributes, chosen.mix, abstention_threshold(*validation, coverage, risk))
+        settings = {
+            "lambda": chosen.mix,
+            "residual_attributes": size,
+            "seed": seed,
+            "unreadable_photos_skipped": images.skipped,
+        }
+        training = {"data": images.name, "photos": len(embeddings), "settings": settings}
+        return cls(loaded, config.on(loaded), head, validation, training)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        backbone: str | os.PathLike[str] | torch.nn.Module | None = None,
+        inference_only: bool = False,
+        **options: Any,
+    ) -> Self:
+        """The arguments are those of `IDLikeCLIP.from_pretrained`."""
+        folder = locate_model(model_id, revision, **options)
+        config = SelectiveConfig.read(folder)
+        with (
+            saved_backbone(config, backbone, inference_only, **options) as loaded,
+            reading_detector(folder) as (weights, tensors, record),
+        ):
+            head = AttributeHead(**{name: weight.numpy() for name, weight in weights.items()})
+            if head.to_attributes.shape != (len(config.attribute_names), loaded.embedding_size):
+                raise ValueError("its sizes are not those of the config")
+            validation = (tensors["confidences"].numpy(), tensors["correct"].numpy())
+            return cls(loaded, config, head, validation, record["training"])
+
+    def candidates(self, attributes: Table) -> list[str]:
+        """The table's classes that the model was not trained on."""
+        return self._unseen(attributes).classes
+
+    def _unseen(self, attributes: Table) -> AttributeTable:
+        table, names = read_attributes(attributes), self.config.attribute_names
+        rows = np.setdiff1d(range(len(table.classes)), table.rows_of(self.config.class_names, must_exist=False))
+        if not len(rows):
+            raise InputError(
+                f"{table.path!r} describes only classes that were trained on. Add a row for each new class."
+            )
+        values = table.values[rows][:, table.columns_of(names)]
+        return AttributeTable(table.path, [table.classes[row] for row in rows], names, values)
+
+    def _threshold(self, coverage: float | None, risk: float | None) -> float:
+        if coverage is None and risk is None:
+            return self.config.threshold
+        return abstention_threshold(*self._validation, coverage, risk)
+
+    def predict(
+        self,
+        images: Any,
+        attributes: Table,
+        *,
+        coverage: float | None = None,
+        risk: float | None = None,
+        explain: int = 0,
+    ) -> list[SelectivePrediction]:
+        """One prediction for each image, among the table's unseen classes. `coverage` or `risk` sets another aim."""
+        return raise_unreadable(
+            self.predict_each(image_sources(images), attributes, coverage=coverage, risk=risk, explain=explain)
+        )
+
+    def predict_each(
+        self,
+        images: Iterable[ImageSource],
+        attributes: Table,
+        *,
+        coverage: float | None = None,
+        risk: float | None = None,
+        explain: int = 0,
+    ) -> Iterator[tuple[ImageSource, SelectivePrediction | UnreadableImageError]]:
+        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
+        check_range("explain", explain, 0, 1_000_000)
+        unseen, threshold = self._unseen(attributes), self._threshold(coverage, risk)
+        for photo in ImageEmbedder(self.backbone, use_cache=False).stream(images):
+            if photo.error:
+                yield photo.source, photo.error
+                continue
+            reading = self._head.read(photo.embeddings.numpy(), unseen.values)
+            confidence, support = float(reading.confidence(self.config.mix)[0]), reading.support[0]
+            reasons = [unseen.attributes[j] for j in np.argsort(-support)[:explain] if support[j] > 0]
+            yield (
+                photo.source,
+                SelectivePrediction(unseen.classes[reading.label[0]], confidence, confidence <= threshold, reasons),
+            )
+
+    def evaluate(
+        self,
+        photos: Any,
+        attributes: Table,
+        *,
+        coverage: float | None = None,
+        risk: float | None = None,
+        skip_unreadable: bool = False,
+    ) -> SelectiveEvaluation:
+        """Measure on labelled photos of unseen classes, beside the backbone's own zero-shot from the classes' names."""
+        photos, unseen, threshold = with_labels(photos), self._unseen(attributes), self._threshold(coverage, risk)
+        names = names_in_use(photos)
+        if seen := sorted(set(names) & set(self.config.class_names)):
+            raise InputError(f"The model was trained on {some(seen)}. Evaluate on photos of unseen classes only.")
+        rows = np.array(unseen.rows_of(names))
+        texts = (
+            self.backbone.embed_names(class_texts(unseen.classes, {}), TEMPLATE)
+            if self.backbone.has_text_tower
+            else None
+        )
+        images = ImageSet.of(photos, "unseen", names, skip_unreadable)
+        images.labels = rows[images.labels]
+        embeddings = images.embeddings(ImageEmbedder(self.backbone))
+        reading = self._head.read(embeddings.numpy(), unseen.values)
+        confidences = {
+            OWN: reading.confidence(self.config.mix),
+            "defined": reading.defined,
+            "residual": reading.residual,
+        }
+        answers = {kind: (reading.label, values) for kind, values in confidences.items()}
+        if texts is not None:
+            best = (self.backbone.scale * embeddings @ texts.T).double().softmax(-1).max(-1)
+            answers["zero_shot"] = (best.indices.numpy(), best.values.numpy())
+        return SelectiveEvaluation(unseen.classes, images, threshold, self.config.mix, answers)
+
+    def _validation_results(self) -> dict[str, Any]:
+        name = f"{self._training['data']} (held-out seen classes)"
+        known = {"name": name, "images": self._training["photos"], "accuracy": float(self._validation[1].mean())}
+        return {"id": known, **selective_metrics(*self._validation, self.config.threshold)}
+
+    def validation_text(self) -> str:
+        """What cross-validation on the seen classes found."""
+        results = self._validation_results()
+        return (
+            f"On held-out seen classes: accuracy {percent(results['id']['accuracy'])}%, AURCC {results['aurcc']:.3f}, "
+            f"lambda {self.config.mix:g}. The threshold answers {percent(results['coverage'])}%, of which "
+            f"{percent(results['selective_risk'])}% wrongly."
+        )
+
+    def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
+        self.config.write(folder)
+        weights = {key: torch.from_numpy(value) for key, value in vars(self._head).items()}
+        tensors = dict(zip(("confidences", "correct"), map(torch.from_numpy, self._validation), strict=True))
+        write_weights(folder, weights, (tensors, {"training": self._training}))
+        write_card(
+            folder / CARD,
+            template="selective.md",
+            name=name,
+            repo_id=repo_id,
+            config=self.config,
+            tags=["selective-classification", "zero-shot", "attributes"],
+            attributes=len(self.config.attribute_names),
+            threshold=self.config.threshold,
+            training=self._training,
+            results=self._validation_results(),
+        )

@@ -1,0 +1,49 @@
+import pytest
+
+from hf_ood_prompt import InputError
+from hf_ood_prompt.data.attributes import read_attributes
+
+
+def read(tmp_path, text):
+    (tmp_path / "table.csv").write_bytes(text.encode())
+    return read_attributes(tmp_path / "table.csv")
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like no class")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "class,fur,wings\nred fox,0.5,-2\nowl,1200,0\n",
+        "\ufeffAnimals, 2026;;\r\n;;\r\nClass ; fur; wings\r\nred fox;0,5;-2\r\n;;\r\n owl ;1200;0,0\r\n",
+        'Animals\nanimal,fur,wings\nred fox,"0,5",-2\nowl,1200,0\n',
+        ",fur,wings\nred fox,50%,\u22122\nowl,1.2E+03,0\nTotal,1200.5,-2",
+        ",class,fur,wings\n0,red fox,.5,-2\n1,owl,1200,0\n",
+        "fur\twings\tname\n0.5\t-2\tred fox\n1200\t0\towl\n",
+    ],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, text):
+    table = read(tmp_path, text)
+    assert (table.classes, table.attributes) == (["red fox", "owl"], ["fur", "wings"])
+    assert table.values.tolist() == [[0.5, -2], [1200, 0]]
+    assert table.rows_of(["Owl", "red_fox"]) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("class,fur,wings\nfox,,1\nowl,0,1", r"row 2: column 2 \('fur'\) is empty"),
+        ("class,fur,wings\nfox,1,1\n\nowl,0,", r"row 4: column 3 \('wings'\) is empty"),
+        ("class,fur,wings\nfox,1,none\nowl,0,1", r"row 2: column 3 \('wings'\) holds 'none'"),
+        ("class,fur,wings\nfox,1,nan\nowl,0,1", "holds 'nan'"),
+        ("class;fur;wings\nfox;1,200;1\nowl;0;1", "may or may not be a decimal"),
+        ("class;fur;wings\nfox;1,5;1\nowl;0.5;1", "one kind of decimal mark"),
+        ("class,fur,wings\nfox,1,5,1\nowl,0,1\nbat,1,1", "row 2: it has 4 cells"),
+        ("class,fur,wings\nfox,1,1\nfox,0,1", "row 3: the class 'fox' is already in row 2"),
+        ("class,fur,wings\nfox,1,1\n,0,1", "row 3: the class in column 1 is empty"),
+        ("class,fur,fur\nfox,1,1", "two columns are called 'fur'"),
+        ("fox,1,1\nowl,0,1", "Add a header row"),
+    ],
+)
+def test_faults_are_named_by_row_and_column(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)

@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from transformers import pipeline
+
+from hf_ood_prompt import (
+    IDLikeCLIP,
+    InputError,
+    LongTailConfig,
+    LongTailDetector,
+    LongTailTrainer,
+    LongTailTrainingArguments,
+    OODPromptWarning,
+    export_onnx,
+    load_images,
+)
+from tests import tiny
+from tests.faults import at_call, run_child
+
+COLOURS = {**tiny.KNOWN, "white": (250, 250, 250), "yellow": (240, 240, 20)}
+COUNTS = {"red": 50, "green": 35, "blue_sky": 15, "white": 5, "yellow": 2}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("longtail")
+    for name, count in COUNTS.items():
+        tiny.save_photos(root / "train", {name: COLOURS[name]}, count, seed=count)
+    tiny.save_photos(root / "test", COLOURS, 4, seed=1)
+    tiny.save_photos(root / "outliers", tiny.UNKNOWN, 6, seed=3)
+    return root
+
+
+def make_trainer(backbone, data, output, config=None, outliers=True, **arguments):
+    photos = load_images(data / "train")
+    model = LongTailDetector.from_backbone(backbone, LongTailConfig(photos.features["label"].names, **config or {}))
+    args = LongTailTrainingArguments(output, **{"save_strategy": "no", "disable_tqdm": True, **arguments})
+    return LongTailTrainer(model, args, train_dataset=photos, outlier_dataset=data / "outliers" if outliers else None)
+
+
+@pytest.fixture(scope="module")
+def trained(clip, data, tmp_path_factory):
+    trainer = make_trainer(clip, data, tmp_path_factory.mktemp("longtail-model"), learning_rate=0.01)
+    trainer.train()
+    trainer.save_model()
+    return trainer
+
+
+def test_it_learns_every_class_and_holds_out_no_tail_photo(trained, data, folders):
+    model, photos = trained.model, trained.data.photos
+    assert np.bincount(photos.held_out.labels, minlength=5).tolist() == [3, 7, 10, 0, 0]
+    assert (model.head.counts, model.head.thresholds["default"].guaranteed) == ([12, 28, 40, 5, 2], True)
+    summary = model.evaluate(data / "test", {"other": folders.unknown}).summary()
+    assert (summary["id"]["accuracy"], summary["ood"]["other"]["scores"]["default"]["auroc"]) == (1, 1)
+    tail = model.predict([data / "test/white", data / "test/yellow"])
+    assert summary["groups"]["tail"] == {"images": 8, "accuracy": 1, "rejected": np.mean([p.is_ood for p in tail])}
+    assert [group["images"] for group in summary["groups"].values()] == [8, 4, 8]
+    log = trained.state.log_history[0]
+    terms = log["loss_in"] + 0.05 * log["loss_outlier"] + 0.05 * log["loss_tail"] + 0.1 * log["loss_head"]
+    assert log["loss"] == pytest.approx(terms, abs=1e-3)
+
+
+def test_the_score_is_the_calibrated_odds_against_the_outlier_class(trained, folders):
+    model, file = trained.model, folders.unknown / "grey/0.png"
+    logits = model(pixel_values=model.backbone.preprocess([Image.open(file)])).logits[0].detach().double()
+    probabilities = (logits - (torch.tensor([12, 28, 40, 5, 2, 87]) / 87).log()).softmax(-1)
+    (prediction,) = model.predict(file)
+    assert prediction.label == model.class_names[probabilities[:5].argmax()]
+    assert 1 / (1 + np.exp(prediction.id_score)) == pytest.approx(probabilities[5].item(), abs=1e-5)
+
+
+def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, data, folders, run, hub, tmp_path):
+    folder, expected = (
+        shutil.copytree(trained.args.output_dir, tmp_path / "model"),
+        trained.model.predict(data / "test"),
+    )
+    lines = run("predict", folder, data / "test", "--format", "jsonl").out.splitlines()
+    assert [list(json.loads(line).values())[1:] for line in lines] == list(map(list, expected))
+    assert pipeline("ood-detection", model=str(folder))(data / "test") == [p._asdict() for p in expected]
+    result = run("evaluate", folder, "--id", data / "test", "--ood", folders.unknown, "--report", tmp_path / "r.html")
+    assert "Wrongly rejected" in result.out and "<td>tail</td>" in (tmp_path / "r.html").read_text()
+    assert run("push", folder, "user/tail").status == 0
+    assert LongTailDetector.from_pretrained("user/tail").predict(data / "test") == expected
+    assert run("calibrate", folder, data / "test").status == 0
+    calibrated = LongTailDetector.from_pretrained(folder)
+    assert calibrated.threshold == pytest.approx(min(p.id_score for p in expected), abs=1e-4)
+    pixels = calibrated.backbone.preprocess([Image.open(data / "test/blue_sky/0.png")]).numpy()
+    (score,) = onnxruntime.InferenceSession(export_onnx(calibrated, tmp_path)).run(
+        ["id_score"], {"pixel_values": pixels}
+    )
+    assert score.item() == pytest.approx(expected[0].id_score, abs=1e-4)
+    with pytest.raises(InputError, match="not an ID-like one"):
+        IDLikeCLIP.from_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("flags", "terms", "outputs", "tau"),
+    [
+        ([], "outlier tail head", 6, 1),
+        (["--no-outlier-class"], "tail head", 5, 1),
+        (["--no-tail-loss", "--no-logit-calibration"], "outlier head", 6, 0),
+        (["--no-head-loss"], "outlier tail", 6, 1),
+        (["--objective", "outlier-exposure"], "exposure", 5, 0),
+        (["--objective", "cross-entropy"], "", 5, 0),
+    ],
+)
+def test_each_part_can_be_turned_off_and_outliers_are_mined(run, siglip, data, tmp_path, flags, terms, outputs, tau):
+    result = run("longtail", "train", data / "train", "--output", tmp_path, "--backbone", siglip, "--epochs", 2, *flags)
+    assert result.status == 0
+    assert [term for term in ("outlier", "exposure", "tail", "head") if f"'loss_{term}'" in result.err] == terms.split()
+    model = LongTailDetector.from_pretrained(tmp_path)
+    assert (model.network.classifier.out_features, model.config.tau) == (outputs, tau)
+    assert model.head.training["settings"]["outliers"] == f"{2 * (4 * 4 + 2) if terms else 0} mined"
+
+
+def test_a_killed_run_carries_on_to_the_same_model(run, clip, data, tmp_path):
+    train = ["longtail", "train", data / "train", "--outliers", data / "outliers", "--backbone", clip, "--output"]
+    fault = {"how": "kill", "owner": LongTailTrainer, "method": "compute_loss", "number": 23}
+    assert run_child(tmp_path / "log", [*train, tmp_path / "a"], at_call, **fault).status == -9
+    assert "checkpoint-20" in run(*train, tmp_path / "a").err
+    run(*train, tmp_path / "b")
+    resumed, unbroken = (LongTailDetector.from_pretrained(tmp_path / name).state_dict() for name in "ab")
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
+def test_few_photos_warn_and_contradictions_are_refused(clip, data, tmp_path):
+    with pytest.warns(OODPromptWarning, match="no guarantee"):
+        make_trainer(clip, data, tmp_path, tpr=0.99, max_steps=1).train()
+    with pytest.raises(InputError, match="contradicts the outlier class"):
+        make_trainer(clip, data, tmp_path, outlier_exposure=0.5)
