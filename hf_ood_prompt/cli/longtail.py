@@ -2,9 +2,10 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ..errors import check_choice
+from ..errors import check_choice, some
 from . import options
 from .destination import Destination
+from .output import say
 
 app = Typer(
     help="Classes of very unequal size. Its models work with predict, evaluate and calibrate.", no_args_is_help=True
@@ -73,3 +74,5 @@ def train(
     )
     model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
     destination.train(LongTailTrainer(model, args, train_dataset=photos, **extra_data))
+    if rare := model.head.thresholds["default"].without:
+        say(f"The threshold's guarantee does not cover {some(rare)}, which had no photo to spare.")

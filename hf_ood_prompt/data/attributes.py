@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from ..errors import InputError, did_you_mean, some, warn
 from .tables import Row, Table, header_key, read_table
 
 MAX_ATTRIBUTES = 4096
-_CLASS_HEADERS = ("class", "class name", "label", "name", "category", "folder")
-_ROW_NUMBER_HEADERS = ("", "id", "no", "index", "row")
+_HEADER_WITHIN = 20
+_CLASS_HEADERS = dict.fromkeys(("class", "classname", "label", "name", "category", "folder"))
+_ID_HEADERS = ("id", "classid", "no", "nr", "number", "index", "row")
+_CHECKBOXES = {"TRUE": "1", "FALSE": "0"}
 _SUMMARY_ROWS = ("total", "totals", "grandtotal", "sum", "average", "mean")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?\s?%?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NUMBER = re.compile(r"[+\u2212-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?\s?%?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass
@@ -59,8 +62,11 @@ def _positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
 
 def read_attributes(path: str | os.PathLike[str]) -> AttributeTable:
     table = read_table(path)
-    header, class_column, columns = _layout(table)
-    rows = [row for row in table.below(header) if not _is_summary(table, row, class_column)]
+    header = _find_header(table)
+    (class_column, columns), rows = _layout(table, header), table.below(header)
+    while rows and header_key(rows[-1].cell(class_column)) in _SUMMARY_ROWS:
+        row = rows.pop()
+        warn(f"{table.path!r}, row {row.number}: left out {row.cell(class_column)!r}, which looks like no class.")
     if not rows:
         raise InputError(f"{table.path!r} has no rows of data.")
     first_rows: dict[str, int] = {}
@@ -79,35 +85,45 @@ def read_attributes(path: str | os.PathLike[str]) -> AttributeTable:
     return AttributeTable(table.path, list(first_rows), attributes, _numbers(table, header, rows, columns))
 
 
-def _layout(table: Table) -> tuple[Row, int, list[int]]:
-    """The header, which is the first row of about the table's width; the column of classes; those of attributes."""
-    width = Counter(len(row.cells) for row in table.rows).most_common(1)[0][0]
-    header = next((row for row in table.rows if len(row.cells) > max(1, width // 2)), None)
-    if header is None:
-        raise InputError(f"{table.path!r} has one column. It needs a column of classes, and one for each attribute.")
-    keys = [header_key(cell) for cell in header.cells]
-    class_column = next((keys.index(key) for key in map(header_key, _CLASS_HEADERS) if key in keys), 0)
+def _is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) or text.upper() in _CHECKBOXES
+
+
+def _find_header(table: Table) -> Row:
+    """The last row above the numbers, so that titles and group headings are passed over."""
+
+    def holds_numbers(row: Row) -> bool:
+        return 2 * sum(map(_is_number, row.cells)) >= len(row.cells)
+
+    top = table.rows[:_HEADER_WITHIN]
+    named = (row for row in top if len(row.cells) > 2 and _CLASS_HEADERS.keys() & map(header_key, row.cells))
+    above = (
+        row for row, below in pairwise(top) if len(row.cells) > 2 and not holds_numbers(row) and holds_numbers(below)
+    )
+    if header := next(chain(named, above), None):
+        return header
+    raise InputError(f"{table.path!r} needs a header row above the numbers: the class, then two or more attributes.")
+
+
+def _layout(table: Table, header: Row) -> tuple[int, list[int]]:
+    """The column of classes, and those of attributes."""
+    keys, rows = [header_key(cell) for cell in header.cells], table.below(header)
+    named = [keys.index(key) for key in _CLASS_HEADERS if key in keys]
+    textual = [c for c in range(len(keys)) if 2 * sum(not _is_number(row.cell(c) or "0") for row in rows) > len(rows)]
+    class_column = next(chain((column for column in named if column in textual), textual, named, [0]))
     columns = [
-        c for c, key in enumerate(keys) if c > class_column or (c < class_column and key not in _ROW_NUMBER_HEADERS)
+        column
+        for column, key in enumerate(keys)
+        if column != class_column and key not in _ID_HEADERS and column not in named and (key or column > class_column)
     ]
     names = [header.cells[column] for column in columns]
-    if keys[class_column] not in ("", *map(header_key, _CLASS_HEADERS)) and all(map(_NUMBER.fullmatch, names)):
-        raise table.error(header, "it holds numbers where the attributes' names were expected. Add a header row.")
     if not 2 <= len(names) <= MAX_ATTRIBUTES:
-        raise table.error(
-            header, f"it names {len(names):,} attributes, and from 2 to {MAX_ATTRIBUTES:,} are supported."
-        )
+        raise table.error(header, f"it names {len(names):,} attributes; from 2 to {MAX_ATTRIBUTES:,} are supported.")
     if "" in names:
         raise table.error(header, f"column {columns[names.index('')] + 1} has no name. Name it or remove it.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise table.error(header, f"two columns are called {repeated[0]!r}. Rename or remove one.")
-    return header, class_column, columns
-
-
-def _is_summary(table: Table, row: Row, class_column: int) -> bool:
-    if is_summary := row is table.rows[-1] and header_key(row.cell(class_column)) in _SUMMARY_ROWS:
-        warn(f"{table.path!r}, row {row.number}: left out {row.cell(class_column)!r}, which looks like no class.")
-    return is_summary
+    return class_column, columns
 
 
 def _numbers(table: Table, header: Row, rows: list[Row], columns: list[int]) -> np.ndarray:
@@ -115,18 +131,26 @@ def _numbers(table: Table, header: Row, rows: list[Row], columns: list[int]) -> 
         return table.error(row, f"column {column + 1} ({header.cells[column]!r}) {problem}")
 
     values = np.empty((len(rows), len(columns)))
-    commas: list[tuple[Row, int]] = []
-    has_points = False
+    marked: dict[str, list[tuple[Row, int]]] = {",": [], ".": []}
     for i, row in enumerate(rows):
         for j, column in enumerate(columns):
-            text = row.cell(column).replace("\N{MINUS SIGN}", "-")
-            if not _NUMBER.fullmatch(text):
-                raise error(row, column, f"holds {text!r}, which is no number." if text else "is empty. Fill it.")
-            values[i, j] = float(text.rstrip("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
-            has_points |= "." in text
-            commas += [(row, column)] if "," in text else []
-    if commas and (has_points or all(_THOUSANDS.fullmatch(row.cells[column]) for row, column in commas)):
-        row, column = commas[0]
-        problem = "Use one kind of decimal mark throughout, and no thousands separators."
-        raise error(row, column, f"holds {row.cells[column]!r}, whose comma may or may not be a decimal one. {problem}")
+            text = row.cell(column)
+            if not _is_number(text):
+                problem = f"holds {text!r}, which is no number. Mend it, or remove the column."
+                raise error(row, column, problem if text else "is empty. Fill it.")
+            if text.endswith("%") != rows[0].cell(column).endswith("%"):
+                raise error(row, column, f"holds {text!r} under {rows[0].cell(column)!r}. Use % in all of it or none.")
+            plain = _CHECKBOXES.get(text.upper(), text.replace("\N{MINUS SIGN}", "-").replace(",", "."))
+            values[i, j] = float(plain.rstrip("%")) / (100 if text.endswith("%") else 1)
+            for mark in marked.keys() & text:
+                marked[mark].append((row, column))
+    # Where semicolons separate the columns, a point is as likely to group thousands as a comma is elsewhere.
+    for mark in ",." if table.separator == ";" else ",":
+        cells = marked[mark]
+        if cells and (all(marked.values()) or all(_THOUSANDS.fullmatch(row.cells[column]) for row, column in cells)):
+            row, column = cells[0]
+            mend = "Use one kind of decimal mark throughout, and no thousands separators."
+            raise error(
+                row, column, f"holds {row.cells[column]!r}, whose {mark!r} may or may not be a decimal mark. {mend}"
+            )
     return values

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class Table:
 
     path: str
     rows: list[Row]
+    separator: str
 
     def error(self, row: Row, problem: str) -> InputError:
         return InputError(f"{self.path!r}, row {row.number}: {problem}")
@@ -82,6 +83,8 @@ def header_key(name: str) -> str:
 
 def read_table(path: str | os.PathLike) -> Table:
     """Read a file separated by commas, semicolons or tabs."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a CSV file, not {type(path).__name__}.")
     return _table(os.fspath(path), _read_text(path))
 
 
@@ -91,10 +94,10 @@ def read_words(path: str | os.PathLike) -> list[str]:
     text = re.sub(r'(?m)^([^"\t\n,;]+(?:[,;] +[^"\t\n,; ][^"\t\n,;]*)+)(?=[,;\t]*$)', r'"\1"', _read_text(path))
     table = _table(os.fspath(path), text)
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
-    table, column, width = Table(table.path, rows), 0, 1
+    table, column, width = replace(table, rows=rows), 0, 1
     # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
     for first, headers in ((0, _WORD_HEADERS), (_after_title(rows), _WORD_HEADERS[:4])):
-        if found := Table(table.path, rows[first : first + 1]).find_header(headers):
+        if found := replace(table, rows=rows[first : first + 1]).find_header(headers):
             header, (column,) = found
             rows, width = table.below(header), len(header.cells)
             break
@@ -153,7 +156,7 @@ def _table(path: str, text: str) -> Table:
     if not rows:
         raise InputError(f"{path!r} is empty.")
     margin = min(next(column for column, cell in enumerate(row.cells) if cell) for row in rows)
-    return Table(path, [Row(row.number, row.cells[margin:]) for row in rows] if margin else rows)
+    return Table(path, [Row(row.number, row.cells[margin:]) for row in rows] if margin else rows, separator)
 
 
 def _fit(text: str, separator: str) -> tuple[int, bool]:

@@ -1,7 +1,7 @@
 """Thresholds from the scores of ID photos. A detector accepts when score >= threshold."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import NormalDist
 
@@ -17,6 +17,8 @@ class Threshold:
     tpr: float
     photos: int
     guaranteed: bool
+    without: list[str] = field(default_factory=list)
+    """Classes that had no photo to spare for it, and that its guarantee therefore does not cover."""
 
 
 def check_tpr(tpr: float) -> None:

@@ -40,10 +40,12 @@ class Fusion:
     offsets: Tensor  # [K]
 
     @classmethod
-    def fit(cls, shots: Tensor, labels: Tensor, names: Tensor, blank: Tensor, scale: float) -> Self:
+    def fit(
+        cls, shots: Tensor, labels: Tensor, names: Tensor, blank: Tensor, scale: float, weight: float | None = None
+    ) -> Self:
         """`names` [K, D] embeds the class names and `blank` [D] a contentless prompt. Every class has a shot."""
         terms = _Terms(shots, labels, names, blank, scale)
-        weights = terms.weights(choose_weight(shots, labels, names, blank, scale))
+        weights = terms.weights(weight or choose_weight(shots, labels, names, blank, scale))
         return cls(
             names=terms.trust[:, None] * names,
             whitening=terms.whitening,

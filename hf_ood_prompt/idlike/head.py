@@ -80,8 +80,8 @@ class IDLikeHead(Head):
     def with_prompts(self, prompts: Tensor) -> Self:
         return replace(self, prompts=prompts, thresholds={}, results=None)
 
-    def with_shots(self, shots: Tensor, labels: Tensor) -> Self:
-        fusion = Fusion.fit(shots, labels, self.names, self.blank, self.scale)
+    def with_shots(self, shots: Tensor, labels: Tensor, weight: float | None = None) -> Self:
+        fusion = Fusion.fit(shots, labels, self.names, self.blank, self.scale, weight)
         return replace(self, shots=shots, shot_labels=labels, fusion=fusion, thresholds={}, results=None)
 
     def with_outliers(self, outliers: Tensor) -> Self:

@@ -62,12 +62,13 @@ class LongTailConfig(ModelConfig):
 
 @dataclass(kw_only=True)
 class LongTailHead(Head):
-    recorded = (*Head.recorded, "counts", "groups")
+    recorded = (*Head.recorded, "counts", "groups", "tau", "outlier_class")
 
-    config: LongTailConfig
+    tau: float
+    outlier_class: bool
     network: LongTailNetwork
     counts: list[int]
-    """Of the photos that each class was trained on."""
+    """Of each class's photos, held-out ones included."""
     groups: list[int]
     """Each class's index into GROUP_NAMES; empty before training."""
 
@@ -75,7 +76,7 @@ class LongTailHead(Head):
         return self.network(embeddings)[1]
 
     def _calibrated(self, embeddings: Tensor) -> Tensor:
-        return calibrated(self.training_logits(embeddings), torch.tensor(self.counts), self.config.tau)
+        return calibrated(self.training_logits(embeddings), torch.tensor(self.counts), self.tau)
 
     def class_logits(self, embeddings: Tensor) -> Tensor:
         return self._calibrated(embeddings)[:, : len(self.counts)]
@@ -83,7 +84,7 @@ class LongTailHead(Head):
     def default_score(self, embeddings: Tensor) -> Tensor:
         """The log-odds against the outlier class, which rank as the paper's -P(outlier) but do not round to 0."""
         logits = self._calibrated(embeddings)
-        if self.config.outlier_class:
+        if self.outlier_class:
             return scores.log_odds(logits[:, :-1], logits[:, -1:])
         return scores.max_softmax(logits)
 
@@ -140,7 +141,6 @@ class LongTailDetector(Detector, Shareable, nn.Module):
             model = cls(loaded, config)
             model.network.load_state_dict(weights)
             model._head = LongTailHead(
-                config=config,
                 network=model._snapshot(),
                 zero_shot=tensors["zero_shot"],
                 **LongTailHead.fields_from(record),
@@ -156,9 +156,9 @@ class LongTailDetector(Detector, Shareable, nn.Module):
         return self.backbone.device
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        """The backbone is no submodule, so that checkpoints leave it out, but it moves with the model."""
-        self.backbone.model.to(fn(torch.zeros(1, device=self.device)).device)
-        return super()._apply(fn, recurse)
+        """The backbone is no submodule, so that checkpoints leave it out. The network stays in float32."""
+        self.backbone.model._apply(fn)
+        return super()._apply(lambda tensor: tensor.to(self.device), recurse)
 
     @property
     def class_names(self) -> list[str]:
@@ -172,11 +172,12 @@ class LongTailDetector(Detector, Shareable, nn.Module):
         return copy.deepcopy(self.network).requires_grad_(False).cpu()
 
     def _current_head(self, shared: bool = False) -> LongTailHead:
-        """It holds a copy of the network. When the network has changed since, thresholds lapse."""
+        """It holds a copy of the network. When that or tau has changed since, thresholds lapse."""
         if self._head is None:
             texts = class_texts(self.class_names, self.config.readable_names)
             self._head = LongTailHead(
-                config=self.config,
+                tau=self.config.tau,
+                outlier_class=self.config.outlier_class,
                 network=self._snapshot(),
                 scale=self.backbone.scale,
                 zero_shot=self.backbone.embed_names(texts, TEMPLATE, shared),
@@ -184,8 +185,8 @@ class LongTailDetector(Detector, Shareable, nn.Module):
                 groups=[],
             )
         pairs = zip(self.network.parameters(), self._head.network.parameters(), strict=True)
-        if not all(torch.equal(own.cpu(), copied) for own, copied in pairs):
-            self._head = replace(self._head, network=self._snapshot(), thresholds={}, results=None)
+        if self._head.tau != self.config.tau or not all(torch.equal(own.cpu(), copied) for own, copied in pairs):
+            self._head = replace(self._head, tau=self.config.tau, network=self._snapshot(), thresholds={}, results=None)
         return self._head
 
     def forward(self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None) -> LongTailOutput:

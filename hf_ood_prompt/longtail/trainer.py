@@ -1,6 +1,6 @@
 """Training the long-tail model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ..data.sampling import split_shots
+from ..detection.head import DEFAULT
 from ..detection.thresholds import conformal_threshold, estimated_threshold, photos_needed
 from ..errors import InputError, warn
 from ..mining.miner import MinedCrops, check_mining_settings
@@ -72,6 +73,10 @@ class LongTailTrainingArguments(DetectorTrainingArguments):
         self._check_counts("outlier_batch_size")
         self._check_weights("gamma", "alpha", "beta", "outlier_exposure", "margin")
         check_mining_settings(self.crops, self.keep, self.seed)
+        if not self.optim.startswith("adamw_torch"):
+            raise InputError(
+                "This trainer uses Adam, as COCL does. For another, pass it to the trainer as optimizers=."
+            )
         if not self.temperature > 0:
             raise InputError(f"temperature must be positive, not {self.temperature}.")
 
@@ -108,6 +113,9 @@ class LongTailTrainer(DetectorTrainer):
         if args.outlier_exposure and model.config.outlier_class:
             raise InputError("Outlier exposure contradicts the outlier class. Set outlier_class=False in the config.")
         super().__init__(model, args, **kwargs)
+        if self.outlier_dataset is not None and not any(self._outlier_weights().values()):
+            warn("Every term that uses outliers is turned off, so the given ones are not used.")
+            self.outlier_dataset = None
 
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A fifth of each head and middle class is held out. The tail has no photo to spare."""
@@ -143,7 +151,7 @@ class LongTailTrainer(DetectorTrainer):
             self.model.network.warm_start(
                 head.zero_shot, self.model.backbone.embed_blank(), sums / counts[:, None], head.scale
             )
-        head.counts, head.groups = counts.tolist(), data.groups.tolist()
+        head.counts, head.groups = data.photos.counts, data.groups.tolist()
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is None:
@@ -152,7 +160,9 @@ class LongTailTrainer(DetectorTrainer):
                 {"params": [*network.classifier.parameters(), network.prototypes]},
                 {"params": list(network.adapter.parameters()), "lr": ADAPTER_RATE_SHARE * rate},
             ]
-            self.optimizer = torch.optim.Adam(groups, rate, weight_decay=self.args.weight_decay)
+            args = self.args
+            betas = (args.adam_beta1, args.adam_beta2)
+            self.optimizer = torch.optim.Adam(groups, rate, betas, args.adam_epsilon, args.weight_decay)
         return self.optimizer
 
     def _outlier_weights(self) -> dict[str, float]:
@@ -200,12 +210,17 @@ class LongTailTrainer(DetectorTrainer):
             photos, set_threshold = photos if len(photos) >= 5 else data.embeddings, estimated_threshold
         head.thresholds = {name: set_threshold(head.score(photos, name), tpr) for name in head.scores()}
         assert head.training
+        uncovered = np.setdiff1d(range(len(head.counts)), np.asarray(data.photos.held_out.labels))
+        if len(uncovered) and head.thresholds[DEFAULT].guaranteed:
+            left_out = [self.model.class_names[k] for k in uncovered]
+            head.thresholds = {name: replace(each, without=left_out) for name, each in head.thresholds.items()}
         head.training["crops"] = data.crop_examples
         head.training["settings"]["outliers"] = f"{len(data.outliers)} {'given' if data.photos.outliers else 'mined'}"
 
     def _settings(self) -> dict[str, Any]:
         model = {name: getattr(self.model.config, name) for name in ("outlier_class", "tau", "hidden_size")}
-        return model | {name: getattr(self.args, name) for name in RECORDED_ARGUMENTS}
+        in_effect = {"gamma": self._outlier_weights()["loss_outlier"]}
+        return model | {name: getattr(self.args, name) for name in RECORDED_ARGUMENTS} | in_effect
 
     def _start_facts(self) -> Any:
         # The cosine schedule makes every step depend on the run's length.

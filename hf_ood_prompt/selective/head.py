@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 @dataclass
 class AttributeHead:
     feature_mean: np.ndarray  # [D]
-    attribute_mean: np.ndarray  # [attributes]
+    seen_table: np.ndarray  # [seen classes, attributes]
     to_attributes: np.ndarray  # [attributes, D]
     attributes_to_seen: np.ndarray  # [seen classes, attributes]
     residual_to_seen: np.ndarray  # [seen classes, D]
@@ -32,7 +32,7 @@ class AttributeHead:
         """[N, D], and the candidates' rows of the table."""
         x, classes = (
             unit_columns((embeddings - self.feature_mean).T),
-            unit_columns((candidates - self.attribute_mean).T),
+            unit_columns((candidates - self.seen_table.mean(axis=0)).T),
         )
         d = unit_columns(self.to_attributes @ x)
         label = (classes.T @ d).argmax(axis=0)
@@ -53,5 +53,5 @@ def fit_heads(
     for size in sizes:
         residual = fit_residual(X, H, defined.leftover, size=size, delta=1, eta=1, eps=1, iterations=ITERATIONS)
         to_seen = ridge(residual.class_means, 1) @ residual.to_residual
-        heads.append(AttributeHead(feature_mean, attribute_mean, defined.to_attributes, ridge(D_o, 1), to_seen))
+        heads.append(AttributeHead(feature_mean, table, defined.to_attributes, ridge(D_o, 1), to_seen))
     return heads

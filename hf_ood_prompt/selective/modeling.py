@@ -30,6 +30,7 @@ from ..hub.weights import reading_detector, write_weights
 from ..metrics.selective import selective_metrics
 from ..mining.miner import MAX_SEED
 from ..text import percent
+from .checks import check_new_rows, check_seen_rows
 from .evaluation import OWN, SelectiveEvaluation
 from .head import AttributeHead, fit_heads
 from .tuning import MIN_CLASSES, abstention_threshold, check_aim, cross_validate, residual_size
@@ -102,6 +103,7 @@ class SelectiveZeroShot(Shareable):
                 f"Choosing the settings takes at least {MIN_CLASSES} seen classes, and there are {len(names)}."
             )
         values = table.values[table.rows_of(names)]
+        check_seen_rows(table, values)
         images = ImageSet.of(photos, "unnamed", names, skip_unreadable)
         assert images.labels is not None
         if empty := [names[k] for k in np.setdiff1d(range(len(names)), images.labels)]:
@@ -151,13 +153,16 @@ class SelectiveZeroShot(Shareable):
 
     def _unseen(self, attributes: Table) -> AttributeTable:
         table, names = read_attributes(attributes), self.config.attribute_names
-        rows = np.setdiff1d(range(len(table.classes)), table.rows_of(self.config.class_names, must_exist=False))
+        seen_rows = np.array(table.rows_of(self.config.class_names, must_exist=False))
+        rows = np.setdiff1d(range(len(table.classes)), seen_rows)
         if not len(rows):
             raise InputError(
                 f"{table.path!r} describes only classes that were trained on. Add a row for each new class."
             )
-        values = table.values[rows][:, table.columns_of(names)]
-        return AttributeTable(table.path, [table.classes[row] for row in rows], names, values)
+        values = table.values[:, table.columns_of(names)]
+        unseen = AttributeTable(table.path, [table.classes[row] for row in rows], names, values[rows])
+        check_new_rows(unseen, self.config.class_names, self._head.seen_table, values[seen_rows], seen_rows >= 0)
+        return unseen
 
     def _threshold(self, coverage: float | None, risk: float | None) -> float:
         if coverage is None and risk is None:
@@ -238,7 +243,7 @@ class SelectiveZeroShot(Shareable):
         return SelectiveEvaluation(unseen.classes, images, threshold, self.config.mix, answers)
 
     def _validation_results(self) -> dict[str, Any]:
-        name = f"{self._training['data']} (held-out seen classes)"
+        name = f"{self._training['data']} (held-out seen classes, a third of them at a time)"
         known = {"name": name, "images": self._training["photos"], "accuracy": float(self._validation[1].mean())}
         return {"id": known, **selective_metrics(*self._validation, self.config.threshold)}
 

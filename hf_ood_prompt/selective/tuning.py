@@ -75,4 +75,5 @@ def abstention_threshold(
             warn(f"No coverage had a risk of {risk:g} or less on held-out classes, so the model always abstains.")
             return 2.0
         answers = safe[-1] + 1
-    return float(np.append(np.sort(confidences)[::-1], -2.0)[answers])
+    last_answered = np.sort(confidences)[-max(1, answers)]
+    return float(confidences[confidences < last_answered].max(initial=-2.0))

@@ -16,8 +16,11 @@ def read(tmp_path, text):
         "class,fur,wings\nred fox,0.5,-2\nowl,1200,0\n",
         "\ufeffAnimals, 2026;;\r\n;;\r\nClass ; fur; wings\r\nred fox;0,5;-2\r\n;;\r\n owl ;1200;0,0\r\n",
         'Animals\nanimal,fur,wings\nred fox,"0,5",-2\nowl,1200,0\n',
-        ",fur,wings\nred fox,50%,\u22122\nowl,1.2E+03,0\nTotal,1200.5,-2",
+        ",fur,wings\nred fox,50%,\u22122\nowl,1.2E+05%,FALSE\nTotal,1200.5,-2\nAverage,600,-1",
         ",class,fur,wings\n0,red fox,.5,-2\n1,owl,1200,0\n",
+        "Birds;;Exported;2024\n;;Body\nNr;species;fur;wings\n1;red fox;0,5;-2\n2;owl;1200;0\n",
+        "label,name,id,fur,wings\n0,red fox,7,0.5,-2\n1,owl,8,1200,0\n",
+        "Birds, 2024\n,species,fur,wings\n0,red fox,0.5,-2\n1,owl,1200,0\n",
         "fur\twings\tname\n0.5\t-2\tred fox\n1200\t0\towl\n",
     ],
 )
@@ -41,7 +44,9 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         ("class,fur,wings\nfox,1,1\nfox,0,1", "row 3: the class 'fox' is already in row 2"),
         ("class,fur,wings\nfox,1,1\n,0,1", "row 3: the class in column 1 is empty"),
         ("class,fur,fur\nfox,1,1", "two columns are called 'fur'"),
-        ("fox,1,1\nowl,0,1", "Add a header row"),
+        ("fox,1,1\nowl,0,1", "needs a header row"),
+        ("class;fur;wings\nfox;1.250;1\nowl;950;1", "may or may not be a decimal"),
+        ("class,fur,wings\nfox,50%,1\nowl,40,1", "row 3: column 2 .* Use % in all"),
     ],
 )
 def test_faults_are_named_by_row_and_column(tmp_path, text, message):

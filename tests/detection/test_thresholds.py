@@ -37,9 +37,11 @@ def test_too_few_scores_give_no_guarantee():
     assert (threshold.value, threshold.guaranteed) == (pytest.approx(2 - 1.6449 * (4 / 3) ** 0.5, abs=1e-3), False)
 
 
-@pytest.mark.parametrize(("each", "classes", "scores"), [(4, 3, 12), (1, 3, 12), (4, 1, 4), (1, 1, 4), (3, 2, 6)])
+@pytest.mark.parametrize(
+    ("each", "classes", "scores"), [(4, 3, 12), (1, 3, 12), (1, 5, 5), (4, 1, 4), (1, 1, 4), (3, 2, 6)]
+)
 def test_without_spare_photos_it_cross_validates_and_warns(clip, tmp_path, folders, each, classes, scores):
-    colours = dict(list(tiny.KNOWN.items())[:classes])
+    colours = dict(list((tiny.KNOWN | tiny.UNKNOWN).items())[:classes])
     photos = load_images(tiny.save_photos(tmp_path / "few", colours, each, seed=3))
     with pytest.warns(OODPromptWarning, match="no guarantee"):
         model = tiny.train(clip, photos, tmp_path, shots=None)

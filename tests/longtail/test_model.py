@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -54,7 +55,11 @@ def trained(clip, data, tmp_path_factory):
 def test_it_learns_every_class_and_holds_out_no_tail_photo(trained, data, folders):
     model, photos = trained.model, trained.data.photos
     assert np.bincount(photos.held_out.labels, minlength=5).tolist() == [3, 7, 10, 0, 0]
-    assert (model.head.counts, model.head.thresholds["default"].guaranteed) == ([12, 28, 40, 5, 2], True)
+    assert (model.head.counts, model.head.thresholds["default"].guaranteed) == ([15, 35, 50, 5, 2], True)
+    assert (
+        "not cover 2 rare classes**, which had no photo to spare: white, yellow."
+        in Path(trained.args.output_dir, "README.md").read_text()
+    )
     summary = model.evaluate(data / "test", {"other": folders.unknown}).summary()
     assert (summary["id"]["accuracy"], summary["ood"]["other"]["scores"]["default"]["auroc"]) == (1, 1)
     tail = model.predict([data / "test/white", data / "test/yellow"])
@@ -68,7 +73,7 @@ def test_it_learns_every_class_and_holds_out_no_tail_photo(trained, data, folder
 def test_the_score_is_the_calibrated_odds_against_the_outlier_class(trained, folders):
     model, file = trained.model, folders.unknown / "grey/0.png"
     logits = model(pixel_values=model.backbone.preprocess([Image.open(file)])).logits[0].detach().double()
-    probabilities = (logits - (torch.tensor([12, 28, 40, 5, 2, 87]) / 87).log()).softmax(-1)
+    probabilities = (logits - (torch.tensor([15, 35, 50, 5, 2, 107]) / 107).log()).softmax(-1)
     (prediction,) = model.predict(file)
     assert prediction.label == model.class_names[probabilities[:5].argmax()]
     assert 1 / (1 + np.exp(prediction.id_score)) == pytest.approx(probabilities[5].item(), abs=1e-5)
@@ -89,6 +94,7 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
     assert run("calibrate", folder, data / "test").status == 0
     calibrated = LongTailDetector.from_pretrained(folder)
     assert calibrated.threshold == pytest.approx(min(p.id_score for p in expected), abs=1e-4)
+    assert "rare classes" not in (folder / "README.md").read_text()
     pixels = calibrated.backbone.preprocess([Image.open(data / "test/blue_sky/0.png")]).numpy()
     (score,) = onnxruntime.InferenceSession(export_onnx(calibrated, tmp_path)).run(
         ["id_score"], {"pixel_values": pixels}
@@ -133,3 +139,10 @@ def test_few_photos_warn_and_contradictions_are_refused(clip, data, tmp_path):
         make_trainer(clip, data, tmp_path, tpr=0.99, max_steps=1).train()
     with pytest.raises(InputError, match="contradicts the outlier class"):
         make_trainer(clip, data, tmp_path, outlier_exposure=0.5)
+
+
+def test_another_tau_voids_the_threshold_and_a_cast_does_not(trained, folders):
+    model = LongTailDetector.from_pretrained(trained.args.output_dir)
+    assert model.to(torch.bfloat16).predict(folders.unknown)[0].is_ood
+    model.config.tau = 0
+    assert model.threshold is None

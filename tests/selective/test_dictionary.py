@@ -63,6 +63,7 @@ def test_thresholds_for_a_coverage_or_a_risk():
     confidences, correct = np.array([0.9, 0.8, 0.7, 0.6, 0.5]), np.array([1, 0, 1, 1, 0], bool)
     aims = [(None, None), (0.4, None), (1, None), (None, 0.25), (None, 0)]
     assert [abstention_threshold(confidences, correct, *aim) for aim in aims] == [0.5, 0.7, -2, 0.5, 0.8]
+    assert abstention_threshold(np.full(5, 0.3), correct, 0.8, None) < 0.3
     with pytest.warns(OODPromptWarning, match="always abstains"):
         assert abstention_threshold(confidences, ~correct, None, 0.1) > 1
     with pytest.raises(InputError, match="contradicts"):

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 from huggingface_hub import ModelCard
 
-from hf_ood_prompt import InputError, SelectiveZeroShot
+from hf_ood_prompt import InputError, OODPromptWarning, SelectiveZeroShot
 from hf_ood_prompt.metrics import aurcc
 from tests import tiny
 
@@ -94,3 +94,25 @@ def test_faults_are_named(fitted, data, clip, tmp_path):
     (broken / "detector.safetensors").unlink()
     with pytest.raises(InputError, match=r"lacks detector\.safetensors"):
         SelectiveZeroShot.from_pretrained(broken)
+
+
+def test_tables_that_would_mislead(fitted, data, clip, tmp_path):
+    def table(colours):
+        return write_table(tmp_path / "table.csv", colours)
+
+    def scaled(colours):
+        return {name: [100 * value for value in colour] for name, colour in colours.items()}
+
+    with pytest.raises(InputError, match="same units"):
+        fitted.candidates(table(scaled(COLOURS | UNSEEN)))
+    with pytest.raises(InputError, match="all seen classes have the same"):
+        SelectiveZeroShot.fit(data / "seen", table(dict.fromkeys(COLOURS, (1, 2, 3))), clip)
+    for colours, message in [
+        (scaled(UNSEEN), "another scale"),
+        (UNSEEN | {"Crimson": UNSEEN["Red"]}, "Red = Crimson"),
+        (dict(list(COLOURS.items())[1:]) | UNSEEN, "lacks the seen class 'c_20_20_20'"),
+    ]:
+        with pytest.warns(OODPromptWarning, match=message):
+            assert "Red" in fitted.candidates(table(colours))
+    with pytest.warns(OODPromptWarning, match="'reddish' varies far more"):
+        SelectiveZeroShot.fit(data / "seen", table({k: (50 * r, g, b) for k, (r, g, b) in COLOURS.items()}), clip)
