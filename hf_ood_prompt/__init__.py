@@ -12,6 +12,7 @@ from .registration import register_plugins
 if TYPE_CHECKING:
     from .data.decoding import UnreadableImageError as UnreadableImageError
     from .data.loading import load_images as load_images
+    from .data.masked_photos import load_masked_images as load_masked_images
     from .detection.classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
     from .errors import InputError as InputError
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from .longtail.trainer import LongTailTrainer as LongTailTrainer
     from .longtail.trainer import LongTailTrainingArguments as LongTailTrainingArguments
     from .mining.miner import CropMiner as CropMiner
+    from .segmentation.config import SegmenterConfig as SegmenterConfig
+    from .segmentation.modeling import FewShotSegmenter as FewShotSegmenter
+    from .segmentation.trainer import SegmenterTrainer as SegmenterTrainer
+    from .segmentation.trainer import SegmenterTrainingArguments as SegmenterTrainingArguments
     from .selective.modeling import SelectivePrediction as SelectivePrediction
     from .selective.modeling import SelectiveZeroShot as SelectiveZeroShot
 
@@ -33,6 +38,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "CropMiner": "mining.miner",
+    "FewShotSegmenter": "segmentation.modeling",
     "IDLikeCLIP": "idlike.modeling",
     "IDLikeConfig": "idlike.config",
     "IDLikeTrainer": "idlike.trainer",
@@ -45,11 +51,15 @@ _HOMES = {
     "ODIN": "detection.classifier",
     "OODPromptWarning": "errors",
     "Prediction": "detection.prediction",
+    "SegmenterConfig": "segmentation.config",
+    "SegmenterTrainer": "segmentation.trainer",
+    "SegmenterTrainingArguments": "segmentation.trainer",
     "SelectivePrediction": "selective.modeling",
     "SelectiveZeroShot": "selective.modeling",
     "UnreadableImageError": "data.decoding",
     "export_onnx": "export",
     "load_images": "data.loading",
+    "load_masked_images": "data.masked_photos",
 }
 __all__ = list(_HOMES)
 

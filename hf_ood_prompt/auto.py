@@ -6,7 +6,12 @@ from typing import Any
 
 from .errors import InputError
 
-CLASSES = {"idlike": "IDLikeCLIP", "longtail": "LongTailDetector", "selective": "SelectiveZeroShot"}
+CLASSES = {
+    "idlike": "IDLikeCLIP",
+    "longtail": "LongTailDetector",
+    "selective": "SelectiveZeroShot",
+    "segment": "FewShotSegmenter",
+}
 DETECTORS = ("idlike", "longtail")
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,8 @@ from torch.utils.checkpoint import checkpoint
 from ..distributed import join_rows, own_share
 from ..errors import InputError
 from ..progress import progress_bar
-from .precision import autocast, compute_dtype
+from .frozen import FrozenModel, signature_of, stamp_of
+from .precision import autocast
 
 TEMPLATE = "a photo of a {}."
 Prompt = Sequence[int]
@@ -26,30 +27,14 @@ Prompt = Sequence[int]
 TOKENS_KEPT_FOR_BACKWARD = 3072
 
 
-class Backbone(ABC):
-    """A transformers model with its tokenizer and image processor, which are loaded when first needed.
+class Backbone(FrozenModel):
+    """An image-text model. All embeddings come back as float32 rows of unit length."""
 
-    All embeddings come back as float32 rows of unit length.
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        *,
-        tokenizer: Any = None,
-        image_processor: Any = None,
-        dtype: str | torch.dtype | None = None,
-        hub_options: dict[str, Any] | None = None,
-    ) -> None:
-        self.model = model
-        self.asked_dtype = dtype
-        self.hub_options = hub_options or {}
+    def __init__(self, model: Any, *, tokenizer: Any = None, **options: Any) -> None:
+        super().__init__(model, **options)
         self.has_text_tower = True
         if tokenizer is not None:
             self.tokenizer = tokenizer
-        if image_processor is not None:
-            self.image_processor = image_processor
-        compute_dtype(self.device, dtype)  # refuses a misspelt name now
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -61,37 +46,9 @@ class Backbone(ABC):
             raise InputError(f"The backbone {self.name!r} has no tokenizer files. Save its processor beside it.")
         return tokenizer
 
-    @cached_property
-    def image_processor(self) -> Any:
-        from transformers import AutoImageProcessor
-
-        # The same pixels whether or not torchvision happens to be installed.
-        return self._load_companion(AutoImageProcessor, "image_processor", backend="pil")
-
-    def _load_companion(self, auto_class: Any, what: str, **options: Any) -> Any:
-        mend = f"Save the model and its processor in one folder and use that, or in Python pass {what}=..."
-        if not self.name:
-            raise InputError(f"The backbone was built in memory, so its {what} is unknown. {mend}")
-        try:
-            return auto_class.from_pretrained(self.name, trust_remote_code=False, **self.hub_options, **options)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the {what} of the backbone {self.name!r}. {mend}") from error
-
-    @property
-    def name(self) -> str:
-        return str(self.model.name_or_path or "")
-
     @property
     def can_tokenize(self) -> bool:
         return "tokenizer" in vars(self) or bool(self.name)
-
-    @property
-    def device(self) -> torch.device:
-        return self.model.logit_scale.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return compute_dtype(self.device, self.asked_dtype)
 
     @property
     def scale(self) -> float:
@@ -121,28 +78,19 @@ class Backbone(ABC):
     def max_prompt_length(self) -> int: ...
 
     def signature(self) -> list[float]:
-        """One number of each weight matrix, in rising order. It tells a fine-tuned model from the original."""
         if self.has_text_tower:
-            matrices = [p for name, p in self.model.named_parameters() if p.ndim > 1 and "token_embedding" not in name]
-            self._signature = sorted(float(matrix.detach().flatten()[matrix.numel() // 3]) for matrix in matrices)
+            self._signature = signature_of(p for name, p in self.model.named_parameters() if "token_embed" not in name)
         return self._signature
 
-    def _image_weights(self) -> tuple[dict[str, nn.Parameter], list[tuple[int, int]]]:
-        """The weights behind image embeddings, and a stamp that changes whenever they do."""
-        weights = {name: p for name, p in self.model.named_parameters() if name.startswith(("vision_model", "visual"))}
-        return weights, [(weight.data_ptr(), weight._version) for weight in weights.values()]
+    def _image_weights(self) -> dict[str, nn.Parameter]:
+        return {name: p for name, p in self.model.named_parameters() if name.startswith(("vision_model", "visual"))}
 
     def image_fingerprint(self) -> str:
         """A hash of all that decides an image's embedding: weights, architecture, preprocessing and dtype."""
-        weights, state = self._image_weights()
-        if vars(self).get("_hashed_state") != state:
-            digest = hashlib.sha256()
-            for weight in weights.values():
-                digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-            self._hashed_state, self._weights_hash = state, digest.hexdigest()
+        weights = self._hash_of(list(self._image_weights().values()))
         vision = self.model.config.vision_config
         architecture = (vision.hidden_act, vision.num_attention_heads, vision.layer_norm_eps)
-        settings = f"{self._weights_hash}{architecture}{self.image_processor.to_json_string()}{self.dtype}"
+        settings = f"{weights}{architecture}{self.image_processor.to_json_string()}{self.dtype}"
         return hashlib.sha256(settings.encode()).hexdigest()
 
     def preprocess(self, images: Sequence[Image]) -> Tensor:
@@ -183,7 +131,8 @@ class Backbone(ABC):
 
     def _with_cast_weights(self, dtype: torch.dtype) -> Any:
         """A twin whose vision layers are already in `dtype`. Autocast would cast frozen weights anew for each batch."""
-        weights, state = self._image_weights()
+        weights = self._image_weights()
+        state = stamp_of(weights.values())
         if vars(self).get("_cast_state") != (dtype, state):
             shared: dict[int, Any] = {
                 id(part): part for part in (self, self.model.text_model, *self.model.parameters())

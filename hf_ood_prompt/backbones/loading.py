@@ -16,11 +16,14 @@ from ..errors import InputError, some
 from ..remote import explain_download_errors
 from .base import Backbone
 from .clip import CLIPBackbone
+from .feature_maps import FEATURE_FAMILIES, FeatureBackbone
+from .frozen import FrozenModel
 from .precision import best_device
 from .siglip import SiglipBackbone
 
 FAMILIES: dict[str, type[Backbone]] = {"clip": CLIPBackbone, "siglip": SiglipBackbone}
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
+DEFAULT_FEATURE_BACKBONE = "facebook/dinov2-small"
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json")
 # The Backbone rides on its model, so that PEFT, which is handed only the model, finds the tokenizer too.
@@ -63,14 +66,54 @@ def open_backbone(
     **hub_options: Any,
 ) -> Backbone:
     """A Hub id, a folder, or a model in memory, which is frozen."""
-    if unknown := sorted(hub_options.keys() - HUB_OPTIONS):
-        raise TypeError(f"Unexpected keyword argument {some(unknown)}.")
+    _check_hub_options(hub_options)
     options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
     if not isinstance(backbone, torch.nn.Module):
         return load_backbone(backbone, revision=revision, device=device, hub_options=hub_options, **options)
     if device is not None:
         backbone.to(device)
     return backbone_of(backbone.requires_grad_(False), hub_options={**hub_options, "revision": revision}, **options)
+
+
+def open_feature_backbone(
+    backbone: str | os.PathLike[str] | torch.nn.Module,
+    *,
+    revision: str | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    image_processor: Any = None,
+    **hub_options: Any,
+) -> FeatureBackbone:
+    """As `open_backbone`, for feature maps."""
+    from transformers import AutoModel
+
+    _check_hub_options(hub_options)
+    model: Any = backbone
+    if isinstance(backbone, torch.nn.Module):
+        model, hub_options = getattr(model, "base_model", model), {**hub_options, "revision": revision}
+        model.requires_grad_(False).eval().to(device)
+    else:
+        model, hub_options = _load_weights(AutoModel, backbone, revision, device, hub_options, _feature_family)
+    family = _feature_family(getattr(getattr(model, "config", None), "model_type", None), type(model).__name__)
+    opened = family(model, image_processor=image_processor, dtype=dtype, hub_options=hub_options)
+    _ = opened.image_processor  # missed now, and not after the data has been checked
+    return opened
+
+
+def _check_hub_options(hub_options: dict[str, Any]) -> None:
+    if unknown := sorted(hub_options.keys() - HUB_OPTIONS):
+        raise TypeError(f"Unexpected keyword argument {some(unknown)}.")
+
+
+def saved_source(config: Any, backbone: Any) -> tuple[Any, str | None]:
+    """The backbone that a saved config names and its revision, or else `backbone` in its place."""
+    if backbone is not None:
+        return backbone, None
+    if not (name := config.base_model_name_or_path):
+        raise InputError("This model's backbone was built in memory and has no name. Pass it as backbone=...")
+    if os.path.isabs(name) and not os.path.isdir(name):
+        raise InputError(f"This model's backbone was in {name!r}, which is gone. Say where it is with --backbone.")
+    return name, config.revision
 
 
 @contextmanager
@@ -81,13 +124,9 @@ def saved_backbone(
 
     With `inference_only`, it then loses its text tower, whose weights until then were only mapped and not read.
     """
-    if backbone is None and not config.base_model_name_or_path:
-        raise InputError("This model's backbone was built in memory and has no name. Pass it as backbone=...")
+    source, revision = saved_source(config, backbone)
     device = options.pop("device", None)
     move_later = inference_only and not isinstance(backbone, torch.nn.Module)
-    source, revision = (config.base_model_name_or_path, config.revision) if backbone is None else (backbone, None)
-    if backbone is None and os.path.isabs(str(source)) and not os.path.isdir(str(source)):
-        raise InputError(f"This model's backbone was in {source!r}, which is gone. Say where it is with --backbone.")
     loaded = open_backbone(source, revision=revision, device="cpu" if move_later else device, **options)
     check_backbone(config, loaded)
     yield loaded
@@ -97,7 +136,7 @@ def saved_backbone(
         loaded.model.to(device or best_device())
 
 
-def check_backbone(config: Any, backbone: Backbone) -> None:
+def check_backbone(config: Any, backbone: FrozenModel) -> None:
     saved, own = config.backbone_signature, backbone.signature()
     # The tolerance admits the same weights rounded to half precision.
     if saved and not (len(saved) == len(own) and np.allclose(saved, own, rtol=0.01, atol=1e-6)):
@@ -166,6 +205,15 @@ def _family(model_type: str | None, name: str) -> type[Backbone]:
             f"such as {DEFAULT_BACKBONE}."
         )
     return FAMILIES[model_type]
+
+
+def _feature_family(model_type: str | None, name: str) -> type[FeatureBackbone]:
+    if model_type not in FEATURE_FAMILIES:
+        raise InputError(
+            f"The backbone {name!r} (model type {model_type!r}) is not supported for segmentation. Use a DINOv2, "
+            f"ResNet, CLIP or SigLIP model, such as {DEFAULT_FEATURE_BACKBONE}."
+        )
+    return FEATURE_FAMILIES[model_type]
 
 
 def _commit_with_safetensors(name: str, commit: str, hub_options: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, export, longtail, predict, push, selective, train
+from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, train
 from .output import say
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ for command in (
     app.command()(command)
 app.add_typer(longtail.app, name="longtail")
 app.add_typer(selective.app, name="selective")
+app.add_typer(segment.app, name="segment")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -37,15 +37,12 @@ class Destination:
             raise InputError("--private is about a repo on the Hub. Give --push-to-hub as well.")
 
     def train(self, trainer: Any) -> None:
-        from ..detection.summary import summary_text
-
         if checkpoint := trainer.last_checkpoint():
             say(f"Carrying on from {checkpoint}")
         with redirect_stdout(sys.stderr):  # The Trainer prints its log.
             trainer.train(resume_from_checkpoint=checkpoint)
         if trainer.is_world_process_zero():
-            results = trainer.model.head.results
-            self.save(trainer.model, summary_text(results) if results else None)
+            self.save(trainer.model, trainer._results_text())
 
     def save(self, model: Any, results: str | None) -> None:
         model.save_pretrained(self.folder)

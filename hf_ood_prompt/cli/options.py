@@ -41,6 +41,16 @@ Report = Annotated[Path | None, Option(help="Also write a self-contained HTML pa
 Tpr = Annotated[float, Option(help="The share of known photos that the threshold accepts.")]
 
 
+def without_split(data: str, split: str | None) -> tuple[str, str | None]:
+    """DATA:SPLIT as its two parts."""
+    name, _, suffix = data.rpartition(":")
+    if not (name and suffix.replace("-", "_").isidentifier()) or os.path.exists(data):
+        return data, split
+    if split not in (None, suffix):
+        raise InputError(f"--split {split} contradicts {data!r}. Name the split once.")
+    return name, suffix
+
+
 @dataclass
 class DataReader:
     image_column: str | None = None
@@ -49,11 +59,7 @@ class DataReader:
     def read(self, data: str, split: str | None = None, default_split: str = "test", labelled: bool = True) -> Any:
         from ..data.loading import load_images
 
-        name, _, suffix = data.rpartition(":")
-        if name and suffix.replace("-", "_").isidentifier() and not os.path.exists(data):
-            if split not in (None, suffix):
-                raise InputError(f"--split {split} contradicts {data!r}. Name the split once.")
-            data, split = name, suffix
+        data, split = without_split(data, split)
         # A folder has no columns, whatever the other data sets of the command have.
         columns = {} if os.path.isdir(data) else vars(self) if labelled else {"image_column": self.image_column}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)

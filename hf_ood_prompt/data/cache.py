@@ -37,21 +37,23 @@ class EmbeddingCache:
             self._connection.execute("CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
 
     def read(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
-        values = self._read(keys)
+        values = self.read_bytes(keys)
         return [None if value is None else np.frombuffer(value, dtype="<f4") for value in values]
 
     def write(self, rows: Mapping[bytes, np.ndarray]) -> None:
-        self._write({key: row.astype("<f4").tobytes() for key, row in rows.items()})
+        self.write_bytes({key: row.astype("<f4").tobytes() for key, row in rows.items()})
 
     def remember_paths(self, paths: Mapping[str, str]) -> None:
         """Where photos lie, by digest. This stays on the machine, so that saved models need hold no paths."""
-        self._write({f"path {digest}".encode(): os.fsencode(os.path.abspath(path)) for digest, path in paths.items()})
+        self.write_bytes(
+            {f"path {digest}".encode(): os.fsencode(os.path.abspath(path)) for digest, path in paths.items()}
+        )
 
     def recall_path(self, digest: str) -> str | None:
-        (path,) = self._read([f"path {digest}".encode()])
+        (path,) = self.read_bytes([f"path {digest}".encode()])
         return os.fsdecode(path) if path else None
 
-    def _read(self, keys: Sequence[bytes]) -> list[bytes | None]:
+    def read_bytes(self, keys: Sequence[bytes]) -> list[bytes | None]:
         with self._guarded():
             if self._connection:
                 query = "SELECT value FROM rows WHERE key = ?"
@@ -59,7 +61,7 @@ class EmbeddingCache:
                 return [rows[0][0] if rows else None for rows in found]
         return [None] * len(keys)
 
-    def _write(self, values: Mapping[bytes, bytes]) -> None:
+    def write_bytes(self, values: Mapping[bytes, bytes]) -> None:
         with self._guarded():
             if self._connection:
                 with self._connection:

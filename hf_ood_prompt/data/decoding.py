@@ -70,8 +70,7 @@ def decode_image(source: ImageSource, min_side: int | None = None) -> Image.Imag
     with _naming_faults(source):
         content = _content(source)
         if isinstance(content, str | bytes):
-            with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS) as opened:
-                _check_size(opened)
+            with _opened(content) as opened:
                 if min_side and opened.format in ("JPEG", "MPO") and min(opened.size) >= _JPEG_BLOCK * min_side:
                     opened.draft(None, (opened.width // _JPEG_BLOCK, opened.height // _JPEG_BLOCK))
                 opened.load()
@@ -86,6 +85,26 @@ def decode_image(source: ImageSource, min_side: int | None = None) -> Image.Imag
             image = image.transpose(_UPRIGHT[orientation])
         image.info = {}  # Or a second decoding would turn it again.
         return image
+
+
+def decode_values(source: ImageSource) -> tuple[Image.Image, str | None]:
+    """An upright image in the mode that it was stored in, and its file format."""
+    with _naming_faults(source):
+        content = _content(source)
+        if isinstance(content, str | bytes):
+            with _opened(content) as opened:
+                image, orientation, kind = opened.copy(), _orientation(opened), opened.format
+        else:
+            image, orientation = _in_memory(content)
+            kind = image.format
+        return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image, kind
+
+
+@contextmanager
+def _opened(content: str | bytes) -> Iterator[Image.Image]:
+    with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS) as opened:
+        _check_size(opened)
+        yield opened
 
 
 def has_image_header(path: str | os.PathLike) -> bool:

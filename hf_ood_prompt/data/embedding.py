@@ -98,8 +98,8 @@ class ImageEmbedder:
 
             # Two stages, so that however many crops a photo has, only a few batches of pixels wait at a time.
             views = min(1 + crops, VIEWS_A_PIECE)
-            pieces = chain.from_iterable(_map_ahead(pool, read, sources, THREADS))
-            cut = _map_ahead(pool, self._cut, pieces, max(THREADS, 2 * self.batch_size // views))
+            pieces = chain.from_iterable(map_ahead(pool, read, sources, THREADS))
+            cut = map_ahead(pool, self._cut, pieces, max(THREADS, 2 * self.batch_size // views))
             for photo in self._encode_in_order(cut, cache):
                 bar.update()
                 yield photo
@@ -123,7 +123,7 @@ class ImageEmbedder:
         photo = EmbeddedPhoto(source, rows=[None] * (1 + crops))
         try:
             if cache:
-                source = _read_once(source)
+                source = read_once(source)
                 photo.digest = content_digest(source)
                 names = ["whole", *(f"crop {seed} {index}" for index in range(crops))]
                 photo.keys = [hashlib.sha256(f"{fingerprint} {photo.digest} {n}".encode()).digest() for n in names]
@@ -189,7 +189,7 @@ class Subset(Sequence[ImageSource]):
         return self.sources[int(self.rows[index])]
 
 
-def _read_once(source: ImageSource) -> ImageSource:
+def read_once(source: ImageSource) -> ImageSource:
     """Hash and decode the same bytes, or an edit between two reads would be cached under the old photo's key."""
     if path := source_path(source):
         with suppress(OSError):  # decoding words the reason
@@ -197,7 +197,7 @@ def _read_once(source: ImageSource) -> ImageSource:
     return source
 
 
-def _map_ahead(pool: ThreadPoolExecutor, work: Callable[[S], T], sources: Iterable[S], ahead: int) -> Iterator[T]:
+def map_ahead(pool: ThreadPoolExecutor, work: Callable[[S], T], sources: Iterable[S], ahead: int) -> Iterator[T]:
     futures: deque[Future[T]] = deque()
     for source in sources:
         futures.append(pool.submit(work, source))

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import datasets
 import pyarrow as pa
@@ -44,18 +45,13 @@ def load_images(
         token: A Hub token, for private data.
         default_split: The split of a data set to take when `split` is None. "test" falls back on "validation".
     """
-    name: str | None
-    if not isinstance(data, str | os.PathLike):
-        loaded = _pick_split(data, split, default_split)
-        dataset, name = standard_columns(loaded, image_column, label_column, labelled), loaded.info.dataset_name
-    elif _is_hub_id(data):
-        name = os.fspath(data).removeprefix(_HUB_PREFIX)
-        loaded = _pick_split(_download(name, revision, token), split, default_split)
+    if not isinstance(data, str | os.PathLike) or is_hub_id(data):
+        loaded, name = open_split(data, split, default_split, revision, token)
         dataset = standard_columns(loaded, image_column, label_column, labelled)
     else:
-        path = _existing(data)
+        path = existing(data)
         if path.is_dir():
-            path = path if split is None else _split_folder(path, split)
+            path = path if split is None else split_folder(path, split)
             dataset = _from_files(*(scan_class_folders(path) if labelled else (images_in_folder(path), None)))
         elif path.suffix.lower() == ".parquet":
             dataset = standard_columns(_read_parquet(path), image_column, label_column, labelled)
@@ -66,19 +62,30 @@ def load_images(
                 path, split=split, image_column=image_column, label_column=label_column, labelled=labelled
             )
             dataset = _from_files(files, labels)
-        name = _short_name(path)
+        name = short_name(path)
     dataset.info.dataset_name = name
     return dataset
 
 
-def _is_hub_id(data: str | os.PathLike) -> bool:
+def open_split(
+    data: Any, split: str | None, default_split: str, revision: str | None, token: str | bool | None
+) -> tuple[datasets.Dataset, str | None]:
+    """One split of a loaded data set or of one on the Hub, and its name."""
+    if isinstance(data, str):
+        name = data.removeprefix(_HUB_PREFIX)
+        return _pick_split(_download(name, revision, token), split, default_split), name
+    loaded = _pick_split(data, split, default_split)
+    return loaded, loaded.info.dataset_name
+
+
+def is_hub_id(data: str | os.PathLike) -> bool:
     """A missing path under a folder that exists is a typing slip, and no reason to ask the Hub."""
     if not isinstance(data, str):
         return False
     return data.startswith(_HUB_PREFIX) or bool(_HUB_ID.fullmatch(data) and not os.path.isdir(data.split("/")[0]))
 
 
-def _existing(data: str | os.PathLike) -> Path:
+def existing(data: str | os.PathLike) -> Path:
     path = Path(os.path.expanduser(data))
     if os.fspath(data) and os.path.exists(path):
         return path
@@ -90,7 +97,7 @@ def _existing(data: str | os.PathLike) -> Path:
     )
 
 
-def _split_folder(root: Path, split: str) -> Path:
+def split_folder(root: Path, split: str) -> Path:
     if os.path.isdir(root / split):
         return root / split
     names = [folder.name for folder in subfolders(root)]
@@ -100,21 +107,23 @@ def _split_folder(root: Path, split: str) -> Path:
     )
 
 
-def _short_name(path: Path) -> str:
+def short_name(path: Path) -> str:
     """A name fit for a public model card: it tells nothing of where the photos are kept."""
     path = Path(os.path.abspath(path))
     says_little = path.stem.lower() in SPLIT_NAMES or not path.is_dir()
     return f"{path.parent.name}/{path.name}".lstrip("/") if says_little and path.parent != Path.home() else path.name
 
 
-def _from_files(files: list[Path], labels: list[str] | None) -> datasets.Dataset:
-    """Built by hand, since `imagefolder` guesses splits from names and silently drops photos."""
+def file_column(files: list[Path]) -> pa.Array:
     try:
-        paths = pa.array([str(file.absolute()) for file in files], pa.string())
+        return datasets.Image().cast_storage(pa.array([str(file.absolute()) for file in files], pa.string()))
     except UnicodeEncodeError as error:
         raise InputError(f"The name {error.object!r} is not valid UTF-8. Rename it.") from error
-    features = datasets.Features({"image": datasets.Image()})
-    columns = {"image": features["image"].cast_storage(paths)}
+
+
+def _from_files(files: list[Path], labels: list[str] | None) -> datasets.Dataset:
+    """Built by hand, since `imagefolder` guesses splits from names and silently drops photos."""
+    features, columns = datasets.Features({"image": datasets.Image()}), {"image": file_column(files)}
     if labels is not None:
         features["label"] = datasets.ClassLabel(names=sorted(set(labels)))
         ids = {name: index for index, name in enumerate(features["label"].names)}

@@ -85,14 +85,12 @@ def read_table(path: str | os.PathLike) -> Table:
     """Read a file separated by commas, semicolons or tabs."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a CSV file, not {type(path).__name__}.")
-    return _table(os.fspath(path), _read_text(path))
+    return parse_table(os.fspath(path), read_text(path))
 
 
 def read_words(path: str | os.PathLike) -> list[str]:
     """The distinct entries of a list with one word or phrase a line."""
-    # A comma followed by a space is part of a phrase. Quoting such lines makes them read as a spreadsheet's would.
-    text = re.sub(r'(?m)^([^"\t\n,;]+(?:[,;] +[^"\t\n,; ][^"\t\n,;]*)+)(?=[,;\t]*$)', r'"\1"', _read_text(path))
-    table = _table(os.fspath(path), text)
+    table = parse_table(os.fspath(path), quote_phrases(read_text(path)))
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
     table, column, width = replace(table, rows=rows), 0, 1
     # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
@@ -110,8 +108,8 @@ def read_words(path: str | os.PathLike) -> list[str]:
 def read_name_map(path: str | os.PathLike) -> dict[str, str]:
     """Readable names by folder name, from a table of those two columns."""
     # Lists of WordNet ids come with a space after the id, and commas between the synonyms.
-    text = re.sub(r"(?m)^(n\d{8}) +(?=\w)", "\\1\t", _read_text(path))
-    table = _table(os.fspath(path), text)
+    text = re.sub(r"(?m)^(n\d{8}) +(?=\w)", "\\1\t", read_text(path))
+    table = parse_table(os.fspath(path), text)
     if found := table.find_header(_FOLDER_HEADERS, _NAME_HEADERS):
         header, columns = found
         rows = table.values(table.below(header), columns, len(header.cells))
@@ -125,7 +123,12 @@ def read_name_map(path: str | os.PathLike) -> dict[str, str]:
     return names
 
 
-def _read_text(path: str | os.PathLike) -> str:
+def quote_phrases(text: str) -> str:
+    """A comma followed by a space is part of a phrase. Quoting such lines makes them read as a spreadsheet's would."""
+    return re.sub(r'(?m)^([^"\t\n,;]+(?:[,;] +[^"\t\n,; ][^"\t\n,;]*)+)(?=[,;\t]*$)', r'"\1"', text)
+
+
+def read_text(path: str | os.PathLike) -> str:
     name = os.fspath(path)
     try:
         return Path(path).read_text(encoding="utf-8-sig")
@@ -135,7 +138,7 @@ def _read_text(path: str | os.PathLike) -> str:
         raise InputError(f"Cannot read {name!r}: {error.strerror}.") from error
 
 
-def _table(path: str, text: str) -> Table:
+def parse_table(path: str, text: str) -> Table:
     if "\0" in text:
         raise InputError(f"{path!r} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet).")
     text = re.sub(r"(?m)\Asep=[,;\t]$|^```\w*$", "", text)  # A hint for Excel and a pasted code fence are no rows.

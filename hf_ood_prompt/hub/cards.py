@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ..text import percent, printable
 
 METRIC_NAMES = {"accuracy": "Accuracy", "auroc": "AUROC", "fpr_at_tpr": "FPR95 (ID positive)", "aurcc": "AURCC"}
+METRIC_NAMES |= {"base_iou": "Base mIoU", "novel_iou": "Novel mIoU", "mean_iou": "Mean of base and novel mIoU"}
 SEAL = "<!-- Written anew at each save, unless you edit it. "
 MOST_CLASSES_LISTED = 100
 
@@ -33,6 +34,7 @@ def write_card(
     tags: Sequence[str],
     results: Mapping[str, Any] | None,
     library: str = "hf-ood-prompt",
+    task: str = "image-classification",
     **facts: Any,
 ) -> None:
     """`template` extends templates/card.md; `results` is the summary of an evaluation."""
@@ -42,7 +44,7 @@ def write_card(
         model_name=name,
         base_model=backbone_id,
         library_name=library,
-        pipeline_tag="image-classification",
+        pipeline_tag=task,
         tags=["hf-ood-prompt", *tags],
         eval_results=_eval_results(results) if results else None,
     )
@@ -87,6 +89,9 @@ def _eval_results(results: Mapping[str, Any]) -> list[EvalResult] | None:
             metric_value=round(value, 4),
         )
 
+    if "mean_iou" in results:
+        measured = [metric for metric in METRIC_NAMES if results.get(metric) is not None]
+        return [result("image-segmentation", results["name"], metric, results[metric]) for metric in measured] or None
     known = results["id"]
     found = (
         []

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from ..backbones.base import Backbone
+from ..backbones.frozen import FrozenModel
 from ..data.labels import checked_class_names
 from ..errors import InputError
 from .formats import ADAPTER_CONFIG, FORMAT_VERSION, RESTORE, check_format_version, plain_number, read_json
@@ -31,7 +31,7 @@ class ModelConfig:
     def __post_init__(self) -> None:
         self.class_names = checked_class_names(self.class_names)
 
-    def on(self, backbone: Backbone) -> Self:
+    def on(self, backbone: FrozenModel) -> Self:
         """A copy that records the backbone."""
         name, revision = backbone.name or None, backbone.hub_options.get("revision")
         return replace(self, base_model_name_or_path=name, revision=revision, backbone_signature=backbone.signature())

@@ -1,12 +1,10 @@
 """Training the long-tail model."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -225,6 +223,3 @@ class LongTailTrainer(DetectorTrainer):
     def _start_facts(self) -> Any:
         # The cosine schedule makes every step depend on the run's length.
         return self.model.config.to_dict(), self.args.max_steps, self.args.num_train_epochs
-
-    def _write_checkpoint(self, folder: Path) -> None:
-        (folder / "model.safetensors").write_bytes(save(self.model.state_dict(), {"format": "pt"}))

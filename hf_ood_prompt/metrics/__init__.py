@@ -10,6 +10,7 @@ from hf_ood_prompt.metrics.detection import (
     roc_points,
 )
 from hf_ood_prompt.metrics.loading import load_metric, metric_path
+from hf_ood_prompt.metrics.segmentation import segmentation_metrics
 from hf_ood_prompt.metrics.selective import aurcc, selective_metrics
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "load_metric",
     "metric_path",
     "roc_points",
+    "segmentation_metrics",
     "selective_metrics",
 ]

@@ -1,1 +1,1 @@
-"""What the trainers of all detectors share."""
+"""What the trainers share."""

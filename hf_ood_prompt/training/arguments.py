@@ -1,4 +1,4 @@
-"""The settings that every detector's trainer has."""
+"""The settings that the trainers share."""
 
 from dataclasses import dataclass
 
@@ -14,10 +14,8 @@ MAX_COUNT = 100_000
 
 
 @dataclass
-class DetectorTrainingArguments(TrainingArguments):
-    tpr: float = 0.95
+class BaseTrainingArguments(TrainingArguments):
     skip_unreadable: bool = False
-    encode_batch_size: int | None = None
 
     # Other defaults than the parent's.
     seed: int = 0
@@ -34,9 +32,8 @@ class DetectorTrainingArguments(TrainingArguments):
         # Otherwise several CPU processes would each train alone, all believing that they are the first.
         self.use_cpu = self.use_cpu or best_device().type == "cpu"
         super().__post_init__()
-        check_tpr(self.tpr)
         check_range("seed", self.seed, 0, MAX_SEED)
-        self._check_counts("encode_batch_size", "per_device_train_batch_size")
+        self._check_counts("per_device_train_batch_size")
         self._check_weights("learning_rate", "num_train_epochs")
         if self.num_train_epochs == 0 or self.max_steps == 0:
             raise InputError("There would be no training: give at least one step or epoch.")
@@ -55,3 +52,14 @@ class DetectorTrainingArguments(TrainingArguments):
     def n_gpu(self) -> int:
         """Never DataParallel, which would repeat the work on every GPU. Use `accelerate launch` for several."""
         return min(super().n_gpu, 1)
+
+
+@dataclass
+class DetectorTrainingArguments(BaseTrainingArguments):
+    tpr: float = 0.95
+    encode_batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_tpr(self.tpr)
+        self._check_counts("encode_batch_size")

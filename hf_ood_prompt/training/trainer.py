@@ -1,39 +1,31 @@
 """A `Trainer` that encodes photos once, trains on their embeddings, and then sets the thresholds."""
 
-import copy
 import time
-from abc import ABC, abstractmethod
-from collections import defaultdict
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate.data_loader import prepare_data_loader
-from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
-from transformers import EvalPrediction, Trainer, TrainerControl
-from transformers.trainer_utils import PredictionOutput, TrainOutput
+from transformers import EvalPrediction
+from transformers.trainer_utils import PredictionOutput
 
 from ..data.embedding import ImageEmbedder
 from ..data.image_set import ImageSet
 from ..detection.evaluation import Evaluation
 from ..detection.head import DEFAULT
+from ..detection.summary import summary_text
 from ..errors import InputError
-from ..hub.checkpoints import Run
-from ..hub.shareable import push_saved
 from .arguments import DetectorTrainingArguments
+from .base import BaseTrainer
 from .photos import TrainingPhotos
 
 
-class DetectorTrainer(Trainer, ABC):
-    # The Trainer would guess this from the model's forward, and get it wrong under gradient accumulation.
-    loss_is_scaled_for_ga = False
-    control: TrainerControl
-
+class DetectorTrainer(BaseTrainer):
     def __init__(
         self,
         model: Any,
@@ -48,15 +40,10 @@ class DetectorTrainer(Trainer, ABC):
             raise InputError("OOD sets are measured against ID photos. Give eval_dataset (--eval-id) as well.")
         if isinstance(eval_dataset, Mapping):
             raise InputError("eval_dataset is one set of ID photos. Give OOD sets by name as eval_ood_datasets.")
-        args = copy.copy(args)
-        # The parent would upload checkpoints and its pickled arguments.
-        self._push_when_saved, args.push_to_hub = args.push_to_hub, False
         super().__init__(model=model, args=args, eval_dataset=eval_dataset, **kwargs)
         self.eval_ood_datasets = dict(eval_ood_datasets or {})
         self.outlier_dataset = outlier_dataset
         self._embedder = ImageEmbedder(model.backbone, batch_size=args.encode_batch_size)
-        self._writing_checkpoint = False
-        self._logged_terms: dict[str, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,14 +52,6 @@ class DetectorTrainer(Trainer, ABC):
     @abstractmethod
     def _encode(self, photos: TrainingPhotos) -> Any:
         """An object with `photos`, their `labels` and `batch(rows)`."""
-
-    @abstractmethod
-    def _start(self) -> None:
-        """Give the model what it needs of the data before the first step."""
-
-    @abstractmethod
-    def _loss_terms(self, model: torch.nn.Module, inputs: dict[str, Tensor]) -> dict[str, tuple[float, Tensor]]:
-        """The weight and value of each term, by the name that it is logged under."""
 
     @abstractmethod
     def _finish(self, head: Any) -> None:
@@ -85,10 +64,6 @@ class DetectorTrainer(Trainer, ABC):
     @abstractmethod
     def _start_facts(self) -> Any:
         """What else decides the run, as JSON."""
-
-    @abstractmethod
-    def _write_checkpoint(self, folder: Path) -> None:
-        """The trained weights, as the parent will load them."""
 
     @cached_property
     def data(self) -> Any:
@@ -111,54 +86,21 @@ class DetectorTrainer(Trainer, ABC):
         ]
         return [ImageSet.of(self.eval_dataset, "id", self.model.class_names, skip, shared=True), *unknown]
 
-    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
-        if not any(parameter.requires_grad for parameter in self.model.parameters()):
-            raise InputError("The adapter is frozen. Load it with is_trainable=True to train it further.")
-        if self.state.global_step:  # Data and settings may have changed since the last run.
-            for name in ("data", "_eval_sets", "_run"):
-                self.__dict__.pop(name, None)
-        self._start()
-        try:
-            output = super().train(resume_from_checkpoint=self._checked(resume_from_checkpoint), **kwargs)
-        except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
-            if self._writing_checkpoint and self.control.should_save:
-                raise InputError(
-                    f"Cannot write a checkpoint in {self.args.output_dir!r}: {error}. "
-                    "Free some space and run again; the work so far is kept."
-                ) from error
-            raise
-        # Mixed precision would otherwise stay on the model's forward.
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False).eval()
+    def _conclude(self) -> None:
         head = self.model._current_head(shared=True)
         head.shot_digests, head.training = self.data.photos.shots.digests, self._training_record()
         self._finish(head)
         if self._eval_sets:
             head.results = self.evaluation().summary()
-        if self._push_when_saved:
-            self.save_model()
-        return output
 
-    def last_checkpoint(self) -> Path | None:
-        """The latest whole checkpoint in `output_dir` that was trained on these photos with these settings."""
-        return self._run.latest_checkpoint(Path(self.args.output_dir))
+    def _results_text(self) -> str | None:
+        return summary_text(self.model.head.results) if self.model.head.results else None
 
-    def _checked(self, checkpoint: str | Path | bool | None) -> str | None:
-        if not checkpoint:
-            return None
-        found = self.last_checkpoint() if checkpoint is True else Path(checkpoint)
-        if found is None or not self._run.can_resume(found):
-            raise InputError(
-                f"{str(found or self.args.output_dir)!r} holds no whole checkpoint of a run with these photos, classes "
-                "and settings. Restore them, or train without resume_from_checkpoint."
-            )
-        return str(found)
-
-    @cached_property
-    def _run(self) -> Run:
+    def _run_facts(self) -> Any:
         photos = self.data.photos
         outliers = photos.outliers.digests if photos.outliers else []
         facts = (self.model.class_names, photos.shots.digests, self.data.labels.tolist(), outliers)
-        return Run.of(self.args, self._settings(), self._start_facts(), facts)
+        return self._settings(), self._start_facts(), facts
 
     def _training_record(self) -> dict[str, Any]:
         photos = self.data.photos
@@ -176,22 +118,6 @@ class DetectorTrainer(Trainer, ABC):
         loader = DataLoader(rows, self.args.per_device_train_batch_size, shuffle=True, collate_fn=self.data.batch)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         return prepare_data_loader(loader, num_processes=1, process_index=0, use_seedable_sampler=True, data_seed=seed)
-
-    def compute_loss(
-        self, model: torch.nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **kwargs: Any
-    ) -> Any:
-        self._writing_checkpoint = False
-        terms = self._loss_terms(model, inputs)
-        for name, (_, value) in terms.items():
-            self._logged_terms[name].append(value.detach())
-        loss = sum(weight * value for weight, value in terms.values())
-        return (loss, terms) if return_outputs else loss
-
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:
-            logs |= {name: torch.stack(values).mean().item() for name, values in self._logged_terms.items()}
-            self._logged_terms.clear()
-        super().log(logs, start_time)
 
     def evaluation(self) -> Evaluation:
         """The model as it is now, beside the zero-shot baselines, on `eval_dataset` and `eval_ood_datasets`."""
@@ -234,31 +160,3 @@ class DetectorTrainer(Trainer, ABC):
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
-
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """The whole model; for a checkpoint, the adapter alone. Never the parent's pickled arguments."""
-        folder = Path(output_dir or self.args.output_dir)
-        if _internal_call:
-            self._writing_checkpoint = True
-            if self.args.should_save:
-                self._run.start_checkpoint(folder)
-                self._write_checkpoint(folder)
-            return
-        self.model.save_pretrained(folder)
-        if self._push_when_saved:
-            push_saved(self.model, folder, **self._hub_options())
-        self.accelerator.wait_for_everyone()
-
-    def push_to_hub(self, commit_message: str | None = None, **kwargs: Any) -> Any:
-        """To `hub_model_id`, or to a repo named like `output_dir`."""
-        return self.model.push_to_hub(**self._hub_options() | {"commit_message": commit_message} | kwargs)
-
-    def _hub_options(self) -> dict[str, Any]:
-        args = self.args
-        repo_id = args.hub_model_id or Path(args.output_dir).resolve().name
-        return {
-            "repo_id": repo_id,
-            "private": args.hub_private_repo,
-            "token": args.hub_token,
-            "revision": args.hub_revision,
-        }

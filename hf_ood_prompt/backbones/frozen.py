@@ -1,0 +1,82 @@
+"""What every frozen model has, whether it gives embeddings or feature maps."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .precision import compute_dtype
+
+
+class FrozenModel(ABC):
+    """A transformers model with its image processor, which is loaded when first needed."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        image_processor: Any = None,
+        dtype: str | torch.dtype | None = None,
+        hub_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.asked_dtype = dtype
+        self.hub_options = hub_options or {}
+        if image_processor is not None:
+            self.image_processor = image_processor
+        compute_dtype(self.device, dtype)  # refuses a misspelt name now
+
+    @cached_property
+    def image_processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        # The same pixels whether or not torchvision happens to be installed.
+        return self._load_companion(AutoImageProcessor, "image_processor", backend="pil")
+
+    def _load_companion(self, auto_class: Any, what: str, **options: Any) -> Any:
+        mend = f"Save the model and its processor in one folder and use that, or in Python pass {what}=..."
+        if not self.name:
+            raise InputError(f"The backbone was built in memory, so its {what} is unknown. {mend}")
+        try:
+            return auto_class.from_pretrained(self.name, trust_remote_code=False, **self.hub_options, **options)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot load the {what} of the backbone {self.name!r}. {mend}") from error
+
+    @property
+    def name(self) -> str:
+        return str(self.model.name_or_path or "")
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return compute_dtype(self.device, self.asked_dtype)
+
+    @abstractmethod
+    def signature(self) -> list[float]:
+        """A few numbers that tell a fine-tuned model from the original."""
+
+    def _hash_of(self, weights: list[Tensor]) -> str:
+        if vars(self).get("_hashed_state") != (state := stamp_of(weights)):
+            digest = hashlib.sha256()
+            for weight in weights:
+                digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            self._hashed_state, self._weights_hash = state, digest.hexdigest()
+        return self._weights_hash
+
+
+def stamp_of(weights: Iterable[Tensor]) -> list[tuple[int, int]]:
+    """It changes whenever they do."""
+    return [(weight.data_ptr(), weight._version) for weight in weights]
+
+
+def signature_of(weights: Iterable[Tensor]) -> list[float]:
+    """One number of each weight matrix, in rising order."""
+    return sorted(float(matrix.detach().flatten()[matrix.numel() // 3]) for matrix in weights if matrix.ndim > 1)

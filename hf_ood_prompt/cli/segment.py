@@ -1,0 +1,175 @@
+import csv
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+from ..errors import InputError
+from . import options
+from .destination import Destination
+from .output import Format, show_evaluation, stream_rows
+from .predict import FormatOption, image_files
+
+app = Typer(help="Segmentation that learns new classes from a few masks.", no_args_is_help=True)
+MaskedData = Annotated[str, Argument(help="A folder with images/ and masks/, or a Hub data set.", metavar="DATA")]
+EvalData = Annotated[str | None, Option("--eval", help="Photos with masks to measure on.", metavar="DATA")]
+MaskColumn = Annotated[str | None, Option(help="The column of masks, where it cannot be guessed.")]
+Transductive = Annotated[bool, Option("--transductive", help="Tune the prompts on each photo. Far slower.")]
+CLASSES = "One class a line: the first has the mask value 0."
+
+
+def _read(data: str, split: str | None, default_split: str, image_column: str | None, mask_column: str | None) -> Any:
+    from ..data.masked_photos import load_masked_images
+
+    data, split = options.without_split(data, split)
+    columns = {"image_column": image_column, "mask_column": mask_column}
+    return load_masked_images(data, split=split, default_split=default_split, **columns)
+
+
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([listed], skipinitialspace=True)) if name.strip()]
+
+
+def _load(model: str, **settings: Any) -> Any:
+    from ..auto import load_model
+
+    return load_model(model, methods=("segment",), **settings)
+
+
+@app.command()
+def train(
+    data: MaskedData,
+    classes: Annotated[Path, Option(help=CLASSES, metavar="FILE")],
+    output: options.Output,
+    novel: Annotated[str, Option(help="Classes to leave for adapt, as A,B.")] = "",
+    backbone: Annotated[
+        str | None, Option(help="A DINOv2, ResNet, CLIP or SigLIP model: its Hub id or folder.")
+    ] = None,
+    background: Annotated[str | None, Option(help="The class that stands for all else.", metavar="NAME")] = None,
+    epochs: float = 30,
+    pixels: Annotated[int, Option(help="Photos are resized to about this many pixels.")] = 448 * 336,
+    seed: int = 0,
+    eval_data: EvalData = None,
+    push_to_hub: options.PushToHub = None,
+    private: options.Private = False,
+    overwrite: options.Overwrite = False,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    mask_column: MaskColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    backbone_revision: options.BackboneRevision = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Train on the base classes. Pixels of the novel ones count as background."""
+    destination = Destination(output, push_to_hub, private)
+    destination.check(data, overwrite)
+    photos = _read(data, split, "train", image_column, mask_column)
+    held_out = _read(eval_data, None, "test", image_column, mask_column) if eval_data else None
+
+    from .. import FewShotSegmenter, SegmenterConfig, SegmenterTrainer, SegmenterTrainingArguments
+
+    config = SegmenterConfig(classes, _names(novel), background, pixels, init_seed=seed)  # type: ignore[arg-type]
+    args = SegmenterTrainingArguments(
+        destination.checkpoints, num_train_epochs=epochs, seed=seed, skip_unreadable=skip_unreadable, disable_tqdm=False
+    )
+    model = FewShotSegmenter.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
+    destination.train(SegmenterTrainer(model, args, train_dataset=photos, eval_dataset=held_out))
+
+
+@app.command()
+def adapt(
+    model: options.Model,
+    data: MaskedData,
+    output: options.Output,
+    classes: Annotated[Path | None, Option(help=f"{CLASSES} By default, the model's.", metavar="FILE")] = None,
+    novel: Annotated[str | None, Option(help="The classes to add, as A,B. By default, those left in training.")] = None,
+    shots: Annotated[int, Option(help="Photos for each novel class.")] = 5,
+    seed: int = 0,
+    recipe: Annotated[str, Option(help="default, or paper for the published adaptation.")] = "default",
+    novel_to_base: Annotated[bool, Option(help="Let novel prompts attend to the base ones.")] = True,
+    keep_support: Annotated[bool, Option(help="Save the support's features, which --transductive needs.")] = True,
+    eval_data: EvalData = None,
+    push_to_hub: options.PushToHub = None,
+    private: options.Private = False,
+    overwrite: options.Overwrite = False,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    mask_column: MaskColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    revision: options.Revision = None,
+    backbone: options.Backbone = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Add novel classes to a base model, from a few photos in which they are well visible."""
+    if output.resolve() == Path(model).resolve():
+        raise InputError("--output is the base model, which adapting again needs. Choose another folder.")
+    destination = Destination(output, push_to_hub, private)
+    destination.check(data, overwrite)
+    photos = _read(data, split, "train", image_column, mask_column)
+    held_out = _read(eval_data, None, "test", image_column, mask_column) if eval_data else None
+    adapted = _load(model, revision=revision, backbone=backbone, dtype=dtype).adapt(
+        photos,
+        None if novel is None else _names(novel),
+        class_names=classes,
+        shots=shots,
+        seed=seed,
+        recipe=recipe,
+        novel_to_base=novel_to_base,
+        keep_support=keep_support,
+        eval_dataset=held_out,
+        skip_unreadable=skip_unreadable,
+    )
+    destination.save(adapted, adapted._results_text())
+
+
+@app.command()
+def predict(
+    model: options.Model,
+    paths: options.Paths,
+    output: Annotated[Path, Option(help="The folder for the masks.", metavar="DIR")],
+    transductive: Transductive = False,
+    form: FormatOption = Format.table,
+    overwrite: Annotated[bool, Option("--overwrite", help="Also replace files that are no predictions.")] = False,
+    revision: options.Revision = None,
+    backbone: options.Backbone = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Write each photo's mask to DIR/<stem>.png: a palette PNG of the photo's size, whose indices are class ids."""
+    from ..data.mask_files import plan_mask_files, save_mask
+
+    plan = plan_mask_files(image_files(paths), output, overwrite)
+    options.check_writable(next(iter(plan.values())))
+    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
+
+    def saved(photo: Path, result: Any) -> dict[str, str]:
+        if isinstance(result, InputError):
+            return {"path": str(photo), "error": result.reason}  # type: ignore[attr-defined]
+        save_mask(result, plan[photo])
+        return {"path": str(photo), "mask": str(plan[photo])}
+
+    results = segmenter.predict_each(list(plan), transductive=transductive)
+    if stream_rows((saved(*result) for result in results), {"mask": 0, "path": 0}, form):
+        raise Exit(1)
+
+
+@app.command()
+def evaluate(
+    model: options.Model,
+    data: MaskedData,
+    json_file: options.JsonFile = None,
+    report: options.Report = None,
+    transductive: Transductive = False,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    mask_column: MaskColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    revision: options.Revision = None,
+    backbone: options.Backbone = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Measure the IoU of base and novel classes."""
+    options.check_writable(json_file, report)
+    photos = _read(data, split, "test", image_column, mask_column)
+    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
+    evaluation = segmenter.evaluate(photos, transductive=transductive, skip_unreadable=skip_unreadable)
+    show_evaluation(evaluation, json_file, report)

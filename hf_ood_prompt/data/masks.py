@@ -1,0 +1,59 @@
+"""Masks as arrays of class ids, and as palette images."""
+
+import numpy as np
+from PIL import Image
+
+from ..errors import InputError
+from .class_list import IGNORED
+from .decoding import ImageSource, decode_values, source_name
+from .pixels import is_array
+
+_INDEX_MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L")
+# Kelly's colours of maximum contrast, less white and black.
+_COLOURS = (
+    "f3c300 875692 f38400 a1caf1 be0032 c2b280 848482 008856 e68fac 0067a5 "
+    "f99379 604e97 f6a600 b3446c dcd300 882d17 8db600 654522 e25822 2b3d26"
+)
+
+
+def decode_mask(source: ImageSource, class_count: int) -> np.ndarray:
+    """[H, W] of uint8: a class id, or IGNORED."""
+    name = source_name(source)
+    if is_array(source):
+        values = np.asarray(source)
+        if values.ndim != 2 or values.dtype.kind not in "biu":
+            raise InputError(f"The mask {name!r} is not one whole number a pixel. Give class ids of shape [H, W].")
+    else:
+        image, kind = decode_values(source)
+        if kind in ("JPEG", "MPO"):
+            raise InputError(f"The mask {name!r} is a JPEG, whose compression changes class ids. Export it as PNG.")
+        if image.mode not in _INDEX_MODES:
+            raise InputError(
+                f"The mask {name!r} is an {'RGB' if image.mode != 'LA' else 'alpha'} image (mode {image.mode}), where "
+                "one class id a pixel is needed. Export masks as 8-bit grey or palette PNGs."
+            )
+        values = np.asarray(image)
+    wrong = (values < 0) | ((values >= class_count) & (values != IGNORED))
+    if wrong.any():
+        unknown = np.unique(values[wrong]).tolist()
+        raise InputError(
+            f"The mask {name!r} holds the unknown value {', '.join(map(str, unknown[:5]))}"
+            f"{' and others' * (len(unknown) > 5)}. The {class_count} classes are numbered from 0 to "
+            f"{class_count - 1}, and {IGNORED} is ignored. Add to the list of classes, or mend the mask."
+        )
+    return values.astype(np.uint8)
+
+
+def class_colours() -> np.ndarray:
+    """[256, 3]: a colour for each mask value; black for IGNORED."""
+    colours = np.random.RandomState(0).randint(40, 256, (IGNORED + 1, 3)).astype(np.uint8)
+    fixed = np.frombuffer(bytes.fromhex(_COLOURS), dtype=np.uint8).reshape(-1, 3)
+    colours[: len(fixed)], colours[IGNORED] = fixed, 0
+    return colours
+
+
+def palette_image(mask: np.ndarray) -> Image.Image:
+    """Its pixels' indices are the class ids."""
+    image = Image.fromarray(mask)
+    image.putpalette(class_colours().tobytes())
+    return image

@@ -1,0 +1,108 @@
+"""A segmenter's classes and sizes."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..data.class_list import IGNORED, match_classes, read_class_list
+from ..errors import InputError, check_choice, check_range, some
+from ..hub.configs import ModelConfig
+from ..mining.miner import MAX_SEED
+
+SIZE_LIMITS = {
+    "pixels": (32**2, 1536**2),
+    "width": (8, 1024),
+    "heads": (1, 128),
+    "layers": (1, 24),
+    "feed_forward": (1, 8192),
+    "init_seed": (0, MAX_SEED),
+}
+NORM_GROUPS = 8
+
+
+@dataclass
+class SegmenterConfig(ModelConfig):
+    """Args:
+    class_names: The class of each mask value, from 0, or the file that lists them.
+    novel: The classes to leave for `adapt`. In base training, their pixels are background.
+    background: The class that stands for all else. Without one, the model has an internal one.
+    pixels: Photos are resized to about this many pixels, keeping their shape.
+    width, heads, layers, feed_forward: The sizes of the decoder.
+    """
+
+    method = "segment"
+
+    novel: list[str] = field(default_factory=list)
+    background: str | None = None
+    pixels: int = 448 * 336
+    width: int = 64
+    heads: int = 4
+    layers: int = 3
+    feed_forward: int = 256
+    init_seed: int = 0
+    # Filled in by the package.
+    base: list[str] = field(default_factory=list, kw_only=True)
+    adapted: bool = field(default=False, kw_only=True)
+    recipe: str = field(default="default", kw_only=True)
+    novel_to_base: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.class_names = _listed(self.class_names)
+        super().__post_init__()
+        check_range("The number of classes in masks", len(self.class_names), 1, IGNORED)
+        for name, (low, high) in SIZE_LIMITS.items():
+            check_range(name, getattr(self, name), low, high)
+        check_choice("recipe", self.recipe, ["default", "paper"])
+        if self.width % self.heads or self.width % NORM_GROUPS:
+            raise InputError(f"width must be a multiple of heads and of {NORM_GROUPS}, and is {self.width}.")
+        novel = [self.novel] if isinstance(self.novel, str) else self.novel
+        self.novel = sorted(match_classes(novel, self.class_names, "The novel class"), key=self.class_names.index)
+        if self.background is not None:
+            (self.background,) = match_classes([self.background], self.class_names, "The background class")
+        others = [name for name in self.class_names if name not in (*self.novel, self.background)]
+        self.base = match_classes(self.base or others, self.class_names, "The model's base class")
+        if known := [name for name in self.novel if name in (*self.base, self.background)]:
+            raise InputError(f"{some(known)} cannot be novel: it is a base class of the model, or its background.")
+        if not self.base:
+            raise InputError("Every class is novel or background. Leave at least one base class to train on.")
+
+    def with_novel(self, novel: Any, class_names: Any, **settings: Any) -> Self:
+        """That of the adapted model. Another list of classes may add some, and number them anew."""
+        names = self.class_names if class_names is None else _listed(class_names)
+        novel = self.novel if novel is None else novel
+        adapted = replace(self, class_names=names, novel=novel, adapted=True, **settings)
+        if not adapted.novel:
+            raise InputError("There is no class to add. Name the novel classes with --novel (novel= in Python).")
+        return adapted
+
+    def ids(self, names: list[str]) -> list[int]:
+        return [self.class_names.index(name) for name in names]
+
+    @property
+    def added(self) -> list[str]:
+        """The novel classes that the model has learned."""
+        return self.novel if self.adapted else []
+
+    @property
+    def unlearned(self) -> list[str]:
+        return [name for name in self.class_names if name not in (*self.base, self.background, *self.added)]
+
+    @property
+    def output_ids(self) -> list[int]:
+        """The mask value of each logit: base classes, background, added classes."""
+        background = IGNORED if self.background is None else self.class_names.index(self.background)
+        return [*self.ids(self.base), background, *self.ids(self.added)]
+
+    @property
+    def target_table(self) -> np.ndarray:
+        """[256]: the logit that each mask value trains; -1 where it is ignored."""
+        table = np.full(IGNORED + 1, len(self.base))
+        table[self.output_ids] = np.arange(len(self.output_ids))
+        table[IGNORED] = -1
+        return table
+
+
+def _listed(class_names: Any) -> Any:
+    return read_class_list(class_names) if isinstance(class_names, str | os.PathLike) else class_names

@@ -1,0 +1,247 @@
+"""The few-shot segmenter."""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from ..backbones.feature_maps import FeatureBackbone
+from ..backbones.loading import DEFAULT_FEATURE_BACKBONE, check_backbone, open_feature_backbone, saved_source
+from ..data.class_list import IGNORED
+from ..data.decoding import ImageSource, UnreadableImageError
+from ..data.masked_photos import MaskedPhotos
+from ..data.masks import palette_image
+from ..data.sources import image_sources
+from ..detection.prediction import raise_unreadable
+from ..errors import InputError, check_range, warn
+from ..hub.cards import write_card
+from ..hub.formats import CARD
+from ..hub.shareable import Shareable
+from ..hub.transfer import locate_model
+from ..hub.weights import reading_detector, write_weights
+from .adaptation import STEPS, Tuner
+from .config import SegmenterConfig
+from .decoder import Decoder
+from .evaluation import SegmentationEvaluation, summary_text
+from .features import FeatureReader, Features
+from .fusion import Fusion
+from .novel import NovelHead
+from .resampling import best_class_at, mask_at
+from .shots import choose_support
+from .support import Support
+
+MAX_SHOTS = 100
+WARMED_UP = "warmed_up."
+
+
+class _Transduction(NamedTuple):
+    support: Support
+    warmed_up: NovelHead
+
+
+class FewShotSegmenter(Shareable, nn.Module):
+    """Segments base classes, and learns new ones from a few masks. Start with `from_backbone` or `from_pretrained`."""
+
+    def __init__(self, backbone: FeatureBackbone, config: SegmenterConfig) -> None:
+        super().__init__()
+        self.backbone, self.config = backbone, config
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.init_seed)
+            self.fusion = Fusion(backbone.channels, backbone.semantic_level, config.width)
+            self.decoder = Decoder(config)
+            self.novel = NovelHead(config, backbone.channels[backbone.semantic_level]) if config.adapted else None
+        if config.adapted:
+            self.fusion.requires_grad_(False)
+            self.decoder.requires_grad_(False)
+        self._record: dict[str, Any] = {"training": None, "adaptation": None, "results": None}
+        self._transduction: _Transduction | None = None
+
+    @classmethod
+    def from_backbone(
+        cls, backbone: str | os.PathLike[str] | nn.Module | None, config: SegmenterConfig, **options: Any
+    ) -> Self:
+        """An untrained model on a DINOv2 (for None, facebook/dinov2-small), ResNet, CLIP or SigLIP model.
+
+        `options` are `revision`, `device`, `dtype`, `image_processor`, `token`, `cache_dir` and `local_files_only`.
+        """
+        loaded = open_feature_backbone(DEFAULT_FEATURE_BACKBONE if backbone is None else backbone, **options)
+        return cls(loaded, replace(config.on(loaded), adapted=False)).to(loaded.device)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        backbone: str | os.PathLike[str] | nn.Module | None = None,
+        **options: Any,
+    ) -> Self:
+        """From a folder or a Hub id. `backbone` says where the same weights are now; `options` are as above."""
+        folder = locate_model(model_id, revision, **options)
+        config = SegmenterConfig.read(folder)
+        source, backbone_revision = saved_source(config, backbone)
+        loaded = open_feature_backbone(source, revision=backbone_revision, **options)
+        check_backbone(config, loaded)
+        with torch.device("meta"):  # The config's sizes cost no memory before the weights have confirmed them.
+            model = cls(loaded, config)
+        with reading_detector(folder) as (weights, tensors, record):
+            model.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
+            model._record = {name: record[name] for name in model._record}
+            if tensors:
+                warmed_up: Any = copy.deepcopy(model.novel)
+                warmed_up.load_state_dict({name: tensors[WARMED_UP + name] for name in warmed_up.state_dict()})
+                model._transduction = _Transduction(Support.from_tensors(tensors), warmed_up)
+        return model.to(loaded.device).eval()
+
+    @property
+    def class_names(self) -> list[str]:
+        """By mask value."""
+        return self.config.class_names
+
+    def forward(self, batches: list[Features]) -> list[Tensor]:
+        """For each batch of one shape, the logits [N, classes, H, W], in the order of `config.output_ids`."""
+        scenes = (self.decoder.scene(self.fusion(features)) for features in batches)
+        return [self.novel(self.decoder, scene) if self.novel else self.decoder(scene) for scene in scenes]
+
+    def _reader(self, use_cache: bool = True) -> FeatureReader:
+        return FeatureReader(self.backbone, self.config.pixels, use_cache)
+
+    def _targets(self, mask: np.ndarray, features: Features) -> Tensor:
+        """[1, H, W]: the logit that each cell of the pixel map trains."""
+        return torch.from_numpy(self.config.target_table[mask_at(mask, features.size)])[None]
+
+    def adapt(
+        self,
+        data: Any,
+        novel: Iterable[str] | None = None,
+        *,
+        class_names: Any = None,
+        shots: int = 5,
+        seed: int = 0,
+        recipe: str = "default",
+        novel_to_base: bool = True,
+        keep_support: bool = True,
+        eval_dataset: Any = None,
+        skip_unreadable: bool = False,
+    ) -> Self:
+        """A new model that also knows the `novel` classes: by default, those left out of base training.
+
+        Args:
+            data: Photos with masks, of which `shots` are chosen for each class. Only the novel pixels' labels are used.
+            class_names: The classes of these masks, or their file, where they are not the model's.
+            recipe: "default", or "paper" for the published adaptation.
+            novel_to_base: Whether novel prompts attend to the base ones.
+            keep_support: Whether the model keeps the support's feature maps, which transduction needs.
+            eval_dataset: Photos with masks to measure on, for the card.
+        """
+        if self.config.adapted:
+            raise InputError("This model is adapted already. Adapt the base model again, with all novel classes.")
+        if not self._record["training"]:
+            raise InputError("This model is untrained. Train it on the base classes first, with SegmenterTrainer.")
+        check_range("shots", shots, 1, MAX_SHOTS)
+        config = self.config.with_novel(novel, class_names, recipe=recipe, novel_to_base=novel_to_base, init_seed=seed)
+        classes = len(config.class_names)
+        photos = MaskedPhotos.of(data, classes, skip_unreadable)
+        held_out = None if eval_dataset is None else MaskedPhotos.of(eval_dataset, classes, skip_unreadable)
+        added = dict(zip(config.added, config.ids(config.added), strict=True))
+        model = type(self)(self.backbone, config).to(self.decoder.prompts.device).eval()
+        model.load_state_dict(self.state_dict(), strict=False)
+        model._record["training"] = self._record["training"]
+        model._learn(photos.select(choose_support(photos, added, shots, seed)), shots)
+        if not keep_support:
+            model._transduction = None
+        if held_out:
+            model._record["results"] = model._evaluate(held_out).summary()
+        return model
+
+    @torch.no_grad()
+    def _learn(self, photos: MaskedPhotos, shots: int) -> None:
+        assert self.novel is not None
+        encoded = enumerate(self._reader().read(photos.images, "Encoding"))
+        support = Support.of((self.fusion(each), self._targets(photos.mask(row), each)) for row, each in encoded)
+        self.novel.start_from(self.decoder, *(mean.to(self.novel.prompts) for mean in support.novel_means(self.config)))
+        self._transduction = _Transduction(support, Tuner(self.config, self.decoder, support, shots).fit(self.novel))
+        facts = {"data": photos.name, "photos": len(photos), "shots": shots, "steps": STEPS}
+        self._record["adaptation"] = facts | {"digests": [photo for photo, _ in photos.digests]}
+
+    def predict(self, images: Any, *, transductive: bool = False) -> list[Image.Image]:
+        """For each image, a palette image of its upright size whose indices are class ids; 255 is none of the classes.
+
+        With `transductive`, the prompts are first tuned on each image, on its own.
+        """
+        return raise_unreadable(self.predict_each(image_sources(images), transductive=transductive))
+
+    def predict_each(
+        self, images: Iterable[ImageSource], *, transductive: bool = False
+    ) -> Iterator[tuple[ImageSource, Image.Image | UnreadableImageError]]:
+        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
+        tuner = self._tuner() if transductive else None
+        for source, photo in self._reader(use_cache=False).stream(images, "Segmenting"):
+            yield source, photo if isinstance(photo, UnreadableImageError) else palette_image(self._mask(*photo, tuner))
+
+    def _tuner(self) -> Tuner:
+        if not self.config.adapted:
+            raise InputError("Transduction tunes an adapted model, and this is a base model. Adapt it first.")
+        if not self._transduction:
+            raise InputError("Transduction needs the support, which this model was told not to keep. Adapt it again.")
+        return Tuner(self.config, self.decoder, self._transduction.support, self._record["adaptation"]["shots"])
+
+    @torch.no_grad()
+    def _mask(self, features: Features, shape: tuple[int, int], tuner: Tuner | None) -> np.ndarray:
+        if tuner and self._transduction:
+            scene = self.decoder.scene(self.fusion(features))
+            logits = tuner.transduce(self._transduction.warmed_up, scene)(self.decoder, scene)
+        else:
+            (logits,) = self([features])
+        values = np.array(self.config.output_ids, dtype=np.uint8)
+        # The internal background stands for the classes still to be learned.
+        possible = np.flatnonzero((values != IGNORED) | bool(self.config.unlearned))
+        return values[possible][best_class_at(logits[0, possible.tolist()].float(), shape)]
+
+    def evaluate(
+        self, data: Any, *, transductive: bool = False, skip_unreadable: bool = False
+    ) -> SegmentationEvaluation:
+        """Measure on photos with masks. Print the result, or use its `summary()` and `save_report(file)`."""
+        tuner = self._tuner() if transductive else None
+        return self._evaluate(MaskedPhotos.of(data, len(self.class_names), skip_unreadable), tuner)
+
+    def _evaluate(self, photos: MaskedPhotos, tuner: Tuner | None = None) -> SegmentationEvaluation:
+        shots = set((self._record["adaptation"] or {}).get("digests", []))
+        if repeated := sum(photo in shots for photo, _ in photos.digests):
+            warn(f"{repeated} of these photos are the model's support, so the figures are too good. Leave them out.")
+        evaluation = SegmentationEvaluation(self.config, photos, transductive=tuner is not None)
+        for row, (_, photo) in enumerate(self._reader().stream(photos.images, "Segmenting")):
+            if isinstance(photo, UnreadableImageError):
+                raise photo
+            evaluation.add(row, self._mask(*photo, tuner))
+        return evaluation
+
+    def _results_text(self) -> str | None:
+        return summary_text(self._record["results"]) if self._record["results"] else None
+
+    def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
+        self.config.write(folder)
+        tensors = {}
+        if self._transduction:
+            support, warmed_up = self._transduction
+            tensors = support.tensors() | warmed_up.state_dict(prefix=WARMED_UP)
+        write_weights(folder, self.state_dict(), (tensors, self._record))
+        write_card(
+            folder / CARD,
+            template="segment.md",
+            name=name,
+            repo_id=repo_id,
+            config=self.config,
+            tags=["few-shot", "semantic-segmentation", "visual-prompting"],
+            task="image-segmentation",
+            settings=self.config,
+            keeps_support=bool(tensors),
+            **self._record,
+        )

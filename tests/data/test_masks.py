@@ -1,0 +1,111 @@
+import datasets
+import numpy as np
+import pytest
+from PIL import Image
+
+from hf_ood_prompt import InputError, OODPromptWarning, load_masked_images
+from hf_ood_prompt.data.class_list import read_class_list
+from hf_ood_prompt.data.masked_photos import MaskedPhotos
+from hf_ood_prompt.data.masks import decode_mask, palette_image
+
+MASK = np.array([[0, 1, 2], [255, 2, 2]], dtype=np.uint8)
+PHOTO = Image.new("RGB", (3, 2))
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    for kind, image, suffix in (("images", PHOTO, "JPG"), ("masks", Image.fromarray(MASK), "png")):
+        (tmp_path / kind / "day 2").mkdir(parents=True)
+        for name in ("a.1", "day 2/a.1"):
+            image.save(tmp_path / kind / f"{name}.{suffix}")
+        (tmp_path / kind / ".DS_Store").write_text("junk")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sea\nold boat\nrope, line\n",
+        '\ufeffsea \r\n old  boat\r\n"rope, line"\r\n\r\n',
+        "Name\nsea\nold boat\nrope, line",
+        "# classes, by line\nsea\nold boat\nrope, line",
+        "0 sea\n1 old boat\n2 rope, line",
+        "0: sea\n2: rope, line\n\n1: old boat",
+        'Harbour classes;;\n;;\nName;ID;Colour\nsea;0;blue\nold boat;1;red\n"rope, line";2;grey\nvoid;255;black',
+    ],
+)
+def test_a_list_of_classes_as_people_write_it(text, tmp_path):
+    (tmp_path / "classes.txt").write_text(text, newline="")
+    assert read_class_list(tmp_path / "classes.txt") == ["sea", "old boat", "rope, line"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("sea\n\nboat", "row 3: there is an empty line above 'boat'"),
+        ("sea\nboat\nsea", "'sea' more than once"),
+        ("1,sea\n2,boat", "no class with the id 0"),
+        ("0,sea\n0,boat", "row 2: the id '0' is repeated"),
+    ],
+)
+def test_an_ambiguous_list_of_classes_is_refused(text, cause, tmp_path):
+    (tmp_path / "classes.txt").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_class_list(tmp_path / "classes.txt")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("image", [Image.fromarray(MASK), palette_image(MASK), Image.fromarray(MASK.astype(np.uint16))])
+def test_grey_palette_and_16_bit_masks_hold_the_same_ids(image, suffix, tmp_path):
+    image.save(tmp_path / f"mask.{suffix}")
+    for source in (tmp_path / f"mask.{suffix}", image, MASK.astype(np.int64)):
+        assert decode_mask(source, 3).tolist() == MASK.tolist()
+
+
+def test_folders_and_data_sets_pair_alike(pairs):
+    photos = load_masked_images(pairs)
+    in_memory = datasets.Dataset.from_dict({"img": [PHOTO] * 2, "annotation": [palette_image(MASK)] * 2})
+    for data in (pairs, photos, in_memory):
+        assert MaskedPhotos.of(data, 3).pixel_counts.tolist() == [[1, 1, 3]] * 2
+    assert photos[0]["mask"].size == photos[0]["image"].size == (3, 2)
+
+
+def test_a_mask_fits_the_upright_photo(pairs):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (2, 3)).save(pairs / "images/a.1.JPG", exif=exif)
+    assert len(MaskedPhotos.of(pairs, 3)) == 2
+
+
+@pytest.mark.parametrize(
+    ("mask", "kind", "cause"),
+    [
+        (None, None, "mask is missing for 'images/a.1.JPG'"),
+        (Image.new("L", (2, 3)), "PNG", r"a.1.png' has another size \(2x3\) .*a.1.JPG' \(3x2\)"),
+        (Image.new("L", (3, 2), 7), "PNG", "a.1.png' holds the unknown value 7"),
+        (Image.new("I;16", (3, 2), 257), "PNG", "a.1.png' holds the unknown value 257"),
+        (palette_image(MASK).convert("RGB"), "PNG", "a.1.png' is an RGB image"),
+        (Image.new("L", (3, 2)), "JPEG", "a.1.png' is a JPEG"),
+    ],
+)
+def test_a_bad_mask_is_named_even_when_skipping(mask, kind, cause, pairs):
+    (pairs / "masks/a.1.png").unlink()
+    if mask:
+        mask.save(pairs / "masks/a.1.png", kind)
+    with pytest.raises(InputError, match=cause):
+        MaskedPhotos.of(pairs, 3, skip_unreadable=True)
+
+
+def test_a_corrupt_file_stops_the_work_or_is_counted(pairs):
+    (pairs / "masks/a.1.png").write_text("broken")
+    with pytest.raises(InputError, match=r"(?s)a\.1\.png.*--skip-unreadable"):
+        MaskedPhotos.of(pairs, 3)
+    with pytest.warns(OODPromptWarning, match="Skipped 1 of 2"):
+        photos = MaskedPhotos.of(pairs, 3, skip_unreadable=True)
+    assert (len(photos), photos.skipped) == (1, 1)
+
+
+def test_a_folder_of_splits_is_named(tmp_path):
+    (tmp_path / "train").mkdir()
+    with pytest.raises(InputError, match="It holds splits"):
+        load_masked_images(tmp_path)
