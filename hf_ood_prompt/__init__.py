@@ -12,7 +12,7 @@ from .registration import register_plugins
 if TYPE_CHECKING:
     from .data.decoding import UnreadableImageError as UnreadableImageError
     from .data.loading import load_images as load_images
-    from .data.masked_photos import load_masked_images as load_masked_images
+    from .data.masked_loading import load_masked_images as load_masked_images
     from .detection.classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
     from .errors import InputError as InputError
@@ -59,7 +59,7 @@ _HOMES = {
     "UnreadableImageError": "data.decoding",
     "export_onnx": "export",
     "load_images": "data.loading",
-    "load_masked_images": "data.masked_photos",
+    "load_masked_images": "data.masked_loading",
 }
 __all__ = list(_HOMES)
 

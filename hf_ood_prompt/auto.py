@@ -37,4 +37,6 @@ def load_model(
         raise InputError(
             f"{os.fspath(model_id)!r} is a {CLASSES[method]}. Use `{command} predict` or `evaluate` on it."
         )
+    if method == "segment":  # It has no text tower to drop.
+        options.pop("inference_only", None)
     return getattr(import_module(__package__), CLASSES[method]).from_pretrained(folder, **options)

@@ -28,9 +28,7 @@ class Destination:
 
         check_output_folder(self.folder, overwrite)
         if Path(data).resolve() in self.folder.resolve().parents:
-            raise InputError(
-                f"--output lies inside {data!r}, where it would be taken for a class. Choose another folder."
-            )
+            raise InputError(f"--output lies inside {data!r}, where it could be taken for data. Choose another folder.")
         if self.repo is not None:
             check_repo_id(self.repo)
         elif self.private:

@@ -16,10 +16,11 @@ EvalData = Annotated[str | None, Option("--eval", help="Photos with masks to mea
 MaskColumn = Annotated[str | None, Option(help="The column of masks, where it cannot be guessed.")]
 Transductive = Annotated[bool, Option("--transductive", help="Tune the prompts on each photo. Far slower.")]
 CLASSES = "One class a line: the first has the mask value 0."
+KEEP_SUPPORT = "local (never pushed), everywhere or nowhere. --transductive needs it; photos can be recovered from it."
 
 
 def _read(data: str, split: str | None, default_split: str, image_column: str | None, mask_column: str | None) -> Any:
-    from ..data.masked_photos import load_masked_images
+    from ..data.masked_loading import load_masked_images
 
     data, split = options.without_split(data, split)
     columns = {"image_column": image_column, "mask_column": mask_column}
@@ -87,7 +88,7 @@ def adapt(
     seed: int = 0,
     recipe: Annotated[str, Option(help="default, or paper for the published adaptation.")] = "default",
     novel_to_base: Annotated[bool, Option(help="Let novel prompts attend to the base ones.")] = True,
-    keep_support: Annotated[bool, Option(help="Save the support's features, which --transductive needs.")] = True,
+    keep_support: Annotated[str, Option(help=KEEP_SUPPORT)] = "local",
     eval_data: EvalData = None,
     push_to_hub: options.PushToHub = None,
     private: options.Private = False,

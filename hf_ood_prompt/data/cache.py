@@ -26,10 +26,10 @@ def cache_folder() -> Path:
 class EmbeddingCache:
     """float32 rows by key. A cache that cannot be read or written costs time, never the run."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         self.file = cache_folder() / FILE_NAME
         self._lock = threading.Lock()
-        self._warned = False
+        self.failed = quiet
         self._connection: sqlite3.Connection | None = None
         with self._guarded():
             self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -79,6 +79,6 @@ class EmbeddingCache:
             try:
                 yield
             except (sqlite3.Error, OSError) as error:
-                if not self._warned:
-                    self._warned = True
+                if not self.failed:
+                    self.failed = True
                     warn(f"Going on without the embedding cache {self.file}: {error}. Free some space, or delete it.")

@@ -1,5 +1,6 @@
 """The file that says which class each value of a mask stands for."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -12,30 +13,58 @@ from .tables import Row, Table, header_key, parse_table, quote_phrases, read_tex
 IGNORED = 255
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
+_JOINED_HEADERS = {header_key(first + second) for first in _ID_HEADERS for second in _NAME_HEADERS}
 
 
 def read_class_list(path: str | os.PathLike) -> list[str]:
-    """Names by mask value, from one name a line, counted from 0, or from a table of id and name."""
-    text = re.sub(r"(?m)^ *(\d+) *[:=,;] +(?=\S)", "\\1\t", read_text(path))
-    if re.search(r"(?m)^ *0 +\S", text):
-        text = re.sub(r"(?m)^ *(\d+) +(?=\S)", "\\1\t", text)
-    table = parse_table(os.fspath(path), re.sub(r"(?m)^ *#.*$", "#", quote_phrases(text)))
-    comments = {row.number for row in table.rows if row.cells[0].startswith("#")}
-    table = replace(table, rows=[row for row in table.rows if row.number not in comments])
+    """Names by mask value: from one name a line, counted from 0, from pairs of id and name, or from JSON."""
+    path, text = os.fspath(path), read_text(path)
+    names = _from_json(path, text) if re.match(r'\s*(\{|\[\s*["{])', text) else _from_lines(path, text)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path!r} lists {some(repeated)} more than once. Give each value a name of its own.")
+    return names
+
+
+def _from_json(path: str, text: str) -> list[str]:
+    try:
+        content = json.loads(text)
+        pairs = enumerate(content) if isinstance(content, list) else content.get("id2label", content).items()
+        pairs = [(b, a) if isinstance(b, int) else (a, b) for a, b in pairs]
+        rows = [Row(number, [str(value), name.strip()]) for number, (value, name) in enumerate(pairs, 1)]
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"{path!r} is no JSON list of names, nor a map between ids and names ({error}).") from error
+    return _by_id(Table(path, rows, ","), rows)
+
+
+def _from_lines(path: str, text: str) -> list[str]:
+    # labelme begins its lists with __ignore__, which has no value.
+    text = re.sub(r"(?m)^ *#.*$|\A__ignore__\W*?$", "#", text)
+    table = parse_table(path, text)
     if found := table.find_header(_ID_HEADERS, _NAME_HEADERS):
         header, columns = found
-        names = _by_id(table, table.values(table.below(header), columns, len(header.cells)))
-    elif table.rows and len(table.rows[0].cells) == 2 and table.rows[0].cells[0].isdecimal():
-        names = _by_id(table, table.values(table.rows, [0, 1], width=2))
-    else:
-        names = _by_line(table, comments)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{table.path!r} lists {some(repeated)} more than once. Give each value a name of its own.")
-    return names
+        rows = [row for row in table.below(header) if row.cells[0] != "#"]
+        return _by_id(table, table.values(rows, columns, len(header.cells)))
+    table = parse_table(path, quote_phrases(text))
+    comments = {row.number for row in table.rows if row.cells[0].startswith("#")}
+    table = replace(table, rows=[row for row in table.rows if row.number not in comments])
+    pairs = [_id_and_name(row) for row in table.rows]
+    if pairs[1:] and not pairs[0] and header_key("".join(table.rows[0].cells)) in _JOINED_HEADERS:
+        pairs = pairs[1:]
+    return _by_id(table, [pair for pair in pairs if pair]) if pairs and all(pairs) else _by_line(table, comments)
+
+
+def _id_and_name(row: Row) -> Row | None:
+    """From "0,sky", "0 sky", "0: sky" or "sky = 0"."""
+    line = "\t".join(row.cells)
+    id_first = re.fullmatch(r"(?P<id>\d+)(\.0*)? *[:=,;\t ] *(?P<name>[^\t]+)", line)
+    found = id_first or re.fullmatch(r"(?P<name>[^\t]+?) *[:=,;\t] *(?P<id>\d+)", line)
+    return Row(row.number, [found["id"], found["name"]]) if found else None
 
 
 def _by_line(table: Table, comments: set[int]) -> list[str]:
     has_header = table.rows and header_key(table.rows[0].cells[0]) in map(header_key, _NAME_HEADERS)
+    if wide := [row for row in table.rows if len(row.cells) > 1]:
+        raise table.error(wide[0], f"cannot tell id from name in {some(wide[0].cells)}. Add a header such as id,name.")
     rows = table.values(table.rows[1:] if has_header else table.rows, [0], width=1)
     previous = table.rows[0].number if has_header else 0
     for row in rows:
@@ -52,16 +81,17 @@ def _by_line(table: Table, comments: set[int]) -> list[str]:
 def _by_id(table: Table, rows: list[Row]) -> list[str]:
     names: dict[int, str] = {}
     for row in rows:
-        if not re.fullmatch(r"\d{1,3}", row.cells[0]) or int(row.cells[0]) in names:
+        value = re.fullmatch(r"(\d{1,3})(\.0*)?", row.cells[0])
+        if not value or int(value[1]) in names:
             raise table.error(row, f"the id {row.cells[0]!r} is repeated, or is no whole number from 0 to {IGNORED}.")
-        names[int(row.cells[0])] = " ".join(row.cells[1].split())
+        names[int(value[1])] = " ".join(row.cells[1].split())
     names.pop(IGNORED, None)
     if missing := set(range(len(names))) - names.keys():
         raise InputError(f"{table.path!r} has no class with the id {min(missing)}. Ids run from 0, without gaps.")
     return [names[value] for value in range(len(names))]
 
 
-def match_classes(wanted: Sequence[str], class_names: Sequence[str], what: str) -> list[str]:
+def match_classes(wanted: Sequence[str], class_names: Sequence[str], what: str, mend: str = "") -> list[str]:
     """The classes that `wanted` names, as `class_names` spells them. Case, spaces and punctuation may differ."""
     found = []
     for name in wanted:
@@ -69,7 +99,7 @@ def match_classes(wanted: Sequence[str], class_names: Sequence[str], what: str) 
         if name not in class_names and len(alike) != 1:
             raise InputError(
                 f"{what} {name!r} is not among the classes ({some(class_names, 12)})."
-                f"{did_you_mean(str(name), class_names)}"
+                f"{did_you_mean(str(name), class_names)}{mend}"
             )
         found.append(name if name in class_names else alike[0])
     return list(dict.fromkeys(found))

@@ -100,6 +100,16 @@ def decode_values(source: ImageSource) -> tuple[Image.Image, str | None]:
         return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image, kind
 
 
+def is_turned(source: ImageSource) -> bool:
+    """Whether EXIF rotates or mirrors the stored pixels."""
+    with _naming_faults(source):
+        content = _content(source)
+        if not isinstance(content, str | bytes):
+            return isinstance(content, Image.Image) and _in_memory(content)[1] in _UPRIGHT
+        with _opened(content) as opened:
+            return _orientation(opened) in _UPRIGHT
+
+
 @contextmanager
 def _opened(content: str | bytes) -> Iterator[Image.Image]:
     with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS) as opened:

@@ -54,7 +54,7 @@ def load_images(
             path = path if split is None else split_folder(path, split)
             dataset = _from_files(*(scan_class_folders(path) if labelled else (images_in_folder(path), None)))
         elif path.suffix.lower() == ".parquet":
-            dataset = standard_columns(_read_parquet(path), image_column, label_column, labelled)
+            dataset = standard_columns(read_parquet(path), image_column, label_column, labelled)
         elif has_image_header(path):
             raise InputError(f"{str(path)!r} is one image. Give a folder of images, or a CSV of file and label.")
         else:
@@ -131,7 +131,7 @@ def _from_files(files: list[Path], labels: list[str] | None) -> datasets.Dataset
     return datasets.Dataset(pa.table(columns), info=datasets.DatasetInfo(features=features))
 
 
-def _read_parquet(path: Path) -> datasets.Dataset:
+def read_parquet(path: Path) -> datasets.Dataset:
     try:
         return datasets.Dataset.from_parquet(glob.escape(str(path.absolute())))
     except Exception as error:

@@ -1,109 +1,24 @@
-"""Photos with their masks: from `images/` and `masks/` folders or a data set, and checked before long work."""
+"""Photos with their masks, checked before long work."""
 
-import os
-import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
-import pyarrow as pa
 
 from ..distributed import map_shares
-from ..errors import InputError, check_choice, some, warn
+from ..errors import InputError, warn
 from ..progress import progress_bar
-from . import loading
 from .class_list import IGNORED
-from .decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_name
+from .decoding import ImageSource, UnreadableImageError, content_digest, decode_image, is_turned, source_name
 from .embedding import THREADS, Subset, map_ahead
-from .folders import SPLIT_NAMES, images_in_folder, subfolders
 from .image_set import data_name
+from .masked_loading import load_masked_images
 from .masks import decode_mask
 from .sources import image_sources
 
-_COLUMNS = {
-    "image": ("image", "img", "pixel_values"),
-    "mask": ("mask", "segmentation", "segmentation_mask", "annotation", "label"),
-}
 _FAULTS_SHOWN = 10
-
-
-def load_masked_images(
-    data: str | os.PathLike | datasets.Dataset | datasets.DatasetDict,
-    *,
-    split: str | None = None,
-    image_column: str | None = None,
-    mask_column: str | None = None,
-    revision: str | None = None,
-    token: str | bool | None = None,
-    default_split: str = "train",
-) -> datasets.Dataset:
-    """Load photos and their masks as a data set with the columns "image" and "mask". Decodes nothing.
-
-    `data` is a folder with `images/` and `masks/`, whose files have the same names up to the extension; a Hub id; or a
-    loaded data set. The other arguments are those of `load_images`.
-    """
-    if isinstance(data, str | os.PathLike) and not loading.is_hub_id(data):
-        root = loading.existing(data)
-        root = root if split is None else loading.split_folder(root, split)
-        columns = dict(zip(_COLUMNS, map(loading.file_column, _pair_files(root)), strict=True))
-        features = datasets.Features({name: datasets.Image() for name in columns})
-        info = datasets.DatasetInfo(features=features, dataset_name=loading.short_name(root))
-        return datasets.Dataset(pa.table(columns), info=info)
-    loaded, name = loading.open_split(data, split, default_split, revision, token)
-    chosen = [_column(loaded, "image", image_column), _column(loaded, "mask", mask_column)]
-    if chosen[0] == chosen[1]:
-        raise InputError(f"The column {chosen[0]!r} cannot hold both the photos and the masks.")
-    dataset = loaded.select_columns(chosen).with_format(None)
-    dataset = dataset.rename_columns({old: new for old, new in zip(chosen, _COLUMNS, strict=True) if old != new})
-    dataset.info.dataset_name = name
-    return dataset
-
-
-def _column(dataset: datasets.Dataset, role: str, given: str | None) -> str:
-    if given:
-        check_choice(f"{role} column", given, dataset.column_names)
-        return given
-    for wanted in _COLUMNS[role]:
-        for name, feature in dataset.features.items():
-            if name.lower() == wanted and not isinstance(feature, datasets.ClassLabel):
-                return name
-    raise InputError(
-        f"Cannot tell which of the columns {some(dataset.column_names, 10)} holds the {role}s. "
-        f"Choose with --{role}-column ({role}_column= in Python)."
-    )
-
-
-def _pair_files(root: Path) -> tuple[list[Path], list[Path]]:
-    inside = {folder.name.lower(): folder for folder in subfolders(root)}
-    if missing := [name for name in ("images", "masks") if name not in inside]:
-        splits = [folder for name, folder in inside.items() if name in SPLIT_NAMES]
-        mend = f"It holds splits: give one, such as {str(splits[-1])!r}." if splits else "Put both side by side."
-        raise InputError(f"{str(root)!r} needs the folders images/ and masks/, and lacks {some(missing)}. {mend}")
-    images, masks = _by_stem(inside["images"]), _by_stem(inside["masks"])
-    if unmasked := [str(path.relative_to(root)) for stem, path in images.items() if stem not in masks]:
-        raise InputError(
-            f"The mask is missing for {some(unmasked)} in {str(root)!r}. Give each photo a mask of the same name, "
-            f"such as masks/{next(stem for stem in images if stem not in masks)}.png, or take the photo out."
-        )
-    if unused := [str(path.relative_to(root)) for stem, path in masks.items() if stem not in images]:
-        warn(f"Left out {len(unused):,} mask(s) without a photo of the same name: {some(unused)}.")
-    return list(images.values()), [masks[stem] for stem in images]
-
-
-def _by_stem(folder: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in images_in_folder(folder):
-        stem = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
-        if found.setdefault(stem, path) != path:
-            raise InputError(
-                f"{str(found[stem])!r} and {str(path)!r} differ only in their extension, so photos and masks cannot be "
-                "paired. Rename or remove one."
-            )
-    return found
 
 
 @dataclass
@@ -121,20 +36,12 @@ class MaskedPhotos:
     @classmethod
     def of(cls, data: Any, class_count: int, skip_unreadable: bool = False, shared: bool = False) -> "MaskedPhotos":
         """With `shared`, the processes of a distributed run each check a part."""
-        if not {"image", "mask"} <= set(getattr(data, "features", ())):
-            data = load_masked_images(data)
+        data = load_masked_images(data)
         images, masks = image_sources(data["image"]), image_sources(data["mask"])
 
         def inspect(row: int) -> Any:
             try:
-                mask, size = decode_mask(masks[row], class_count), decode_image(images[row]).size
-                if mask.shape[::-1] != size:
-                    raise InputError(
-                        f"The mask {source_name(masks[row])!r} has another size ({mask.shape[1]}x{mask.shape[0]}) than "
-                        f"its upright photo {source_name(images[row])!r} ({size[0]}x{size[1]}). Export it at that size."
-                    )
-                counts = np.bincount(mask.ravel(), minlength=IGNORED)[:class_count]
-                return (content_digest(images[row]), content_digest(masks[row])), counts
+                return _inspect(images[row], masks[row], class_count)
             except InputError as error:
                 return error
 
@@ -147,9 +54,15 @@ class MaskedPhotos:
         rows = [row for row, result in enumerate(results) if not isinstance(result, InputError)]
         if not rows:
             raise InputError("There are no readable photos with masks.")
-        digests, counts = zip(*(results[row] for row in rows), strict=True)
+        digests, counts, turned = zip(*(results[row] for row in rows), strict=True)
+        _check_values(np.sum(counts, axis=0), class_count)
+        if names := [source_name(images[row]) for row, alone in zip(rows, turned, strict=True) if alone]:
+            warn(
+                f"EXIF turns {len(names):,} photo(s) but not their masks, such as {names[0]!r}. The masks are taken to "
+                "be drawn on the upright photos. If your tool showed the photos unturned, remove their EXIF rotation."
+            )
         name, skipped = data_name(data, "unnamed"), len(results) - len(rows)
-        return cls(name, Subset(images, rows), Subset(masks, rows), list(digests), np.array(counts), skipped)
+        return cls(name, Subset(images, rows), Subset(masks, rows), list(digests), np.array(counts)[:, :-1], skipped)
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -164,6 +77,30 @@ class MaskedPhotos:
             masks=Subset(self.masks, rows),
             digests=[self.digests[row] for row in rows],
             pixel_counts=self.pixel_counts[rows],
+        )
+
+
+def _inspect(image: ImageSource, mask: ImageSource, class_count: int) -> tuple[tuple[str, str], np.ndarray, bool]:
+    """The digests; the pixels of each class, and then the ignored ones; and whether the photo alone is turned."""
+    values, size = decode_mask(mask, class_count), decode_image(image).size
+    turned_alone = is_turned(image) and not is_turned(mask)
+    if values.shape[::-1] != size:
+        mend = (
+            "Turn it as EXIF turns the photo." if turned_alone and values.shape == size else "Export it at that size."
+        )
+        raise InputError(
+            f"The mask {source_name(mask)!r} has another size ({values.shape[1]}x{values.shape[0]}) than its upright "
+            f"photo {source_name(image)!r} ({size[0]}x{size[1]}). {mend}"
+        )
+    counts = np.bincount(values.ravel(), minlength=IGNORED + 1)[[*range(class_count), IGNORED]]
+    return (content_digest(image), content_digest(mask)), counts, turned_alone
+
+
+def _check_values(counts: np.ndarray, class_count: int) -> None:
+    if counts[-1] and not counts[int(class_count > 1) : -1].any():
+        raise InputError(
+            f"The masks hold only {'0 and ' * bool(counts[0])}{IGNORED}, and {IGNORED} means ignored. In "
+            "black-and-white masks, give the object its class id, such as 1, instead."
         )
 
 

@@ -9,6 +9,8 @@ from .decoding import ImageSource, decode_values, source_name
 from .pixels import is_array
 
 _INDEX_MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L")
+_OTHER_MODES = {"LA": "alpha", "PA": "alpha", "F": "inexact, floating-point"}
+_LOSSY = {"JPEG": "a JPEG", "MPO": "a JPEG", "AVIF": "an AVIF", "HEIF": "a HEIC"}
 # Kelly's colours of maximum contrast, less white and black.
 _COLOURS = (
     "f3c300 875692 f38400 a1caf1 be0032 c2b280 848482 008856 e68fac 0067a5 "
@@ -25,14 +27,14 @@ def decode_mask(source: ImageSource, class_count: int) -> np.ndarray:
             raise InputError(f"The mask {name!r} is not one whole number a pixel. Give class ids of shape [H, W].")
     else:
         image, kind = decode_values(source)
-        if kind in ("JPEG", "MPO"):
-            raise InputError(f"The mask {name!r} is a JPEG, whose compression changes class ids. Export it as PNG.")
+        if kind in _LOSSY:
+            raise InputError(f"The mask {name!r} is {_LOSSY[kind]}, whose compression changes ids. Export it as PNG.")
         if image.mode not in _INDEX_MODES:
             raise InputError(
-                f"The mask {name!r} is an {'RGB' if image.mode != 'LA' else 'alpha'} image (mode {image.mode}), where "
+                f"The mask {name!r} is an {_OTHER_MODES.get(image.mode, 'RGB')} image (mode {image.mode}), where "
                 "one class id a pixel is needed. Export masks as 8-bit grey or palette PNGs."
             )
-        values = np.asarray(image)
+        values = _palette_values(image, class_count) if image.mode == "P" else np.asarray(image)
     wrong = (values < 0) | ((values >= class_count) & (values != IGNORED))
     if wrong.any():
         unknown = np.unique(values[wrong]).tolist()
@@ -42,6 +44,16 @@ def decode_mask(source: ImageSource, class_count: int) -> np.ndarray:
             f"{class_count - 1}, and {IGNORED} is ignored. Add to the list of classes, or mend the mask."
         )
     return values.astype(np.uint8)
+
+
+def _palette_values(image: Image.Image, class_count: int) -> np.ndarray:
+    """The indices; or the greys, where an optimiser has packed a grey mask into a palette and numbered it anew."""
+    indices, colours = np.asarray(image), np.resize(image.getpalette() or [0], (IGNORED + 1, 3))
+    used = colours[np.bincount(indices.ravel(), minlength=IGNORED + 1) > 0]
+    greys = used[:, 0]
+    packed = (used == greys[:, None]).all() and ((greys < class_count) | (greys == IGNORED)).all()
+    # Black and white alone are how a two-class mask is shown, and say nothing of its ids.
+    return colours[:, 0].astype(np.uint8)[indices] if packed and (greys % IGNORED).any() else indices
 
 
 def class_colours() -> np.ndarray:

@@ -61,11 +61,11 @@ def segmentation_metrics(
     predictions: Iterable[Any],
     references: Iterable[Any],
     num_labels: int,
-    novel: Iterable[int] = (),
+    novel: Iterable[int] | int = (),
     background: int | None = None,
 ) -> dict[str, Any]:
     """The mean IoU of the base classes (all but `novel` and `background`), of the novel ones, and their mean."""
-    novel = sorted(set(novel))
+    novel = sorted(set(novel)) if isinstance(novel, Iterable) else [novel]
     for label in [*novel, *([] if background is None else [background])]:
         check_range("A novel or background class", label, 0, num_labels - 1)
     counts = np.sum([overlap_counts(*pair, num_labels) for pair in paired(predictions, references)], axis=0)

@@ -37,8 +37,8 @@ class Tuner:
             for maps, targets in zip(support.maps, support.targets, strict=True):
                 scene = decoder.scene(FusedMaps._make(each.to(like) for each in maps))
                 self.batches.append(_Batch(scene, targets.to(like.device).long(), decoder(scene).log_softmax(1)))
-        counts = support.pixel_counts(len(config.output_ids)).to(like.device)
-        self.valid_pixels, self.weights = counts.sum(), torch.ones(len(counts), device=like.device)
+        counts = support.pixel_counts(len(config.output_ids))
+        self.valid_pixels, self.weights = int(counts.sum()), torch.ones(len(counts), device=like.device)
         if self.paper:
             self.weights[: self.base] = 0.01 if shots == 1 else 0.15
         else:

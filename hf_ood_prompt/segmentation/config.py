@@ -62,7 +62,8 @@ class SegmenterConfig(ModelConfig):
         if self.background is not None:
             (self.background,) = match_classes([self.background], self.class_names, "The background class")
         others = [name for name in self.class_names if name not in (*self.novel, self.background)]
-        self.base = match_classes(self.base or others, self.class_names, "The model's base class")
+        mend = " Number the masks by the model's own list of classes, with new ones added at its end."
+        self.base = match_classes(self.base or others, self.class_names, "The model's base class", mend)
         if known := [name for name in self.novel if name in (*self.base, self.background)]:
             raise InputError(f"{some(known)} cannot be novel: it is a base class of the model, or its background.")
         if not self.base:

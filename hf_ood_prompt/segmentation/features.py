@@ -58,20 +58,24 @@ class FeatureReader:
 
     def __init__(self, backbone: FeatureBackbone, pixels: int, use_cache: bool = True) -> None:
         self.backbone, self.pixels, self.use_cache = backbone, pixels, use_cache
+        self.cache_failed = False  # said once, and not at every step
 
     def stream(
         self, sources: Iterable[ImageSource], description: str | None = None
     ) -> Iterator[tuple[ImageSource, EncodedPhoto | UnreadableImageError]]:
         """Each photo in order, in flat memory."""
         with ExitStack() as stack:
-            cache = stack.enter_context(closing(EmbeddingCache())) if self.use_cache else None
+            cache = stack.enter_context(closing(EmbeddingCache(quiet=self.cache_failed))) if self.use_cache else None
             settings = f"maps {self.backbone.fingerprint()} {self.pixels}" if cache else ""
             total = len(sources) if isinstance(sources, Sized) else None
             bar = stack.enter_context(progress_bar(description or "", total, "photo", hidden=description is None))
             pool = ThreadPoolExecutor(THREADS)
             stack.callback(pool.shutdown, cancel_futures=True)
             for read in map_ahead(pool, lambda source: self._read(source, cache, settings), sources, THREADS):
-                yield read.source, self._encode(read, cache)
+                encoded = self._encode(read, cache)
+                if cache and cache.failed:
+                    self.cache_failed = True
+                yield read.source, encoded
                 bar.update()
 
     def read(self, sources: Iterable[ImageSource], description: str | None = None) -> Iterator[Features]:

@@ -20,7 +20,7 @@ from ..data.masked_photos import MaskedPhotos
 from ..data.masks import palette_image
 from ..data.sources import image_sources
 from ..detection.prediction import raise_unreadable
-from ..errors import InputError, check_range, warn
+from ..errors import InputError, check_choice, check_range, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
@@ -117,6 +117,7 @@ class FewShotSegmenter(Shareable, nn.Module):
         """[1, H, W]: the logit that each cell of the pixel map trains."""
         return torch.from_numpy(self.config.target_table[mask_at(mask, features.size)])[None]
 
+    @torch.inference_mode(False)
     def adapt(
         self,
         data: Any,
@@ -127,7 +128,7 @@ class FewShotSegmenter(Shareable, nn.Module):
         seed: int = 0,
         recipe: str = "default",
         novel_to_base: bool = True,
-        keep_support: bool = True,
+        keep_support: str = "local",
         eval_dataset: Any = None,
         skip_unreadable: bool = False,
     ) -> Self:
@@ -138,13 +139,15 @@ class FewShotSegmenter(Shareable, nn.Module):
             class_names: The classes of these masks, or their file, where they are not the model's.
             recipe: "default", or "paper" for the published adaptation.
             novel_to_base: Whether novel prompts attend to the base ones.
-            keep_support: Whether the model keeps the support's feature maps, which transduction needs.
+            keep_support: Where the support's feature maps go, which transduction needs and from which the photos can be
+                recovered: "local" (saved, but never pushed), "everywhere" or "nowhere".
             eval_dataset: Photos with masks to measure on, for the card.
         """
         if self.config.adapted:
             raise InputError("This model is adapted already. Adapt the base model again, with all novel classes.")
         if not self._record["training"]:
             raise InputError("This model is untrained. Train it on the base classes first, with SegmenterTrainer.")
+        check_choice("keep_support", keep_support, ["local", "everywhere", "nowhere"])
         check_range("shots", shots, 1, MAX_SHOTS)
         config = self.config.with_novel(novel, class_names, recipe=recipe, novel_to_base=novel_to_base, init_seed=seed)
         classes = len(config.class_names)
@@ -155,7 +158,8 @@ class FewShotSegmenter(Shareable, nn.Module):
         model.load_state_dict(self.state_dict(), strict=False)
         model._record["training"] = self._record["training"]
         model._learn(photos.select(choose_support(photos, added, shots, seed)), shots)
-        if not keep_support:
+        model._record["adaptation"]["keep_support"] = keep_support
+        if keep_support == "nowhere":
             model._transduction = None
         if held_out:
             model._record["results"] = model._evaluate(held_out).summary()
@@ -186,13 +190,18 @@ class FewShotSegmenter(Shareable, nn.Module):
         for source, photo in self._reader(use_cache=False).stream(images, "Segmenting"):
             yield source, photo if isinstance(photo, UnreadableImageError) else palette_image(self._mask(*photo, tuner))
 
+    @torch.inference_mode(False)
     def _tuner(self) -> Tuner:
         if not self.config.adapted:
             raise InputError("Transduction tunes an adapted model, and this is a base model. Adapt it first.")
         if not self._transduction:
-            raise InputError("Transduction needs the support, which this model was told not to keep. Adapt it again.")
+            raise InputError(
+                "Transduction needs the support, which this model was saved or pushed without. Use the folder that it "
+                "was adapted into, or adapt it again with --keep-support everywhere."
+            )
         return Tuner(self.config, self.decoder, self._transduction.support, self._record["adaptation"]["shots"])
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def _mask(self, features: Features, shape: tuple[int, int], tuner: Tuner | None) -> np.ndarray:
         if tuner and self._transduction:
@@ -229,7 +238,7 @@ class FewShotSegmenter(Shareable, nn.Module):
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
         self.config.write(folder)
         tensors = {}
-        if self._transduction:
+        if self._transduction and (repo_id is None or self._record["adaptation"]["keep_support"] == "everywhere"):
             support, warmed_up = self._transduction
             tensors = support.tensors() | warmed_up.state_dict(prefix=WARMED_UP)
         write_weights(folder, self.state_dict(), (tensors, self._record))

@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 from ..data.masked_photos import MaskedPhotos
+from ..data.tables import header_key
 from ..distributed import map_shares
 from ..errors import InputError, some, warn
 from ..training.arguments import BaseTrainingArguments
@@ -42,8 +43,11 @@ class SegmenterTrainingArguments(BaseTrainingArguments):
     weight_decay: float = 0.05
     warmup_steps: float = 0.05
     max_grad_norm: float = 1.0
+    metric_for_best_model: str | None = None
 
     def __post_init__(self) -> None:
+        if self.load_best_model_at_end:
+            self.metric_for_best_model = self.metric_for_best_model or "base_iou"
         super().__post_init__()
         self._check_weights("channel_dropout", "class_balance")
         if self.channel_dropout >= 1:
@@ -59,6 +63,7 @@ class SegmenterTrainer(BaseTrainer):
         if model.config.adapted:
             raise InputError("This model is adapted. Train the base model further, and adapt it again.")
         super().__init__(model=model, args=args, **kwargs)
+        self._reader = model._reader()
 
     def _checked_photos(self, data: Any) -> MaskedPhotos:
         return MaskedPhotos.of(data, len(self.model.class_names), self.args.skip_unreadable, shared=True)
@@ -68,11 +73,16 @@ class SegmenterTrainer(BaseTrainer):
         if self.train_dataset is None:
             raise InputError("There is nothing to train on. Give the trainer a train_dataset.")
         photos, config = self._checked_photos(self.train_dataset), self.model.config
-        counts = photos.pixel_counts.sum(0)[config.ids(config.base)]
-        if not counts.any():
+        counts = dict(zip(config.class_names, photos.pixel_counts.sum(0), strict=True))
+        if not any(counts[name] for name in config.base):
             raise InputError(f"No mask of {photos.name!r} shows a base class. Check the list of classes.")
-        if absent := [name for name, count in zip(config.base, counts, strict=True) if not count]:
-            warn(f"No mask shows the base class {some(absent)}, so the model will never predict it.")
+        if absent := [name for name, count in counts.items() if not count]:
+            warn(
+                f"No mask shows {some(absent)}. Check that {config.class_names[0]!r}, the first class listed, "
+                "has the mask value 0. A base class is only learned from masks that show it."
+            )
+        if config.background is None and (named := [name for name in config.base if header_key(name) == "background"]):
+            warn(f"{named[0]!r} is trained as a base class. If it stands for all else, name it with --background.")
         return photos
 
     @cached_property
@@ -87,7 +97,7 @@ class SegmenterTrainer(BaseTrainer):
         self.model._record["results"] = None
 
         def fill_cache(rows: range) -> list[None]:
-            return [None for _ in self.model._reader().read(photos.select(rows).images, "Encoding")]
+            return [None for _ in self._reader.read(photos.select(rows).images, "Encoding")]
 
         map_shares(fill_cache, len(photos), shared=True)
 
@@ -107,7 +117,7 @@ class SegmenterTrainer(BaseTrainer):
 
     def _loss_terms(self, model: torch.nn.Module, inputs: Any) -> dict[str, tuple[float, Tensor]]:
         rows, by_shape = inputs["rows"].tolist(), defaultdict(list)
-        for row, features in zip(rows, self.model._reader().read(self.data.select(rows).images), strict=True):
+        for row, features in zip(rows, self._reader.read(self.data.select(rows).images), strict=True):
             by_shape[features.size].append(self._augmented(row, features))
         all_logits = model([Features.joined([features for features, _ in alike]) for alike in by_shape.values()])
         losses, weights = [], []

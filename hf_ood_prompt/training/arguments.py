@@ -45,8 +45,8 @@ class BaseTrainingArguments(TrainingArguments):
 
     def _check_weights(self, *names: str) -> None:
         for name in names:
-            if not (getattr(self, name) or 0) >= 0:
-                raise InputError(f"{name} must not be negative, and is {getattr(self, name)}.")
+            if not 0 <= (getattr(self, name) or 0) < float("inf"):
+                raise InputError(f"{name} must not be negative or infinite, and is {getattr(self, name)}.")
 
     @property
     def n_gpu(self) -> int:

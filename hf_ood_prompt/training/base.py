@@ -75,6 +75,8 @@ class BaseTrainer(Trainer, ABC):
                     "Free some space and run again; the work so far is kept."
                 ) from error
             raise
+        if not all(weight.isfinite().all() for weight in self.model.parameters() if weight.requires_grad):
+            raise InputError("Training diverged: some weights are no longer finite. Lower the learning rate.")
         # Mixed precision would otherwise stay on the model's forward.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False).eval()
         self._conclude()

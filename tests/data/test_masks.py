@@ -1,3 +1,5 @@
+import shutil
+
 import datasets
 import numpy as np
 import pytest
@@ -29,6 +31,14 @@ def pairs(tmp_path):
         '\ufeffsea \r\n old  boat\r\n"rope, line"\r\n\r\n',
         "Name\nsea\nold boat\nrope, line",
         "# classes, by line\nsea\nold boat\nrope, line",
+        "__ignore__\nsea\nold boat\nrope, line",
+        'id, name\n0, sea\n1.0, old boat\n2, "rope, line"',
+        "id name\n0 sea\n1 old boat\n2 rope, line",
+        "sea: 0\nrope, line: 2\nold boat = 1",
+        'old boat,1\nsea,0\n"rope, line",2',
+        '[\n"sea",\n"old boat",\n"rope, line"\n]',
+        '{"id2label": {"1": "old boat", "0": "sea", "2": "rope, line"}}',
+        '{"sea": 0, "old boat": 1, "rope, line": 2}',
         "0 sea\n1 old boat\n2 rope, line",
         "0: sea\n2: rope, line\n\n1: old boat",
         'Harbour classes;;\n;;\nName;ID;Colour\nsea;0;blue\nold boat;1;red\n"rope, line";2;grey\nvoid;255;black',
@@ -45,6 +55,9 @@ def test_a_list_of_classes_as_people_write_it(text, tmp_path):
         ("sea\n\nboat", "row 3: there is an empty line above 'boat'"),
         ("sea\nboat\nsea", "'sea' more than once"),
         ("1,sea\n2,boat", "no class with the id 0"),
+        ("1 sea\n2 boat", "no class with the id 0"),
+        ("sea,0,0,128\nboat,128,0,0", "Add a header"),
+        ('[{"name": "sea"}]', "no JSON list of names"),
         ("0,sea\n0,boat", "row 2: the id '0' is repeated"),
     ],
 )
@@ -65,7 +78,8 @@ def test_grey_palette_and_16_bit_masks_hold_the_same_ids(image, suffix, tmp_path
 def test_folders_and_data_sets_pair_alike(pairs):
     photos = load_masked_images(pairs)
     in_memory = datasets.Dataset.from_dict({"img": [PHOTO] * 2, "annotation": [palette_image(MASK)] * 2})
-    for data in (pairs, photos, in_memory):
+    in_memory.to_parquet(pairs / "all.parquet")
+    for data in (pairs, photos, in_memory, pairs / "all.parquet"):
         assert MaskedPhotos.of(data, 3).pixel_counts.tolist() == [[1, 1, 3]] * 2
     assert photos[0]["mask"].size == photos[0]["image"].size == (3, 2)
 
@@ -74,7 +88,34 @@ def test_a_mask_fits_the_upright_photo(pairs):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (2, 3)).save(pairs / "images/a.1.JPG", exif=exif)
-    assert len(MaskedPhotos.of(pairs, 3)) == 2
+    with pytest.warns(OODPromptWarning, match="EXIF turns 1 photo"):
+        assert len(MaskedPhotos.of(pairs, 3)) == 2
+    Image.new("L", (2, 3)).save(pairs / "masks/a.1.png")
+    with pytest.raises(InputError, match="Turn it as EXIF"):
+        MaskedPhotos.of(pairs, 3)
+
+
+def test_a_grey_mask_that_was_packed_into_a_palette_keeps_its_ids():
+    assert decode_mask(Image.fromarray(MASK).convert("P", palette=Image.Palette.ADAPTIVE), 3).tolist() == MASK.tolist()
+    two_classes = Image.fromarray(MASK % 2)
+    two_classes.putpalette([0, 0, 0, 255, 255, 255])
+    assert decode_mask(two_classes, 2).tolist() == (MASK % 2).tolist()
+
+
+def test_black_and_white_masks_are_refused(pairs):
+    for file in (pairs / "masks").rglob("*.png"):
+        Image.fromarray(MASK % 2 * 255).save(file)
+    with pytest.raises(InputError, match="only 0 and 255"):
+        MaskedPhotos.of(pairs, 2)
+
+
+def test_splits_within_images_and_masks_are_never_merged(pairs):
+    for kind in ("images", "masks"):
+        shutil.copytree(pairs / kind / "day 2", pairs / kind / "test")
+        (pairs / kind / "day 2").rename(pairs / kind / "train")
+    with pytest.raises(InputError, match="holds the splits"):
+        load_masked_images(pairs)
+    assert len(load_masked_images(pairs, split="test")) == 1
 
 
 @pytest.mark.parametrize(

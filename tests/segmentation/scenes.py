@@ -59,7 +59,7 @@ def save_scenes(folder, count, seed, sizes=((64, 48),)):
 
 def make_trainer(backbone, data, output, config=None, trainer=None, **arguments):
     model = FewShotSegmenter.from_backbone(
-        backbone, SegmenterConfig(CLASSES, **SIZES | {"novel": NOVEL} | (config or {}))
+        backbone, SegmenterConfig(**SIZES | {"class_names": CLASSES, "novel": NOVEL} | (config or {}))
     )
     defaults = {"save_strategy": "no", "disable_tqdm": True, "num_train_epochs": 1, "learning_rate": 0.01}
     args = SegmenterTrainingArguments(str(output), **defaults | arguments)

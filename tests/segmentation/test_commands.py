@@ -4,7 +4,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors.torch import load_file
 
 from hf_ood_prompt import FewShotSegmenter, SegmenterTrainer
 from tests.faults import at_call, run_child
@@ -57,3 +59,11 @@ def test_names_stay_text_in_the_report_and_the_card(run, dinov2, boxes, tmp_path
     page, card = (tmp_path / "report.html").read_text(), (tmp_path / "model/README.md").read_text()
     assert "&lt;b&gt;water" in page and "<b>water" not in page + card
     assert page.count("data:image/jpeg") == 2 * 3 * 3
+
+
+def test_push_leaves_the_support_at_home(run, adapted_folder, adapted, boxes, hub):
+    assert run("push", adapted_folder, "user/boxes").status == 0
+    assert "can be recovered" in (adapted_folder / "README.md").read_text()
+    assert load_file(hf_hub_download("user/boxes", "detector.safetensors")) == {}
+    pulled, photos = FewShotSegmenter.from_pretrained("user/boxes"), boxes.test / "images"
+    assert scenes.masks_of(pulled, photos) == scenes.masks_of(adapted, photos)

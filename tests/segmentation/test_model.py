@@ -7,10 +7,15 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from PIL import Image
-from safetensors.torch import load_file
 from sklearn.metrics import jaccard_score
 
-from hf_ood_prompt import FewShotSegmenter, InputError, OODPromptWarning, SegmenterTrainer, load_masked_images
+from hf_ood_prompt import (
+    FewShotSegmenter,
+    InputError,
+    OODPromptWarning,
+    SegmenterTrainer,
+    load_masked_images,
+)
 from hf_ood_prompt.segmentation import adaptation
 from tests.segmentation import scenes
 from tests.segmentation.scenes import masks_of
@@ -51,7 +56,7 @@ def test_adapting_learns_new_classes_and_keeps_the_old(base, adapted, boxes):
 
 def test_the_paper_recipe_learns_too_and_the_base_model_is_untouched(base, boxes):
     before = masks_of(base, boxes.test / "images")
-    with torch.no_grad():
+    with torch.inference_mode():
         model = base.adapt(boxes.train, shots=1, recipe="paper", novel_to_base=False)
     assert model.evaluate(boxes.test).summary()["novel_iou"] > 0.5
     assert [name for name, weight in model.named_parameters() if weight.requires_grad] == [
@@ -74,21 +79,24 @@ def test_the_support_is_seeded_and_its_base_labels_are_not_used(base, boxes, tmp
 
 def test_one_photos_tuning_never_affects_the_next(adapted, boxes):
     a, b = sorted((boxes.test / "images").iterdir())[1:]
-    plain, alone = masks_of(adapted, b), masks_of(adapted, b, transductive=True)
+    with torch.inference_mode():
+        plain, alone = masks_of(adapted, b), masks_of(adapted, b, transductive=True)
     assert masks_of(adapted, [a, b], transductive=True)[1:] == alone != plain
     assert masks_of(adapted, b) == plain
     assert np.mean(np.equal(alone, plain)) > 0.9
 
 
-def test_push_then_pull_changes_nothing_and_uploads_no_photo(base, boxes, hub, tmp_path, few_steps):
-    model, photos = base.adapt(boxes.train, shots=1, eval_dataset=boxes.test), boxes.test / "images"
+def test_push_then_pull_changes_nothing(base, boxes, hub, tmp_path, few_steps):
+    model, photos = (
+        base.adapt(boxes.train, shots=1, eval_dataset=boxes.test, keep_support="everywhere"),
+        boxes.test / "images",
+    )
     with pytest.warns(OODPromptWarning, match="local backbone"):
         model.push_to_hub("user/boxes")
     pulled = FewShotSegmenter.from_pretrained("user/boxes")
     for transductive in (False, True):
         assert masks_of(pulled, photos, transductive=transductive) == masks_of(model, photos, transductive=transductive)
     pulled.save_pretrained(tmp_path)
-    assert not [name for name, t in load_file(tmp_path / "detector.safetensors").items() if t.shape[1:2] == (3,)]
     results = {
         result.metric_type: result.metric_value for result in ModelCard.load(tmp_path / "README.md").data.eval_results
     }
@@ -148,7 +156,7 @@ def test_evaluation_during_training_and_a_batch_without_labels(dinov2, boxes, tm
 
 def test_what_cannot_work_is_refused(base, adapted, dinov2, boxes, tmp_path, few_steps):
     untrained = scenes.make_trainer(dinov2, boxes.train, tmp_path)
-    without_support = base.adapt(boxes.train, shots=1, keep_support=False)
+    without_support = base.adapt(boxes.train, shots=1, keep_support="nowhere")
     photo = boxes.test / "images/0.png"
     for attempt, cause in [
         (lambda: adapted.adapt(boxes.train), "adapted already"),
@@ -159,7 +167,7 @@ def test_what_cannot_work_is_refused(base, adapted, dinov2, boxes, tmp_path, few
         (lambda: base.adapt(boxes.train, ["ice"], class_names=[*scenes.CLASSES, "ice"]), "'ice' is absent"),
         (lambda: base.adapt(boxes.train, shots=0), "shots"),
         (lambda: base.predict(photo, transductive=True), "Adapt it first"),
-        (lambda: without_support.predict(photo, transductive=True), "not to keep"),
+        (lambda: without_support.predict(photo, transductive=True), "needs the support"),
     ]:
         with pytest.raises(InputError, match=cause):
             attempt()
@@ -174,3 +182,16 @@ def test_a_config_that_does_not_fit_the_weights_is_refused(adapted_folder, tmp_p
         FewShotSegmenter.from_pretrained(config.parent)
     with pytest.raises(InputError, match="another backbone"):
         FewShotSegmenter.from_pretrained(adapted_folder, backbone=scenes.save_dinov2(tmp_path / "other", seed=1))
+
+
+def test_doubtful_classes_and_a_broken_cache_warn_once(dinov2, boxes, tmp_path, empty_cache):
+    empty_cache.write_text("a file in the way")
+    with pytest.warns(OODPromptWarning) as caught:
+        scenes.train(dinov2, boxes.train, tmp_path, {"class_names": ["Background", *scenes.CLASSES]})
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert [messages.count(part) for part in ("No mask shows 'plum'", "--background", "embedding cache")] == [1, 1, 1]
+
+
+def test_a_diverged_run_is_no_model(dinov2, boxes, tmp_path):
+    with pytest.raises(InputError, match="diverged"):
+        scenes.train(dinov2, boxes.train, tmp_path, learning_rate=1e30, num_train_epochs=2)
