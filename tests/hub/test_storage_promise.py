@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from hf_ood_prompt import IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
+from hf_ood_prompt import FewShotSegmenter, IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from tests import tiny
 
 SAVED = Path(__file__).parents[1] / "saved_models"
+IMAGES = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -18,12 +20,11 @@ SAVED = Path(__file__).parents[1] / "saved_models"
 def test_each_format_version_opens_whole(version, recipe, tmp_path):
     folder = SAVED / f"v{version}-{recipe}"
     expected = json.loads((folder / "expected.json").read_text())
-    images = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
     old = IDLikeCLIP.from_pretrained(folder, backbone=SAVED / "backbone")
     old.save_pretrained(tmp_path)
     for model in (old, IDLikeCLIP.from_pretrained(tmp_path, backbone=SAVED / "backbone")):
         for score, rows in expected["predictions"].items():
-            for prediction, row in zip(model.predict(images, score=score), rows, strict=True):
+            for prediction, row in zip(model.predict(IMAGES, score=score), rows, strict=True):
                 assert list(prediction) == pytest.approx(row, abs=1e-3), score
         assert model.head.negative_words == expected["negative_words"]
         assert model.head.training["settings"]["shots"] == 4 and model.head.results["id"]["images"] == 21
@@ -59,7 +60,18 @@ def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
 def test_the_other_methods_open_too(version, method, model_class):
     folder = SAVED / f"v{version}-{method}"
     model = model_class.from_pretrained(folder, backbone=SAVED / "backbone")
-    images = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
-    predictions = model.predict(images, *folder.glob("attributes.csv"))
+    predictions = model.predict(IMAGES, *folder.glob("attributes.csv"))
     for prediction, row in zip(predictions, json.loads((folder / "expected.json").read_text()), strict=True):
         assert list(prediction[: len(row)]) == pytest.approx(row, abs=1e-3)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("transductive", [False, True])
+def test_a_segmenter_opens_with_its_support(version, transductive):
+    folder = SAVED / f"v{version}-segment"
+    model = FewShotSegmenter.from_pretrained(folder, backbone=SAVED / "backbone", dtype="float32")
+    (mask,) = model.predict(folder / "photo.png", transductive=transductive)
+    expected = np.array(Image.open(folder / ("transductive.png" if transductive else "inductive.png")))
+    assert len(np.unique(expected)) == len(model.class_names)
+    # Rounding may move a pixel at an edge.
+    assert (np.array(mask) != expected).sum() <= 3
