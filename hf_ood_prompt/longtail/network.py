@@ -7,6 +7,9 @@ from torch import Tensor, nn
 FEATURE_LENGTH = 10.0
 # The classifier starts as these shares of the backbone's scale times each class's name, and its centred mean photo.
 NAME_SHARE, PHOTO_SHARE = 0.5, 0.3
+# The outlier class also starts away from what all classes have in common. Outliers from the same cameras never teach
+# that, and unrelated images would be accepted.
+DOMAIN_SHARE = 0.2
 
 
 class LongTailNetwork(nn.Module):
@@ -31,10 +34,12 @@ class LongTailNetwork(nn.Module):
     @torch.no_grad()
     def warm_start(self, names: Tensor, blank: Tensor, means: Tensor, scale: float) -> None:
         """From the classes' texts and mean photos [K, D]. The outlier class starts as a contentless prompt [D]."""
-        rows = scale * (NAME_SHARE * names + PHOTO_SHARE * (means - means.mean(0)))
+        centre = means.mean(0)
+        rows = scale * (NAME_SHARE * names + PHOTO_SHARE * (means - centre))
+        outlier_row = scale * (NAME_SHARE * blank - DOMAIN_SHARE * centre)
         # Each class starts level on its own photos, whatever its name is worth.
         own_logits = (rows * means).sum(-1)
-        weights = torch.cat([rows, scale * NAME_SHARE * blank[None]]) / FEATURE_LENGTH
-        biases = nn.functional.pad(own_logits.mean() - own_logits, (0, 1))
+        weights = torch.cat([rows, outlier_row[None]]) / FEATURE_LENGTH
+        biases = torch.cat([own_logits.mean() - own_logits, (scale * DOMAIN_SHARE * centre @ centre)[None]])
         self.classifier.weight.copy_(weights[: self.classifier.out_features])
         self.classifier.bias.copy_(biases[: self.classifier.out_features])
