@@ -42,7 +42,7 @@ def train(
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
 ) -> None:
-    """Train on every photo. Without --outliers, they are mined from the photos themselves."""
+    """Train on classes of unequal size. Without --outliers, they are mined from the photos themselves."""
     from ..data.tables import read_name_map
 
     check_choice("objective", objective, OBJECTIVES)

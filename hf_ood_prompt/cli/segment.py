@@ -28,7 +28,8 @@ def _read(data: str, split: str | None, default_split: str, image_column: str | 
 
 
 def _names(listed: str) -> list[str]:
-    return [name.strip() for name in next(csv.reader([listed], skipinitialspace=True)) if name.strip()]
+    rows = csv.reader(listed.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
 
 
 def _load(model: str, **settings: Any) -> Any:
@@ -48,7 +49,8 @@ def train(
     ] = None,
     background: Annotated[str | None, Option(help="The class that stands for all else.", metavar="NAME")] = None,
     epochs: float = 30,
-    pixels: Annotated[int, Option(help="Photos are resized to about this many pixels.")] = 448 * 336,
+    pixels: Annotated[int, Option(help="Photos are resized to about this many pixels.")] = 616 * 462,
+    mirror: Annotated[bool, Option(help="Also train on mirrored photos. Not for left and right classes.")] = True,
     seed: int = 0,
     eval_data: EvalData = None,
     push_to_hub: options.PushToHub = None,
@@ -71,7 +73,12 @@ def train(
 
     config = SegmenterConfig(classes, _names(novel), background, pixels, init_seed=seed)  # type: ignore[arg-type]
     args = SegmenterTrainingArguments(
-        destination.checkpoints, num_train_epochs=epochs, seed=seed, skip_unreadable=skip_unreadable, disable_tqdm=False
+        destination.checkpoints,
+        num_train_epochs=epochs,
+        mirror=mirror,
+        seed=seed,
+        skip_unreadable=skip_unreadable,
+        disable_tqdm=False,
     )
     model = FewShotSegmenter.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
     destination.train(SegmenterTrainer(model, args, train_dataset=photos, eval_dataset=held_out))

@@ -36,7 +36,7 @@ class SegmenterConfig(ModelConfig):
 
     novel: list[str] = field(default_factory=list)
     background: str | None = None
-    pixels: int = 448 * 336
+    pixels: int = 616 * 462
     width: int = 64
     heads: int = 4
     layers: int = 3

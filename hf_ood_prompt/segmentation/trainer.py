@@ -34,7 +34,7 @@ class SegmenterTrainingArguments(BaseTrainingArguments):
 
     mirror: bool = True
     channel_dropout: float = 0.15
-    class_balance: float = 0.25
+    class_balance: float = 0.5
 
     # Other defaults than the parent's.
     num_train_epochs: float = 30

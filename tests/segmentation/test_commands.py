@@ -30,6 +30,13 @@ def test_a_killed_run_carries_on_to_the_same_model(run, train, tmp_path):
     assert "--overwrite" in run(*train, tmp_path / "b").err
 
 
+@pytest.mark.parametrize("novel", ["brick\r,plum\r", "brick\nplum\n"])
+def test_novel_classes_pasted_from_a_file_and_no_mirror(run, train, tmp_path, novel):
+    assert run(*train, tmp_path, "--novel", novel, "--epochs", 1, "--no-mirror").status == 0
+    assert FewShotSegmenter.from_pretrained(tmp_path).config.novel == ["brick", "plum"]
+    assert "| mirror | False |" in (tmp_path / "README.md").read_text()
+
+
 def test_two_processes_train_one_model(train, boxes, tmp_path):
     result = launch_two(tmp_path, *train, tmp_path / "model", "--eval", boxes.test)
     assert result.returncode == 0, result.stderr
