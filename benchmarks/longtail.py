@@ -75,8 +75,10 @@ def main() -> None:
             runs.append(figures(model.head.results))
         print(f"| {title} | {' | '.join(f'{100 * mean:.1f}' for mean in np.mean(runs, axis=0))} |", flush=True)
     assert model.head.results
-    mcm = {name: 100 * figures_["scores"]["mcm"]["auroc"] for name, figures_ in model.head.results["ood"].items()}
-    print(f"\nZero-shot MCM: near AUROC {mcm['near']:.1f}, far AUROC {mcm['far']:.1f}")
+    print()
+    for title, score in (("MCM", "mcm"), ("max logit", "zero_shot_max_logit")):
+        aurocs = {name: 100 * each["scores"][score]["auroc"] for name, each in model.head.results["ood"].items()}
+        print(f"Zero-shot {title}: near AUROC {aurocs['near']:.1f}, far AUROC {aurocs['far']:.1f}")
 
 
 if __name__ == "__main__":
