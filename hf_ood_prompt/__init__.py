@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .registration import register_plugins
 
 if TYPE_CHECKING:
+    from .auto import load_model as load_model
     from .data.decoding import UnreadableImageError as UnreadableImageError
     from .data.loading import load_images as load_images
     from .data.masked_loading import load_masked_images as load_masked_images
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from .idlike.config import IDLikeConfig as IDLikeConfig
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
-    from .longtail.modeling import LongTailConfig as LongTailConfig
+    from .longtail.config import LongTailConfig as LongTailConfig
     from .longtail.modeling import LongTailDetector as LongTailDetector
     from .longtail.trainer import LongTailTrainer as LongTailTrainer
     from .longtail.trainer import LongTailTrainingArguments as LongTailTrainingArguments
@@ -44,7 +45,7 @@ _HOMES = {
     "IDLikeTrainer": "idlike.trainer",
     "IDLikeTrainingArguments": "idlike.arguments",
     "InputError": "errors",
-    "LongTailConfig": "longtail.modeling",
+    "LongTailConfig": "longtail.config",
     "LongTailDetector": "longtail.modeling",
     "LongTailTrainer": "longtail.trainer",
     "LongTailTrainingArguments": "longtail.trainer",
@@ -60,6 +61,7 @@ _HOMES = {
     "export_onnx": "export",
     "load_images": "data.loading",
     "load_masked_images": "data.masked_loading",
+    "load_model": "auto",
 }
 __all__ = list(_HOMES)
 

@@ -15,14 +15,23 @@ CLASSES = {
 DETECTORS = ("idlike", "longtail")
 
 
-def load_model(
+def load_model(model_id: str | os.PathLike[str], *, revision: str | None = None, **options: Any) -> Any:
+    """A saved model of any method, from a folder or the Hub. `options` are those of its class's `from_pretrained`."""
+    return load_model_of(tuple(CLASSES), model_id, revision=revision, **options)
+
+
+def load_detector(model_id: str | os.PathLike[str], **options: Any) -> Any:
+    """A model that accepts or rejects whole images."""
+    return load_model_of(DETECTORS, model_id, **options)
+
+
+def load_model_of(
+    methods: tuple[str, ...],
     model_id: str | os.PathLike[str],
     *,
-    methods: tuple[str, ...] = DETECTORS,
     revision: str | None = None,
     **options: Any,
 ) -> Any:
-    """A model of one of `methods`. `options` are those of `from_pretrained`."""
     from .hub.configs import saved_method
     from .hub.transfer import locate_model
 

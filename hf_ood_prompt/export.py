@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor, nn
 
-from .backbones.base import Backbone
+from .backbones.features import FeatureExtractor
 from .detection.detector import Detector
 from .detection.head import ODIN_SCORE, Head
 from .errors import InputError
@@ -20,16 +20,18 @@ OUTPUTS = ("label", "confidence", "id_score", "is_ood")
 
 
 class _PixelsToDecision(nn.Module):
-    def __init__(self, backbone: Backbone, head: Head, score: str) -> None:
+    def __init__(self, extractor: FeatureExtractor, head: Head, score: str) -> None:
         super().__init__()
-        self.towers = backbone.model  # registered, so that its weights are the graph's; unused ones are left out
+        # Registered, so that their weights are the graph's; unused ones are left out.
+        self.towers = extractor.backbone.model
+        self.encoder = extractor.encoder and extractor.encoder.model
         self.network = getattr(head, "network", None)
-        self.backbone, self.head, self.score = backbone, head, score
+        self.extractor, self.head, self.score = extractor, head, score
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        embeddings = self.backbone.embed_pixels(pixel_values, torch.float32)
-        probabilities = self.head.class_logits(embeddings).softmax(-1)
-        score = self.head.scores()[self.score](embeddings)
+        features = self.extractor(pixel_values, torch.float32)
+        probabilities = self.head.class_logits(features).softmax(-1)
+        score = self.head.scores()[self.score](features)
         accepted = score >= self.head.thresholds[self.score].value
         return probabilities.argmax(-1), probabilities.amax(-1), score, ~accepted
 
@@ -61,7 +63,8 @@ def export_onnx(
         "threshold": head.thresholds[name].value,
         "preprocessing": backbone.preprocessing_settings(),
     }
-    graph, pixels = _PixelsToDecision(backbone, head, name).eval(), torch.zeros(2, 3, *[backbone.image_size] * 2)
+    graph = _PixelsToDecision(model.embedder().extractor, head, name).eval()
+    pixels = torch.zeros(2, 3, *[backbone.image_size] * 2)
     folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad():
         graph(pixels)  # fills the head's caches with real tensors, before tracing would with fake ones

@@ -6,7 +6,7 @@ from typing import Any
 from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.base import Pipeline
 
-from .auto import load_model
+from .auto import load_detector
 from .errors import InputError
 
 TASK = "ood-detection"
@@ -75,7 +75,7 @@ class _Loader:
         # For an adapter, transformers has resolved the revision to a commit of the backbone.
         options["revision"] = getattr(options.get("revision"), "initial", options.get("revision"))
         try:
-            return load_model(model_id, inference_only=True, **options)
+            return load_detector(model_id, inference_only=True, **options)
         except InputError as error:
             # Raised here, it would be swallowed, and the bare backbone loaded instead.
             return error

@@ -29,7 +29,9 @@ def launch_two(*arguments):
 
 
 @pytest.mark.parametrize(
-    "recipe", [[], ["--recipe", "paper", "--crops", 8, "--ood-prompts", 4]], ids=["default", "paper"]
+    "recipe",
+    [["--crops", 8, "--words", 10], ["--recipe", "paper", "--crops", 8, "--ood-prompts", 4]],
+    ids=["default", "paper"],
 )
 def test_two_processes_share_the_work_and_give_the_result_of_one(run, clip, folders, tmp_path, empty_cache, recipe):
     train = ["train", folders.train, "--backbone", clip, "--shots", 3, "--steps", 10, *recipe]
@@ -44,5 +46,6 @@ def test_two_processes_share_the_work_and_give_the_result_of_one(run, clip, fold
 
     # 9 shots of 9 views, 27 held-out photos and 21 + 10 to evaluate on. 7 prompts in 11 passes, and the zero-shot text.
     work = [json.loads((tmp_path / f"work-{rank}.json").read_text()) for rank in (0, 1)]
-    assert [share["embed_pixels"] for share in work] == [4 * 9 + 13 + 10 + 5, 5 * 9 + 14 + 11 + 5]
-    assert [share["_encode"] for share in work] == [3 * 11 + 2 * 1 + 2, 4 * 11 + 2 * 2 + 2]
+    assert [share["pixel_features"] for share in work] == [4 * 9 + 13 + 10 + 5, 5 * 9 + 14 + 11 + 5]
+    words = [work[0]["_encode"] - (3 * 11 + 2 * 1 + 2), work[1]["_encode"] - (4 * 11 + 2 * 2 + 2)]
+    assert sum(words) == (10 if "--words" in recipe else 0) and abs(words[0] - words[1]) <= 4

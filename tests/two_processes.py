@@ -22,7 +22,7 @@ def count(method):
     setattr(CLIPBackbone, method, counted)
 
 
-count("embed_pixels")
+count("pixel_features")
 count("_encode")
 try:
     main(sys.argv[2:])

@@ -64,6 +64,10 @@ class Backbone(FrozenModel):
     def embedding_size(self) -> int: ...
 
     @property
+    def middle_size(self) -> int:
+        return self.model.config.vision_config.hidden_size
+
+    @property
     def token_table(self) -> Tensor:
         """[vocabulary, width]"""
         return self.model.text_model.embeddings.token_embedding.weight
@@ -92,6 +96,14 @@ class Backbone(FrozenModel):
         architecture = (vision.hidden_act, vision.num_attention_heads, vision.layer_norm_eps)
         settings = f"{weights}{architecture}{self.image_processor.to_json_string()}{self.dtype}"
         return hashlib.sha256(settings.encode()).hexdigest()
+
+    def text_fingerprint(self) -> str:
+        """A hash of all that decides the embedding of given token ids, learned ones aside."""
+        named = self.model.named_parameters()
+        layers = [p for name, p in named if name.startswith("text_") and "token_embedding" not in name]
+        text = self.model.config.text_config
+        architecture = (text.hidden_act, text.num_attention_heads, text.layer_norm_eps, self.tokenizer.all_special_ids)
+        return f"{self._hash_of([self.token_table, *layers], 'text')}{architecture}"
 
     def preprocess(self, images: Sequence[Image]) -> Tensor:
         """[N, 3, H, W]"""
@@ -122,12 +134,23 @@ class Backbone(FrozenModel):
 
     def embed_pixels(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """[N, 3, H, W] -> [N, D]. Differentiable; `dtype` defaults to the fastest safe one."""
+        return self.pixel_features(pixel_values, dtype)[:, : self.embedding_size]
+
+    def pixel_features(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """[N, D + middle_size]: the embedding, then the mean patch token halfway up the tower, from one pass.
+
+        The last layer keeps what captions speak of. Halfway up, texture and colour are still there.
+        """
         pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
         dtype = dtype or self.dtype
         model = self.model if dtype == torch.float32 or torch.is_grad_enabled() else self._with_cast_weights(dtype)
         with autocast(self.device, dtype):
-            features = model.get_image_features(pixel_values=pixel_values).pooler_output
-        return normalize(features.float(), dim=-1)
+            output = model.get_image_features(pixel_values=pixel_values, output_hidden_states=True)
+        patches = (self.image_size // self.model.config.vision_config.patch_size) ** 2  # CLIP has a class token too
+        middle = output.hidden_states[len(output.hidden_states) // 2][:, -patches:].float()
+        # Each token is standardised first, since a few of them are far longer than the rest.
+        parts = (output.pooler_output.float(), torch.layer_norm(middle, middle.shape[-1:]).mean(1))
+        return torch.cat([normalize(part, dim=-1) for part in parts], dim=1)
 
     def _with_cast_weights(self, dtype: torch.dtype) -> Any:
         """A twin whose vision layers are already in `dtype`. Autocast would cast frozen weights anew for each batch."""
@@ -147,6 +170,10 @@ class Backbone(FrozenModel):
         if not text.strip():
             return []
         return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+    def tokenize_continuation(self, text: str) -> list[int]:
+        """As it reads after another word. Some tokenizers put the space between words into the later one's token."""
+        return self.tokenize(f"a {text}")[len(self.tokenize("a")) :]
 
     def check_fits(self, prompt: Prompt, name: str) -> None:
         if len(prompt) > self.max_prompt_length:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from .frozen import FrozenModel, signature_of
 from .precision import autocast
@@ -52,15 +53,27 @@ class FeatureBackbone(FrozenModel):
         processor = self.image_processor
         return (list(processor.image_mean), list(processor.image_std)) if processor.do_normalize else ([0.0], [1.0])
 
+    def _normalized(self, pixels: Tensor) -> Tensor:
+        mean, std = (torch.tensor(values, device=self.device)[:, None, None] for values in self._normalization())
+        return ((pixels.to(self.device) / 255 - mean) / std).to(self.model.dtype)
+
+    def embed(self, pixels: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """[N, 3, H, W] from 0 to 255 -> [N, channels[-1]] of unit length: the model's own summary of each image."""
+        with autocast(self.device, dtype or self.dtype):
+            pooled = self._output(self._normalized(pixels)).pooler_output
+        return normalize(pooled.flatten(1).float(), dim=-1)
+
+    def _output(self, pixel_values: Tensor, **options: Any) -> Any:
+        return self.model(pixel_values, **options)
+
     @torch.no_grad()
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
         """[N, 3, H, W] from 0 to 255 -> four [N, channels, h, w] in float16.
 
         Each position has mean 0 and variance 1 over its channels, so that every family and depth has one scale.
         """
-        mean, std = (torch.tensor(values, device=self.device)[:, None, None] for values in self._normalization())
         with autocast(self.device, self.dtype):
-            maps = self._maps(((pixels.to(self.device) / 255 - mean) / std).to(self.model.dtype))
+            maps = self._maps(self._normalized(pixels))
         last = (each.float().movedim(1, -1) for each in maps)
         return [torch.layer_norm(each, each.shape[-1:]).half().movedim(-1, 1) for each in last]
 
@@ -120,8 +133,11 @@ class VisionTowerFeatures(TransformerFeatures):
     def name(self) -> str:
         return self._name
 
+    def _output(self, pixel_values: Tensor, **options: Any) -> Any:
+        return self.model(pixel_values, interpolate_pos_encoding=True, **options)
+
     def _states(self, pixel_values: Tensor) -> Any:
-        return self.model(pixel_values, interpolate_pos_encoding=True, output_hidden_states=True).hidden_states
+        return self._output(pixel_values, output_hidden_states=True).hidden_states
 
 
 FEATURE_FAMILIES: dict[str, type[FeatureBackbone]] = {

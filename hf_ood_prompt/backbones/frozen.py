@@ -27,6 +27,7 @@ class FrozenModel(ABC):
         self.model = model
         self.asked_dtype = dtype
         self.hub_options = hub_options or {}
+        self._hashes: dict[str, tuple[list[tuple[int, int]], str]] = {}
         if image_processor is not None:
             self.image_processor = image_processor
         compute_dtype(self.device, dtype)  # refuses a misspelt name now
@@ -63,13 +64,14 @@ class FrozenModel(ABC):
     def signature(self) -> list[float]:
         """A few numbers that tell a fine-tuned model from the original."""
 
-    def _hash_of(self, weights: list[Tensor]) -> str:
-        if vars(self).get("_hashed_state") != (state := stamp_of(weights)):
+    def _hash_of(self, weights: list[Tensor], tower: str = "image") -> str:
+        state = stamp_of(weights)
+        if tower not in self._hashes or self._hashes[tower][0] != state:
             digest = hashlib.sha256()
             for weight in weights:
                 digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-            self._hashed_state, self._weights_hash = state, digest.hexdigest()
-        return self._weights_hash
+            self._hashes[tower] = state, digest.hexdigest()
+        return self._hashes[tower][1]
 
 
 def stamp_of(weights: Iterable[Tensor]) -> list[tuple[int, int]]:

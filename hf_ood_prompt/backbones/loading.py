@@ -136,10 +136,14 @@ def saved_backbone(
         loaded.model.to(device or best_device())
 
 
+def same_weights(saved: list[float] | None, model: FrozenModel) -> bool:
+    """The tolerance admits the same weights rounded to half precision."""
+    own = model.signature()
+    return not saved or (len(saved) == len(own) and np.allclose(saved, own, rtol=0.01, atol=1e-6))
+
+
 def check_backbone(config: Any, backbone: FrozenModel) -> None:
-    saved, own = config.backbone_signature, backbone.signature()
-    # The tolerance admits the same weights rounded to half precision.
-    if saved and not (len(saved) == len(own) and np.allclose(saved, own, rtol=0.01, atol=1e-6)):
+    if not same_weights(config.backbone_signature, backbone):
         raise InputError(
             f"This adapter belongs to another backbone: it was trained on {config.base_model_name_or_path!r}"
             f" (revision {config.revision}), and the weights of {backbone.name or 'the given model'!r} are not those."
@@ -210,7 +214,7 @@ def _family(model_type: str | None, name: str) -> type[Backbone]:
 def _feature_family(model_type: str | None, name: str) -> type[FeatureBackbone]:
     if model_type not in FEATURE_FAMILIES:
         raise InputError(
-            f"The backbone {name!r} (model type {model_type!r}) is not supported for segmentation. Use a DINOv2, "
+            f"The backbone {name!r} (model type {model_type!r}) is not supported as an image encoder. Use a DINOv2, "
             f"ResNet, CLIP or SigLIP model, such as {DEFAULT_FEATURE_BACKBONE}."
         )
     return FEATURE_FAMILIES[model_type]

@@ -26,6 +26,10 @@ class SiglipBackbone(Backbone):
     def max_prompt_length(self) -> int:
         return self._length - 1
 
+    def tokenize(self, text: str) -> list[int]:
+        """SigLIP 2 was trained on lower case too, but its checkpoints name a tokenizer that keeps capitals."""
+        return super().tokenize(text.lower())
+
     def _chunks(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Sequence[Prompt], int]]:
         size = max(1, TOKENS_PER_CHUNK // self._length)
         for start in range(0, len(prompts), size):

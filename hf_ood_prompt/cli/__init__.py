@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, train
+from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, train, words
 from .output import say
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     evaluate.evaluate,
     calibrate.calibrate,
     calibrate.tune_odin,
+    words.words,
     push.push,
     export.export,
 ):

@@ -30,7 +30,7 @@ def calibrate(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Set the threshold again, on new photos of the known classes. They need no labels."""
-    from ..auto import load_model
+    from ..auto import load_detector
     from ..data.tables import read_words
     from ..detection.thresholds import check_tpr
 
@@ -38,7 +38,7 @@ def calibrate(
     folder = _destination(model, output, overwrite)
     words = read_words(negatives) if negatives else []
     photos = options.DataReader(image_column).read(data, split, labelled=False)
-    detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
+    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
     if words:
         if not hasattr(detector, "add_negatives"):
             raise InputError("Only ID-like models take --negatives. Train a long-tail model with --outliers instead.")
@@ -62,12 +62,12 @@ def tune_odin(
     backbone: options.Backbone = None,
 ) -> None:
     """Search ODIN's temperature and step on validation images, which must be kept out of any test."""
-    from ..auto import load_model
+    from ..auto import load_detector
 
     folder = _destination(model, output, overwrite)
     reader = options.DataReader(image_column)
     known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
-    detector = load_model(model, revision=revision, backbone=backbone, inference_only=True)
+    detector = load_detector(model, revision=revision, backbone=backbone, inference_only=True)
     settings = detector.tune_odin(known, unknown)
     detector.save_pretrained(folder)
     print(f"Temperature {settings.temperature:g}, epsilon {settings.epsilon:g}")

@@ -39,6 +39,8 @@ class Destination:
             say(f"Carrying on from {checkpoint}")
         with redirect_stdout(sys.stderr):  # The Trainer prints its log.
             trainer.train(resume_from_checkpoint=checkpoint)
+        if summary := trainer.summary():
+            say(summary)
         if trainer.is_world_process_zero():
             self.save(trainer.model, trainer._results_text())
 

@@ -25,12 +25,12 @@ def evaluate(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Measure accuracy and detection, beside the zero-shot baselines."""
-    from ..auto import load_model
+    from ..auto import load_detector
 
     options.check_writable(json_file, report)
     reader = options.DataReader(image_column, label_column)
     known, unknown = reader.read(id_data, split), reader.read_named(ood)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
-    detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
     show_evaluation(evaluation, json_file, report, train_images=train_images)

@@ -16,10 +16,10 @@ def export(
     backbone: options.Backbone = None,
 ) -> None:
     """Write one ONNX model from pixels to label, score and decision."""
-    from ..auto import load_model
+    from ..auto import load_detector
     from ..export import GRAPH, check_export, export_onnx
 
     check_export(output, overwrite)
     options.check_writable(output / GRAPH)
-    detector = load_model(model, revision=revision, backbone=backbone, device="cpu", inference_only=True)
+    detector = load_detector(model, revision=revision, backbone=backbone, device="cpu", inference_only=True)
     say(f"Wrote {export_onnx(detector, output, score=score, overwrite=overwrite)}")

@@ -75,4 +75,4 @@ def train(
     model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
     destination.train(LongTailTrainer(model, args, train_dataset=photos, **extra_data))
     if rare := model.head.thresholds["default"].without:
-        say(f"The threshold's guarantee does not cover {some(rare)}, which had no photo to spare.")
+        say(f"The threshold was set without {some(rare)}: a class's only photo cannot be left out.")

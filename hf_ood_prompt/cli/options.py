@@ -21,10 +21,14 @@ LabelColumn = Annotated[str | None, Option(help="The column of labels, where it 
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Count and skip corrupt images, instead of stopping.")
 ]
-SCORES = "default, idlike, msp, mcm, max_logit, zero_shot_max_logit, energy, logit_gap, knn, prototype or odin."
+SCORES = (
+    "default, idlike, msp, mcm, max_logit, zero_shot_max_logit, energy, logit_gap, knn, prototype, mahalanobis, "
+    "relative_mahalanobis or odin."
+)
 ScoreName = Annotated[str | None, Option(help=SCORES)]
 Dtype = Annotated[str, Option(help="auto (the fastest safe one), float32, bfloat16 or float16.")]
 Negatives = Annotated[Path | None, Option(help="A file of words for things to reject, one a line.")]
+Veto = Annotated[list[str] | None, Option(help="A look-alike word to strike out. Repeatable.", metavar="WORD")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what DIR holds from an earlier run.")]
 Output = Annotated[Path, Option(help="The folder for the model.", metavar="DIR")]
 NewBackbone = Annotated[str | None, Option(help="A CLIP or SigLIP model: its Hub id or folder.")]

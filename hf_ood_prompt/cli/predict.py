@@ -22,10 +22,10 @@ def predict(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Label each image, and say whether it is none of the known classes."""
-    from ..auto import load_model
+    from ..auto import load_detector
 
     files = image_files(paths)
-    detector = load_model(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     columns = ["confidence", "id_score", "is_ood"]
     print_predictions(detector.predict_each(files, score=score), detector.class_names, columns, form)
 

@@ -14,7 +14,7 @@ def push(
     backbone: options.Backbone = None,
 ) -> None:
     """Upload a saved model and its card to the Hub."""
-    from ..auto import CLASSES, load_model
+    from ..auto import load_model
 
-    loaded = load_model(model, methods=tuple(CLASSES), backbone=backbone, inference_only=True)
+    loaded = load_model(model, backbone=backbone, inference_only=True)
     Destination(Path(model), repo, private).push(loaded)

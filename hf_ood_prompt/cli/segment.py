@@ -33,9 +33,9 @@ def _names(listed: str) -> list[str]:
 
 
 def _load(model: str, **settings: Any) -> Any:
-    from ..auto import load_model
+    from ..auto import load_model_of
 
-    return load_model(model, methods=("segment",), **settings)
+    return load_model_of(("segment",), model, **settings)
 
 
 @app.command()

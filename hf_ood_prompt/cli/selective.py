@@ -71,11 +71,11 @@ def predict(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Label each image with one of the table's unseen classes, or abstain."""
-    from ..auto import load_model
+    from ..auto import load_model_of
 
     files = image_files(paths)
-    loaded = load_model(
-        model, methods=("selective",), revision=revision, backbone=backbone, dtype=dtype, inference_only=True
+    loaded = load_model_of(
+        ("selective",), model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True
     )
     results = loaded.predict_each(files, attributes, coverage=coverage, risk=risk, explain=explain)
     columns = ["confidence", "abstained", *(["attributes"] if explain else [])]
@@ -100,10 +100,10 @@ def evaluate(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Measure on photos of unseen classes, beside the backbone's zero-shot from their names."""
-    from ..auto import load_model
+    from ..auto import load_model_of
 
     options.check_writable(json_file, report)
     photos = options.DataReader(image_column, label_column).read_classes(data, split, "test")
-    loaded = load_model(model, methods=("selective",), revision=revision, backbone=backbone, dtype=dtype)
+    loaded = load_model_of(("selective",), model, revision=revision, backbone=backbone, dtype=dtype)
     evaluation = loaded.evaluate(photos, attributes, coverage=coverage, risk=risk, skip_unreadable=skip_unreadable)
     show_evaluation(evaluation, json_file, report)

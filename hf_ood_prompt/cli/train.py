@@ -16,12 +16,17 @@ def train(
     shots: Annotated[int | None, Option(help="Photos of each class to train on; the rest set the threshold.")] = None,
     seed: int = 0,
     recipe: Annotated[str, Option(help="default, or paper for the authors' settings.")] = "default",
-    crops: Annotated[int | None, Option(help=f"M, random crops of each shot. {FROM_RECIPE}")] = None,
+    crops: Annotated[
+        int | None, Option(help=f"M, random crops of each shot; 0 learns no prompts. {FROM_RECIPE}")
+    ] = None,
     keep: Annotated[int | None, Option(help=f"Q, crops kept as ID samples, and as outliers. {FROM_RECIPE}")] = None,
     ood_prompts: Annotated[int | None, Option(help=f"C, the number of OOD prompts. {FROM_RECIPE}")] = None,
     steps: Annotated[int | None, Option(help=f"Optimiser steps. {FROM_RECIPE}")] = None,
     learning_rate: Annotated[float | None, Option(help=FROM_RECIPE)] = None,
     negatives: options.Negatives = None,
+    words: Annotated[int | None, Option(help="Look-alike words to try; 0 for none. [default: 24 a class]")] = None,
+    veto: options.Veto = None,
+    encoder: Annotated[str | None, Option(help="A second image encoder, such as facebook/dinov2-base.")] = None,
     outliers: options.Outliers = None,
     names: options.Names = None,
     tpr: options.Tpr = 0.95,
@@ -44,7 +49,7 @@ def train(
     destination.check(data, overwrite)
     if steps is not None:
         check_range("--steps", steps, 1, 10**9)
-    words = read_words(negatives) if negatives else []
+    negative_words = read_words(negatives) if negatives else []
     reader = options.DataReader(image_column, label_column)
     extra_data, photos = reader.read_for_trainer(outliers, eval_id, eval_ood), reader.read_classes(data, split)
 
@@ -57,6 +62,7 @@ def train(
         readable_names=read_name_map(names) if names else {},
         num_ood_prompts=ood_prompts,
         init_seed=seed,
+        encoder=encoder,
     )
     args = IDLikeTrainingArguments(
         destination.checkpoints,
@@ -64,6 +70,7 @@ def train(
         seed=seed,
         crops=crops,
         keep=keep,
+        words=words,
         max_steps=-1 if steps is None else steps,
         learning_rate=learning_rate,
         tpr=tpr,
@@ -72,4 +79,5 @@ def train(
     )
     args.mining_settings(RECIPES[recipe])
     model = IDLikeCLIP.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
-    destination.train(IDLikeTrainer(model, args, train_dataset=photos, negatives=words, **extra_data))
+    extra_data |= {"negatives": negative_words, "vetoed_words": veto or []}
+    destination.train(IDLikeTrainer(model, args, train_dataset=photos, **extra_data))

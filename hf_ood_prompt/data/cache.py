@@ -12,8 +12,8 @@ import numpy as np
 from ..errors import warn
 
 CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
-# The number is the format's version. It also stands for how photos are decoded and cropped: change either, raise it.
-FILE_NAME = "embeddings-v1.sqlite"
+# The number is the format's version. It also stands for how photos are decoded, cropped and summarised.
+FILE_NAME = "embeddings-v2.sqlite"
 LOCK_WAIT_SECONDS = 60
 
 

@@ -1,4 +1,4 @@
-"""From image files to embeddings. Threads read, decode and crop while the backbone encodes."""
+"""From image files to features. Threads read, decode and crop while the backbone encodes."""
 
 import hashlib
 import os
@@ -17,6 +17,8 @@ from PIL.Image import Image
 from torch import Tensor
 
 from ..backbones.base import Backbone
+from ..backbones.feature_maps import FeatureBackbone
+from ..backbones.features import FeatureExtractor
 from ..distributed import map_shares
 from ..progress import progress_bar
 from .cache import EmbeddingCache
@@ -32,20 +34,20 @@ THREADS = min(8, os.cpu_count() or 1)
 
 @dataclass
 class EmbeddedPhoto:
-    """Row 0 of `views` [1 + M, 5] and `embeddings` [1 + M, D] is the whole photo; the rest are its crops."""
+    """Row 0 of `views` [1 + M, 5] and `features` [1 + M, F] is the whole photo; the rest are its crops."""
 
     source: ImageSource
     digest: str = ""
     error: UnreadableImageError | None = None
     keys: list[bytes] = field(default_factory=list)
-    rows: list[np.ndarray | None] = field(default_factory=list)  # a view, then its embedding
+    rows: list[np.ndarray | None] = field(default_factory=list)  # a view, then its features
 
     @property
     def views(self) -> Tensor:
         return self._stacked()[:, :VIEW_FIELDS]
 
     @property
-    def embeddings(self) -> Tensor:
+    def features(self) -> Tensor:
         return self._stacked()[:, VIEW_FIELDS:]
 
     def _stacked(self) -> Tensor:
@@ -74,8 +76,15 @@ def decode_for(backbone: Backbone, source: ImageSource) -> Image:
 
 
 class ImageEmbedder:
-    def __init__(self, backbone: Backbone, *, batch_size: int | None = None, use_cache: bool = True) -> None:
-        self.backbone = backbone
+    def __init__(
+        self,
+        backbone: Backbone,
+        encoder: FeatureBackbone | None = None,
+        *,
+        batch_size: int | None = None,
+        use_cache: bool = True,
+    ) -> None:
+        self.backbone, self.extractor = backbone, FeatureExtractor(backbone, encoder)
         # On a CPU, small batches stay in its caches and are the faster ones.
         self.batch_size = batch_size or (4 if backbone.device.type == "cpu" else 128)
         self.use_cache = use_cache
@@ -87,7 +96,7 @@ class ImageEmbedder:
         _ = self.backbone.image_processor  # loaded once, before the threads want it
         with ExitStack() as stack:
             cache = stack.enter_context(closing(EmbeddingCache())) if self.use_cache else None
-            fingerprint = self.backbone.image_fingerprint() if cache else ""
+            fingerprint = self.extractor.fingerprint() if cache else ""
             total = len(sources) if isinstance(sources, Sized) else None
             bar = stack.enter_context(progress_bar(description, total, "photo"))
             pool = ThreadPoolExecutor(THREADS)
@@ -107,14 +116,14 @@ class ImageEmbedder:
     def embed(
         self, sources: Sequence[ImageSource], description: str = "Encoding images", shared: bool = False
     ) -> Tensor:
-        """[N, D]. With `shared`, the processes of a distributed run each do a part."""
+        """[N, F]. With `shared`, the processes of a distributed run each do a part."""
 
         def work(rows: range) -> list[np.ndarray]:
             photos = self.stream(Subset(sources, rows), description=description)
-            return [photo.embeddings[0].numpy() for photo in photos]
+            return [photo.features[0].numpy() for photo in photos]
 
         rows = map_shares(work, len(sources), shared)
-        return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(len(rows), self.backbone.embedding_size))
+        return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(len(rows), self.extractor.width))
 
     def _read(
         self, source: ImageSource, crops: int, seed: int, cache: EmbeddingCache | None, fingerprint: str
@@ -168,8 +177,8 @@ class ImageEmbedder:
 
     @torch.no_grad()
     def _encode(self, batch: list[_Pending], cache: EmbeddingCache | None) -> None:
-        embeddings = self.backbone.embed_pixels(torch.stack([item.pixels for item in batch])).cpu().numpy()
-        rows = np.concatenate([np.array([item.view for item in batch], dtype=np.float32), embeddings], axis=1)
+        features = self.extractor(torch.stack([item.pixels for item in batch])).cpu().numpy()
+        rows = np.concatenate([np.array([item.view for item in batch], dtype=np.float32), features], axis=1)
         for item, row in zip(batch, rows, strict=True):
             item.photo.rows[item.index] = row
         if cache:

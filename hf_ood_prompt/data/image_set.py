@@ -22,7 +22,7 @@ class ImageSet:
     sources: Sequence[ImageSource]
     labels: np.ndarray | None
     skipped: int
-    _embeddings: Tensor | None = None
+    _features: Tensor | None = None
 
     @classmethod
     def of(
@@ -49,11 +49,15 @@ class ImageSet:
     def digests(self) -> list[str]:
         return [content_digest(source) for source in self.sources]
 
+    def features(self, embedder: ImageEmbedder, shared: bool = False) -> Tensor:
+        """[N, F], encoded on the first call."""
+        if self._features is None:
+            self._features = embedder.embed(self.sources, f"Encoding {self.name}", shared)
+        return self._features
+
     def embeddings(self, embedder: ImageEmbedder, shared: bool = False) -> Tensor:
-        """[N, D], encoded on the first call."""
-        if self._embeddings is None:
-            self._embeddings = embedder.embed(self.sources, f"Encoding {self.name}", shared)
-        return self._embeddings
+        """[N, D]: the backbone's own part of the features."""
+        return self.features(embedder, shared)[:, : embedder.backbone.embedding_size]
 
 
 def with_labels(images: Any) -> Any:

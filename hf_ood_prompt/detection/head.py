@@ -1,4 +1,4 @@
-"""All that a decision needs beside the image's embedding."""
+"""All that a decision needs beside the image's features."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ ROWS_AT_ONCE = 256
 
 @dataclass(kw_only=True)
 class Head(ABC):
-    """Functions of [N, D] image embeddings, on the CPU."""
+    """Functions of [N, F] image features, on the CPU."""
 
     recorded: ClassVar[tuple[str, ...]] = ("scale", "shot_digests", "training", "results")
 
@@ -38,16 +38,20 @@ class Head(ABC):
     results: dict[str, Any] | None = None
     """The summary of an evaluation, for the card."""
 
+    def embeddings(self, features: Tensor) -> Tensor:
+        """[N, D]: the part that can be compared with text."""
+        return features[:, : self.zero_shot.shape[1]]
+
     @abstractmethod
-    def class_logits(self, embeddings: Tensor) -> Tensor:
+    def class_logits(self, features: Tensor) -> Tensor:
         """[N, K]"""
 
     @abstractmethod
-    def default_score(self, embeddings: Tensor) -> Tensor:
+    def default_score(self, features: Tensor) -> Tensor:
         """[N], in float64."""
 
     def scores(self) -> dict[str, Score]:
-        """Every score of embeddings, by name. ODIN, which needs pixels, is not among them."""
+        """Every score of features, by name. ODIN, which needs pixels, is not among them."""
 
         def of_logits(score: Score) -> Score:
             return lambda x: score(self.softmax_logits(x))
@@ -58,8 +62,8 @@ class Head(ABC):
             "max_logit": of_logits(max_logit),
             "energy": of_logits(energy),
             "logit_gap": of_logits(logit_gap),
-            "mcm": lambda x: max_softmax(x @ self.zero_shot.T),
-            "zero_shot_max_logit": lambda x: max_logit(self.scale * x @ self.zero_shot.T),
+            "mcm": lambda x: max_softmax(self.embeddings(x) @ self.zero_shot.T),
+            "zero_shot_max_logit": lambda x: max_logit(self.scale * self.embeddings(x) @ self.zero_shot.T),
         }
 
     def class_groups(self) -> dict[str, list[int]]:
@@ -67,14 +71,14 @@ class Head(ABC):
         return {}
 
     @abstractmethod
-    def training_logits(self, embeddings: Tensor) -> Tensor:
+    def training_logits(self, features: Tensor) -> Tensor:
         """[N, K + the outputs for outliers], as the model's `forward` gives them."""
 
-    def softmax_logits(self, embeddings: Tensor) -> Tensor:
+    def softmax_logits(self, features: Tensor) -> Tensor:
         """[N, K]: the classifier that MSP and ODIN look at."""
-        return self.class_logits(embeddings)
+        return self.class_logits(features)
 
-    def trained_on(self, sources: Sequence[ImageSource], embeddings: Tensor) -> Tensor:
+    def trained_on(self, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
         """[N]: which rows are known to be training photos."""
         digests = set(self.shot_digests)
         return torch.tensor([content_digest(source) in digests for source in sources])
@@ -88,18 +92,18 @@ class Head(ABC):
         return name
 
     @torch.autocast("cpu", enabled=False)  # The thresholds were set in full precision.
-    def score(self, embeddings: Tensor, name: str = DEFAULT) -> Tensor:
+    def score(self, features: Tensor, name: str = DEFAULT) -> Tensor:
         """[N], in float64."""
         function = self.scores()[name]
-        return torch.cat([function(rows) for rows in embeddings.split(ROWS_AT_ONCE)])
+        return torch.cat([function(rows) for rows in features.split(ROWS_AT_ONCE)])
 
     def threshold_value(self, name: str) -> float | None:
         return self.thresholds[name].value if name in self.thresholds else None
 
     @torch.autocast("cpu", enabled=False)
-    def classify(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The best class of each row, and its probability."""
-        best = [self.class_logits(rows).double().softmax(-1).max(-1) for rows in embeddings.split(ROWS_AT_ONCE)]
+        best = [self.class_logits(rows).double().softmax(-1).max(-1) for rows in features.split(ROWS_AT_ONCE)]
         return torch.cat([rows.indices for rows in best]), torch.cat([rows.values for rows in best])
 
     def record(self) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def reading_detector(folder: Path) -> Iterator[tuple[Tensors, Tensors, dict[str,
         if record["digests"] != [_digest(weights), _digest(tensors)]:
             raise ValueError(f"its checksums are not those of its numbers and of {ADAPTER_WEIGHTS}")
         yield weights, tensors, record
+    except InputError:
+        raise
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"{str(file)!r} is damaged, or belongs to another adapter ({error}). {RESTORE}") from error
 

@@ -1,5 +1,6 @@
 """The adapter's PEFT config."""
 
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -40,6 +41,8 @@ class IDLikeConfig(PeftConfig):
         class_specific_context: One context for each prompt, in place of one for the ID and one for the OOD prompts.
         init_std: The spread of random tokens. In the default recipe, that of the backbone's own tokens.
         init_seed: The seed of the random tokens.
+        encoder: A second image encoder, such as "facebook/dinov2-base", as a Hub id or a folder. Its prototypes become
+            one more term of the default score, and every image passes through it too.
     """
 
     class_names: list[str] = field(default_factory=list)
@@ -56,6 +59,9 @@ class IDLikeConfig(PeftConfig):
     target_modules: list[str] = field(default_factory=lambda: ["token_embedding"])
     backbone_signature: list[float] | None = None
     format_version: int = FORMAT_VERSION
+    encoder: str | None = None
+    encoder_revision: str | None = None
+    encoder_signature: list[float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,6 +77,10 @@ class IDLikeConfig(PeftConfig):
         self.class_names = checked_class_names(self.class_names)
         self.readable_names = readable_names_of(self.class_names, self.readable_names)
         self._check_sizes()
+        if self.encoder is not None:
+            self.encoder = os.fspath(self.encoder)
+            if self.recipe == "paper":
+                raise InputError("The paper's recipe decides by its prompts alone, so it has no use for an encoder.")
 
     def _check_sizes(self) -> None:
         check_range("The seed", self.init_seed, 0, MAX_SEED)

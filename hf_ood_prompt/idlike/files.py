@@ -7,16 +7,17 @@ from peft import PeftModel, get_peft_model_state_dict
 
 from ..backbones.base import Backbone
 from ..errors import InputError
-from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RESTORE, read_json, read_shapes
+from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, FORMAT_VERSION, RESTORE, read_json, read_shapes
 from ..hub.weights import expects_detector, reading_detector, write_weights
 from .config import IDLikeConfig, IDLikePeftType
 from .head import IDLikeHead
+from .migration import head_from_version_1
 
 
 def write_adapter(model: PeftModel, folder: Path, head: IDLikeHead | None = None) -> None:
     """The active adapter, as PEFT itself would save it, and its head."""
     config, base_class = copy.copy(model.active_peft_config), type(model.get_base_model())
-    config.inference_mode = True
+    config.inference_mode, config.format_version = True, FORMAT_VERSION
     config.base_model_name_or_path = config.base_model_name_or_path or model.get_base_model().name_or_path or None
     auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
     config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
@@ -51,6 +52,6 @@ def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> IDLikeH
     if not expects_detector(folder):
         return None
     with reading_detector(folder) as (_, tensors, record):
-        head = IDLikeHead.from_saved(tensors, record)
+        head = (head_from_version_1 if config.format_version == 1 else IDLikeHead.from_saved)(tensors, record)
         head.check_shapes(len(config.class_names), config.ood_count, backbone.embedding_size)
     return head

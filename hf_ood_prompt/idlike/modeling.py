@@ -15,7 +15,9 @@ from transformers.utils import ModelOutput
 from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
 from ..backbones.precision import ambient_dtype, autocast
+from ..data.embedding import ImageEmbedder
 from ..data.labels import readable_name, warn_of_weak_names
+from ..data.text_embedding import embed_words
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
 from ..errors import InputError, some, warn
@@ -25,9 +27,12 @@ from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from .config import IDLikeConfig
 from .files import read_config, read_head, write_adapter
-from .head import IDLikeHead, clean_words, embed_words
+from .head import IDLikeHead
+from .owner import IDLikeHeadOwner
+from .quality import quality_lines, quality_warnings
 from .recipes import RECIPES
-from .tuner import SoftTokenEmbedding, prompt_tokens
+from .tuner import SoftTokenEmbedding
+from .words import captured_classes, clean_words
 
 
 @dataclass
@@ -37,24 +42,14 @@ class IDLikeOutput(ModelOutput):
     prompt_embeds: Tensor | None = None  # [K + C, D]
 
 
-@dataclass
-class _AdapterState:
-    """What is derived from one adapter's config and learned tokens."""
-
-    config: IDLikeConfig
-    prompts: list[list[int]] | None = None
-    head: IDLikeHead | None = None
-    tokens_of_head: Tensor | None = None
-
-
-class IDLikeCLIP(Detector, Shareable, PeftModel):
+class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
     """An ID-like prompt adapter on a frozen CLIP or SigLIP. Start with `from_backbone` or `from_pretrained`."""
 
     def __init__(
         self, model: nn.Module, peft_config: IDLikeConfig, adapter_name: str = "default", **kwargs: Any
     ) -> None:
         super().__init__(model, peft_config, adapter_name, **kwargs)
-        self._states: dict[str, _AdapterState] = {}
+        self._owners: dict[str, IDLikeHeadOwner] = {}
 
     @classmethod
     def from_backbone(
@@ -75,7 +70,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         config.base_model_name_or_path = loaded.name or None
         config.revision = loaded.hub_options.get("revision")
         model = cls(loaded.model, config)
-        model._prompts()  # refuses a name that is too long now
+        _ = model.head_owner.prompts, model.head_owner.encoder  # A name too long or a wrong encoder is refused now.
         return model.eval()
 
     @classmethod
@@ -85,14 +80,15 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         *,
         revision: str | None = None,
         backbone: str | os.PathLike[str] | nn.Module | None = None,
+        encoder: str | os.PathLike[str] | None = None,
         is_trainable: bool = False,
         inference_only: bool = False,
         **options: Any,
     ) -> Self:
         """A saved model, from a folder or the Hub, on the very commit of the backbone that it was trained on.
 
-        `backbone` gives those weights from elsewhere. `inference_only` drops the text tower. The other options are
-        those of `from_backbone`.
+        `backbone` gives those weights from elsewhere, and `encoder` those of a second image encoder. `inference_only`
+        drops the text tower. The other options are those of `from_backbone`.
         """
         if inference_only and is_trainable:
             raise InputError("inference_only=True contradicts is_trainable=True: training needs the text tower.")
@@ -100,18 +96,20 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         folder = locate_model(model_id, revision, **options)
         config = read_config(folder)
         config.inference_mode = True
+        if encoder is not None and config.encoder:
+            config.encoder, config.encoder_revision = os.fspath(encoder), None
         with saved_backbone(config, backbone, inference_only, **options) as loaded:
             model = cls(loaded.model, config)
             model.load_adapter(folder, "default", is_trainable=is_trainable)
             if is_trainable:
                 config.inference_mode = False
                 model.set_adapter("default")
-            elif not model._states:
+            elif not model._owners:
                 warn(
                     f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
                     "Its prompts alone give the label and the score, and it has no threshold."
                 )
-                model._current_head()
+                model.head_owner.current()
         return model.eval()
 
     @classmethod
@@ -122,7 +120,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         if not isinstance(model, PeftModel) or not isinstance(model.active_peft_config, IDLikeConfig):
             raise InputError(f"A {type(model).__name__} has no ID-like adapter. Start with IDLikeCLIP.from_backbone.")
         view = cls.__new__(cls)
-        view.__dict__.update(vars(model), _states={})
+        view.__dict__.update(vars(model), _owners={})
         return view
 
     def load_adapter(
@@ -146,8 +144,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         if result.unexpected_keys:
             raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {some(result.unexpected_keys)}.")
         if head:
-            tokens = self._token_layer.learned_tokens(adapter_name).detach()
-            self._states[adapter_name] = _AdapterState(self.peft_config[adapter_name], None, head, tokens)
+            self._owner_of(adapter_name).restore(head, adapter_name)
         return result
 
     @property
@@ -163,65 +160,47 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         return self.get_base_model().get_submodule(self.base_model.targeted_module_names[0])
 
     @property
-    def _state(self) -> _AdapterState:
-        state = self._states.get(self.active_adapter)
-        if state is None or state.config is not self.active_peft_config:
-            state = self._states[self.active_adapter] = _AdapterState(self.active_peft_config)
-        return state
+    def head_owner(self) -> IDLikeHeadOwner:
+        """Of the active adapter."""
+        return self._owner_of(self.active_adapter)
 
-    def _prompts(self) -> list[list[int]]:
-        state = self._state
-        state.prompts = state.prompts or prompt_tokens(state.config, self.backbone)
-        return state.prompts
+    def _owner_of(self, adapter_name: str) -> IDLikeHeadOwner:
+        owner, config = self._owners.get(adapter_name), self.peft_config[adapter_name]
+        if owner is None or owner.config is not config:
+            owner = self._owners[adapter_name] = IDLikeHeadOwner(config, self.backbone, self._token_layer)
+        return owner
+
+    def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
+        if encoder := self.head_owner.encoder:
+            encoder.model.to(self.backbone.device)
+        return ImageEmbedder(self.backbone, encoder, batch_size=batch_size, use_cache=use_cache)
+
+    @property
+    def mined_words(self) -> list[str]:
+        """The look-alike words that count against an image, those closest to a class first."""
+        return list(self.head_owner.stored().mined_words)
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
         """[K + C, D] through the text tower. With `shared`, the processes of a distributed run each do a part."""
-        embeddings = self.backbone.embed_prompts(self._prompts(), dtype, shared)
-        # A process without a prompt of its own must still take part in the backward pass.
-        return embeddings + 0 * self._token_layer.learned_tokens().sum() if shared else embeddings
-
-    @property
-    def head(self) -> IDLikeHead:
-        return self._current_head()
-
-    @torch.no_grad()
-    def _current_head(self, shared: bool = False) -> IDLikeHead:
-        """The prompts are encoded once. When they have changed since, they are encoded again and thresholds lapse."""
-        if self._token_layer.disable_adapters:
-            raise InputError("The adapter is disabled. Leave disable_adapter() to predict, calibrate or save.")
-        state, tokens, head = self._state, self._token_layer.learned_tokens(), self._head_as_it_is(shared)
-        if state.tokens_of_head is None or not torch.equal(tokens, state.tokens_of_head.to(tokens)):
-            state.head = head = head.with_prompts(self.encode_prompts(shared=shared).cpu())
-            state.tokens_of_head = tokens
-        return head
-
-    def _head_as_it_is(self, shared: bool = False) -> IDLikeHead:
-        """For work that does not read the prompts, and need not wait for them to be encoded."""
-        state = self._state
-        state.head = state.head or IDLikeHead.untrained(state.config, self.backbone, shared)
-        return state.head
-
-    def _fit_head(self, shots: Tensor, labels: Tensor, outliers: Tensor) -> None:
-        head = self._head_as_it_is().with_shots(shots, labels)
-        self._state.head = head.with_outliers(outliers) if len(outliers) else head
+        return self.head_owner.encode_prompts(dtype, shared)
 
     def add_negatives(self, words: Sequence[str]) -> None:
         """Teach a trained model words for things to reject. Its threshold lapses: `calibrate` sets it again."""
-        head = self._head_as_it_is()
+        head = self.head_owner.stored()
         if not len(head.shots):
             raise InputError("Train the model before adding negative words, or give them to the trainer as negatives.")
         known = set(head.negative_words)
         new = [word for word in clean_words(words, self.backbone) if word not in known]
         if not new:
             return
-        _, embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
-        for word, classes in zip(new, head.captured_classes(embeddings), strict=True):
-            if captured := [self.class_names[k] for k in classes]:
+        embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
+        for word, classes in zip(new, captured_classes(head, embeddings), strict=True):
+            if captured := [self.class_names[k] for k in classes.nonzero().flatten()]:
                 warn(
                     f"The negative word {word!r} captures the known class {some(captured)}: "
                     "it describes the training photos as well as a name does, and will count against them. Remove it."
                 )
-        self._state.head = head.with_negatives(new, embeddings)
+        self.head_owner.replace(head.with_negatives(new, embeddings))
 
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False
@@ -237,7 +216,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
         elif pixel_values is not None or image_embeds is None:
             raise InputError("Pass either pixel_values or image_embeds.")
         if layer.disable_adapters:
-            prompts = self._head_as_it_is().zero_shot.to(backbone.device)
+            prompts = self.head_owner.stored().zero_shot.to(backbone.device)
         elif layer.learned_tokens().requires_grad:
             prompts = self.encode_prompts(dtype, shared)
         else:
@@ -251,6 +230,7 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
         config, head = self.active_peft_config, self.head
         write_adapter(self, folder, head)
+        quality = (head.training or {}).get("quality")
         write_card(
             folder / CARD,
             template="idlike.md",
@@ -262,6 +242,9 @@ class IDLikeCLIP(Detector, Shareable, PeftModel):
             threshold=head.thresholds.get(DEFAULT),
             training=head.training,
             results=head.results,
+            quality=quality_lines(quality) if quality else [],
+            warnings=quality_warnings(quality) if quality else [],
+            words=head.mined_words,
         )
 
 

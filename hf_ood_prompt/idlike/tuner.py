@@ -127,7 +127,7 @@ def prompt_tokens(config: IDLikeConfig, backbone: Backbone) -> list[list[int]]:
     id_contexts, ood_contexts, ood_words = slots
     prompts = []
     for index, text in enumerate(config.class_texts):
-        prompts.append(id_contexts[index % len(id_contexts)] + backbone.tokenize(f"{text}."))
+        prompts.append(id_contexts[index % len(id_contexts)] + backbone.tokenize_continuation(f"{text}."))
         backbone.check_fits(prompts[-1], text)
     full_stop = backbone.tokenize(".")
     return prompts + [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,14 +34,23 @@ class MinedCrops:
     A box is (left, top, right, bottom, flipped), in shares of the upright photo's width and height.
     """
 
-    embedding: Tensor  # [N, D], of the whole photo
-    id_embeddings: Tensor  # [N, Q, D]
+    embedding: Tensor  # [N, F], of the whole photo
+    id_embeddings: Tensor  # [N, Q, F]
     id_boxes: Tensor  # [N, Q, 5]
     id_similarities: Tensor  # [N, Q]
     outlier_embeddings: Tensor
     outlier_boxes: Tensor
     outlier_similarities: Tensor
     digest: list[str]  # of each photo's content
+
+    def narrowed(self, size: int) -> MinedCrops:
+        """With the first `size` features alone: the backbone's own embedding."""
+        return replace(
+            self,
+            embedding=self.embedding[..., :size],
+            id_embeddings=self.id_embeddings[..., :size],
+            outlier_embeddings=self.outlier_embeddings[..., :size],
+        )
 
     def examples(self, labels: Tensor, photos: int = 12, crops: int = 3) -> list[dict[str, Any]]:
         """One photo of each of the first classes, as JSON: enough to draw its crops again, without the photo's name."""
@@ -119,7 +128,8 @@ class CropMiner:
         return concatenate_datasets([dataset, Dataset.from_dict(mined.columns())], axis=1)
 
     def _mine(self, sources: Sequence[ImageSource], labels: np.ndarray) -> MinedCrops:
-        return mine_crops(self._embedder, sources, labels, self._class_embeddings, self.crops, self.keep, self.seed)
+        mined = mine_crops(self._embedder, sources, labels, self._class_embeddings, self.crops, self.keep, self.seed)
+        return mined.narrowed(self._class_embeddings.shape[1])
 
 
 def mine_crops(
@@ -138,10 +148,10 @@ def mine_crops(
         mined = []
         photos = embedder.stream(Subset(sources, rows), crops=crops, seed=seed, description="Mining crops")
         for row, photo in zip(rows, photos, strict=True):
-            whole, embeddings, boxes = photo.embeddings[0].clone(), photo.embeddings[1:], photo.views[1:]
-            similarities = embeddings @ class_embeddings[labels[row]]
+            whole, embeddings, boxes = photo.features[0].clone(), photo.features[1:], photo.views[1:]
+            similarities = embeddings[:, : class_embeddings.shape[1]] @ class_embeddings[labels[row]]
             order = similarities.argsort(descending=True, stable=True)
-            ends = (order[:keep], order[-keep:].flip(0))
+            ends = (order[:keep], order.flip(0)[:keep])
             parts = [whole, *(values[end] for end in ends for values in (embeddings, boxes, similarities))]
             mined.append((*(part.numpy() for part in parts), photo.digest))
         return mined

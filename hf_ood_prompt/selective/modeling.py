@@ -199,7 +199,7 @@ class SelectiveZeroShot(Shareable):
             if photo.error:
                 yield photo.source, photo.error
                 continue
-            reading = self._head.read(photo.embeddings.numpy(), unseen.values)
+            reading = self._head.read(photo.features[:, : self.backbone.embedding_size].numpy(), unseen.values)
             confidence, support = float(reading.confidence(self.config.mix)[0]), reading.support[0]
             reasons = [unseen.attributes[j] for j in np.argsort(-support)[:explain] if support[j] > 0]
             yield (

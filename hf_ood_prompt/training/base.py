@@ -54,6 +54,10 @@ class BaseTrainer(Trainer, ABC):
     def _results_text(self) -> str | None:
         """What the evaluation after training found, for the terminal."""
 
+    def summary(self) -> str:
+        """What the user should know of the trained model beside its results, for the terminal."""
+        return ""
+
     def _write_checkpoint(self, folder: Path) -> None:
         """The trained weights, as the parent will load them."""
         weights = {name: weight.contiguous() for name, weight in self.model.state_dict().items()}
@@ -67,7 +71,7 @@ class BaseTrainer(Trainer, ABC):
                 self.__dict__.pop(name, None)
         self._start()
         try:
-            output = super().train(resume_from_checkpoint=self._checked(resume_from_checkpoint), **kwargs)
+            output = self._take_steps(self._checked(resume_from_checkpoint), **kwargs)
         except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
             if self._writing_checkpoint and self.control.should_save:
                 raise InputError(
@@ -83,6 +87,9 @@ class BaseTrainer(Trainer, ABC):
         if self._push_when_saved:
             self.save_model()
         return output
+
+    def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
+        return super().train(resume_from_checkpoint=checkpoint, **kwargs)
 
     def last_checkpoint(self) -> Path | None:
         """The latest whole checkpoint in `output_dir` that was trained on these photos with these settings."""

@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader
 from transformers import EvalPrediction
 from transformers.trainer_utils import PredictionOutput
 
-from ..data.embedding import ImageEmbedder
 from ..data.image_set import ImageSet
 from ..detection.evaluation import Evaluation
 from ..detection.head import DEFAULT
@@ -43,7 +42,7 @@ class DetectorTrainer(BaseTrainer):
         super().__init__(model=model, args=args, eval_dataset=eval_dataset, **kwargs)
         self.eval_ood_datasets = dict(eval_ood_datasets or {})
         self.outlier_dataset = outlier_dataset
-        self._embedder = ImageEmbedder(model.backbone, batch_size=args.encode_batch_size)
+        self._embedder = model.embedder(batch_size=args.encode_batch_size)
 
     @abstractmethod
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +86,7 @@ class DetectorTrainer(BaseTrainer):
         return [ImageSet.of(self.eval_dataset, "id", self.model.class_names, skip, shared=True), *unknown]
 
     def _conclude(self) -> None:
-        head = self.model._current_head(shared=True)
+        head = self.model.head_owner.current(shared=True)
         head.shot_digests, head.training = self.data.photos.shots.digests, self._training_record()
         self._finish(head)
         if self._eval_sets:
@@ -126,7 +125,7 @@ class DetectorTrainer(BaseTrainer):
         return self._evaluate_on(self._eval_sets)
 
     def _evaluate_on(self, sets: Sequence[ImageSet]) -> Evaluation:
-        self.model._current_head(shared=True)
+        self.model.head_owner.current(shared=True)
         return self.model._evaluate(sets, [DEFAULT], self._embedder, shared=True)
 
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
@@ -137,7 +136,7 @@ class DetectorTrainer(BaseTrainer):
     def _predict(self, sets: Sequence[ImageSet], prefix: str) -> PredictionOutput:
         start, labels = time.perf_counter(), sets[0].labels
         metrics = self._evaluate_on(sets).flat_metrics()
-        logits = self.model.head.training_logits(sets[0].embeddings(self._embedder))
+        logits = self.model.head.training_logits(sets[0].features(self._embedder))
         if labels is not None:
             metrics["loss"] = cross_entropy(logits, torch.from_numpy(labels)).item()
             if self.compute_metrics:

@@ -7,7 +7,7 @@ from hf_ood_prompt import IDLikeCLIP, IDLikeConfig
 from hf_ood_prompt.backbones import base, clip, siglip
 from tests import tiny
 
-NAMES = ["tabby_cat", "dog", "great white-shark", "dog sled"]
+NAMES = ["Tabby_Cat", "dog", "great white-shark", "dog sled"]
 
 
 def stock_embeddings(name, texts):
@@ -20,7 +20,7 @@ def stock_embeddings(name, texts):
 
 def check_soft_prompts_equal_words(name, word, **config):
     model = IDLikeCLIP.from_backbone(name, IDLikeConfig(class_names=NAMES, num_ood_prompts=1, **config))
-    (token,) = model.backbone.tokenize(word)
+    (token,) = model.backbone.tokenize_continuation(word)
     layer = model.get_base_model().text_model.embeddings.token_embedding
     with torch.no_grad():
         layer.idlike_ood_words["default"][:] = layer.weight[token]
@@ -37,15 +37,17 @@ def test_soft_prompts_set_to_words_reproduce_stock_clip(tmp_path, legacy_eos, sp
     )
 
 
-def test_soft_prompts_set_to_words_reproduce_the_real_siglip():
-    check_soft_prompts_equal_words("google/siglip-base-patch16-224", "house")
+@pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"])
+def test_soft_prompts_set_to_words_reproduce_the_real_siglip(name):
+    """SigLIP 2's tokenizer keeps capitals, and puts the space before a word into that word's token."""
+    check_soft_prompts_equal_words(name, "house")
 
 
 def plain_path(model):
     """Every prompt padded to full length, through the stock forward, with nothing shared or recomputed."""
     tokenizer, config = model.backbone.tokenizer, model.get_base_model().config
     start = [tokenizer.bos_token_id] if config.model_type == "clip" else []
-    rows = [[*start, *prompt, tokenizer.eos_token_id] for prompt in model._prompts()]
+    rows = [[*start, *prompt, tokenizer.eos_token_id] for prompt in model.head_owner.prompts]
     ids = [row + [tokenizer.pad_token_id] * (config.text_config.max_position_embeddings - len(row)) for row in rows]
     return normalize(model.get_text_features(input_ids=torch.tensor(ids)).pooler_output, dim=-1)
 

@@ -19,7 +19,7 @@ def predictions(folder, folders):
 
 
 def cached_rows(cache):
-    with closing(sqlite3.connect(cache / "embeddings-v1.sqlite")) as database:
+    with closing(sqlite3.connect(cache / "embeddings-v2.sqlite")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         return database.execute("SELECT count(*) FROM rows").fetchone()[0]
 
@@ -35,6 +35,7 @@ def retrain(clip, folders, saved, tmp_path):
         clip,
         "--shots",
         4,
+        *("--crops", 8, "--steps", 10),
         "--seed",
         1,
         "--overwrite",
@@ -50,7 +51,7 @@ def test_a_fault_in_train_keeps_the_old_model_and_the_command_carries_on(
 ):
     folder = retrain[-1]
     fault = {
-        "mining": {"fault": at_call, "owner": Backbone, "method": "embed_pixels", "number": 11},
+        "mining": {"fault": at_call, "owner": Backbone, "method": "pixel_features", "number": 11},
         "training": {"fault": at_call, "owner": IDLikeTrainer, "method": "compute_loss", "number": 6},
         "checkpoint": {"fault": at_call, "owner": IDLikeTrainer, "method": "_save_rng_state", "number": 6},
         "saving": {"fault": at_write, "folder": folder, "name": "detector.safetensors", "number": 1},
@@ -61,8 +62,8 @@ def test_a_fault_in_train_keeps_the_old_model_and_the_command_carries_on(
     assert predictions(folder, folders) == predictions(saved, folders)
     assert cached_rows(empty_cache) >= 40
 
-    encoded, embed = [], Backbone.embed_pixels
-    monkeypatch.setattr(Backbone, "embed_pixels", lambda self, x: encoded.append(len(x)) or embed(self, x))
+    encoded, embed = [], Backbone.pixel_features
+    monkeypatch.setattr(Backbone, "pixel_features", lambda self, x, _: encoded.append(len(x)) or embed(self, x))
     again = run(*retrain)
     assert (again.status, sorted(file.name for file in folder.iterdir())) == (0, FILES)
     assert sum(encoded) == (12 * 9 + 24 - 40 if phase == "mining" else 0)
@@ -96,14 +97,15 @@ def test_other_faults_in_calibrate_keep_the_old_threshold(how, saved, model, fol
     assert IDLikeCLIP.from_pretrained(folder).threshold == model.threshold
 
 
-def test_two_runs_share_the_cache(clip, saved, folders, tmp_path, empty_cache):
-    command = ["train", folders.train, "--backbone", clip, "--shots", 4, "--output"]
+def test_two_runs_share_the_cache(clip, run, folders, tmp_path, empty_cache):
+    command = ["train", folders.train, "--backbone", clip, "--shots", 4, "--words", 10, "--output"]
     for child in [start(tmp_path / f"{name}.log", [*command, tmp_path / name]) for name in "ab"]:
         child.join()
+    assert run(*command, tmp_path / "alone").status == 0
     for name in "ab":
         assert "Warning" not in (tmp_path / f"{name}.log").read_text()
-        assert_same_predictions(predictions(tmp_path / name, folders), predictions(saved, folders))
-    assert cached_rows(empty_cache) == 12 * 9 + 24 + 12  # crops and shots, held-out photos, paths
+        assert_same_predictions(predictions(tmp_path / name, folders), predictions(tmp_path / "alone", folders))
+    assert cached_rows(empty_cache) == 12 * 3 + 24 + 12 + 10  # crops and shots, held-out photos, paths, words
 
 
 def test_a_finished_model_is_not_overwritten_unasked(retrain, run):

@@ -18,7 +18,7 @@ from tests import tiny
 def refused(run, empty_cache, monkeypatch):
     def check(arguments, *phrases):
         with monkeypatch.context() as patch:
-            patch.setattr(Backbone, "embed_pixels", lambda *_: pytest.fail("long work was started"))
+            patch.setattr(Backbone, "pixel_features", lambda *_: pytest.fail("long work was started"))
             result = run(*arguments)
         message = f"\n{result.err}".rpartition("\nError: ")[2]
         assert (result.status, result.out) == (1, "")
@@ -195,7 +195,7 @@ def test_a_class_with_fewer_photos_than_shots_uses_what_it_has(train, data, run,
 
 def test_21000_classes_pass(clip):
     config = IDLikeConfig(class_names=[str(n) for n in range(21_000)], recipe="paper", class_specific_context=True)
-    assert len(IDLikeCLIP.from_backbone(clip, config)._prompts()) == 21_100
+    assert len(IDLikeCLIP.from_backbone(clip, config).head_owner.prompts) == 21_100
 
 
 def test_results_need_a_place_of_their_own(refused, train, data, saved, tmp_path):

@@ -17,7 +17,7 @@ def embed(backbone, file, use_cache=True, crops=2, seed=0):
     computed = []
     with backbone.model.vision_model.register_forward_hook(lambda _, __, out: computed.append(len(out[0]))):
         (photo,) = ImageEmbedder(backbone, use_cache=use_cache).stream([file], crops=crops, seed=seed)
-    return photo.embeddings, sum(computed)
+    return photo.features, sum(computed)
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_no_stale_rows(clip, file, folders, tmp_path, change):
 
 def test_a_damaged_cache_costs_only_time(clip, file, empty_cache):
     expected, _ = embed(load_backbone(clip), file)
-    (empty_cache / "embeddings-v1.sqlite").write_bytes(b"not a database" * 100)
+    (empty_cache / "embeddings-v2.sqlite").write_bytes(b"not a database" * 100)
     with pytest.warns(OODPromptWarning, match="delete it"):
         assert torch.equal(embed(load_backbone(clip), file)[0], expected)
 
@@ -73,17 +73,17 @@ def test_photos_stream_in_order_with_a_bounded_lookahead(clip, folders, empty_ca
     for index, photo in enumerate(embedder.stream(sources)):
         assert photo.source == taken[index] and len(taken) - index < 25
         if index > 1:
-            assert torch.equal(photo.embeddings[0], expected[(index - 2) % 35])
+            assert torch.equal(photo.features[0], expected[(index - 2) % 35])
     assert len(taken) == 177
 
 
 def test_few_crops_wait_as_pixels_however_many_a_photo_has(clip, file, monkeypatch):
     backbone, waiting = load_backbone(clip), []
-    preprocess, encode = backbone.preprocess, backbone.embed_pixels
+    preprocess, encode = backbone.preprocess, backbone.pixel_features
     monkeypatch.setattr(backbone, "preprocess", lambda images: waiting.append(len(images)) or preprocess(images))
-    monkeypatch.setattr(backbone, "embed_pixels", lambda pixels: waiting.append(-len(pixels)) or encode(pixels))
+    monkeypatch.setattr(backbone, "pixel_features", lambda pixels, _: waiting.append(-len(pixels)) or encode(pixels))
     photos = list(ImageEmbedder(backbone, use_cache=False).stream([file] * 2, crops=500))
-    assert [photo.embeddings.shape for photo in photos] == [(501, 24)] * 2
+    assert [photo.features.shape for photo in photos] == [(501, 24 + 32)] * 2
     assert max(accumulate(waiting)) < 200
 
 

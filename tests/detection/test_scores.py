@@ -25,7 +25,7 @@ def test_each_score_matches_its_formula(clip, model, folders):
     with torch.no_grad():
         stock = AutoModel.from_pretrained(clip)(**inputs)
     logits = model(pixel_values=inputs["pixel_values"]).logits[:, :3].numpy()
-    ranked, images, shots = np.sort(logits), stock.image_embeds.numpy(), model.head.shots.numpy()
+    ranked, images, shots = np.sort(logits), stock.image_embeds.numpy(), model.head.shots[:, :24].numpy()
     means = np.stack([shots[model.head.shot_labels == k].mean(0) for k in range(3)])
     expected = {
         "msp": softmax(logits, 1).max(1),
@@ -45,7 +45,7 @@ def test_a_score_uses_its_own_threshold_or_none(model, folders):
     images = [folders.test, folders.unknown]
     for name, threshold in model.head.thresholds.items():
         assert all(p.is_ood == (p.id_score < threshold.value) for p in model.predict(images, score=name))
-    assert len({threshold.value for threshold in model.head.thresholds.values()}) == 10
+    assert len({threshold.value for threshold in model.head.thresholds.values()}) == 12
     with pytest.warns(OODPromptWarning, match="'odin' has no threshold"):
         assert model.predict(folders.test / "red/0.png", score="odin")[0].is_ood is None
 

@@ -44,9 +44,12 @@ def test_without_spare_photos_it_cross_validates_and_warns(clip, tmp_path, folde
     colours = dict(list((tiny.KNOWN | tiny.UNKNOWN).items())[:classes])
     photos = load_images(tiny.save_photos(tmp_path / "few", colours, each, seed=3))
     with pytest.warns(OODPromptWarning, match="no guarantee"):
-        model = tiny.train(clip, photos, tmp_path, shots=None)
-    threshold = model.head.thresholds["default"]
+        model = tiny.train(clip, photos, tmp_path, shots=None, crops=8)
+    threshold = model.head.thresholds["knn"]
     assert (threshold.photos, threshold.guaranteed) == (scores, False)
+    # Only shots cannot be left out, and the default score then has a rule of its own.
+    expected = pytest.approx(-1.25 * 1.645, abs=1e-3)
+    assert (model.threshold == expected) == (each == 1) and not model.head.thresholds["default"].guaranteed
     assert {p.label for p in model.predict(folders.test / "blue_sky")} == {"blue_sky"}
     # A shot is its own nearest neighbour, so only scores from outside the fit can put this threshold under 1.
     assert model.head.thresholds["knn"].value < 0.9999

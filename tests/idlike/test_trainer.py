@@ -85,7 +85,9 @@ class StopAt(TrainerCallback):
             raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize(("settings", "stop"), [({}, 8), (SMALL_PAPER, 18)], ids=["default", "paper mid-epoch"])
+@pytest.mark.parametrize(
+    ("settings", "stop"), [({"max_steps": 10}, 8), (SMALL_PAPER, 18)], ids=["default", "paper mid-epoch"]
+)
 def test_a_resumed_run_ends_where_an_unbroken_one_does(clip, photos, folders, tmp_path, settings, stop):
     unbroken = tiny.train(clip, photos, tmp_path / "unbroken", **settings)
     saving = {"save_strategy": "steps", "save_steps": 7, **settings}

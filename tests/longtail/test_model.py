@@ -12,36 +12,13 @@ from transformers import pipeline
 from hf_ood_prompt import (
     IDLikeCLIP,
     InputError,
-    LongTailConfig,
     LongTailDetector,
     LongTailTrainer,
-    LongTailTrainingArguments,
     OODPromptWarning,
     export_onnx,
-    load_images,
 )
-from tests import tiny
 from tests.faults import at_call, run_child
-
-COLOURS = {**tiny.KNOWN, "white": (250, 250, 250), "yellow": (240, 240, 20)}
-COUNTS = {"red": 50, "green": 35, "blue_sky": 15, "white": 5, "yellow": 2}
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("longtail")
-    for name, count in COUNTS.items():
-        tiny.save_photos(root / "train", {name: COLOURS[name]}, count, seed=count)
-    tiny.save_photos(root / "test", COLOURS, 4, seed=1)
-    tiny.save_photos(root / "outliers", tiny.UNKNOWN, 6, seed=3)
-    return root
-
-
-def make_trainer(backbone, data, output, config=None, outliers=True, **arguments):
-    photos = load_images(data / "train")
-    model = LongTailDetector.from_backbone(backbone, LongTailConfig(photos.features["label"].names, **config or {}))
-    args = LongTailTrainingArguments(output, **{"save_strategy": "no", "disable_tqdm": True, **arguments})
-    return LongTailTrainer(model, args, train_dataset=photos, outlier_dataset=data / "outliers" if outliers else None)
+from tests.longtail.training import make_trainer
 
 
 @pytest.fixture(scope="module")
@@ -52,14 +29,11 @@ def trained(clip, data, tmp_path_factory):
     return trainer
 
 
-def test_it_learns_every_class_and_holds_out_no_tail_photo(trained, data, folders):
-    model, photos = trained.model, trained.data.photos
-    assert np.bincount(photos.held_out.labels, minlength=5).tolist() == [3, 7, 10, 0, 0]
-    assert (model.head.counts, model.head.thresholds["default"].guaranteed) == ([15, 35, 50, 5, 2], True)
-    assert (
-        "not cover 2 rare classes**, which had no photo to spare: white, yellow."
-        in Path(trained.args.output_dir, "README.md").read_text()
-    )
+def test_it_learns_every_class_from_every_photo_and_claims_no_guarantee(trained, data, folders):
+    model, threshold = trained.model, trained.model.head.thresholds["default"]
+    assert model.head.counts == trained.data.labels.bincount().tolist() == [15, 35, 50, 5, 2]
+    assert (threshold.photos, threshold.guaranteed, threshold.without) == (107, False, [])
+    assert "**no guarantee**. It is cross-fitted" in Path(trained.args.output_dir, "README.md").read_text()
     summary = model.evaluate(data / "test", {"other": folders.unknown}).summary()
     assert (summary["id"]["accuracy"], summary["ood"]["other"]["scores"]["default"]["auroc"]) == (1, 1)
     tail = model.predict([data / "test/white", data / "test/yellow"])
@@ -94,7 +68,7 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
     assert run("calibrate", folder, data / "test").status == 0
     calibrated = LongTailDetector.from_pretrained(folder)
     assert calibrated.threshold == pytest.approx(min(p.id_score for p in expected), abs=1e-4)
-    assert "rare classes" not in (folder / "README.md").read_text()
+    assert "This split-conformal threshold" in (folder / "README.md").read_text()
     pixels = calibrated.backbone.preprocess([Image.open(data / "test/blue_sky/0.png")]).numpy()
     (score,) = onnxruntime.InferenceSession(export_onnx(calibrated, tmp_path)).run(
         ["id_score"], {"pixel_values": pixels}
@@ -136,7 +110,7 @@ def test_a_killed_run_carries_on_to_the_same_model(run, clip, data, tmp_path):
 
 def test_few_photos_warn_and_contradictions_are_refused(clip, data, tmp_path):
     with pytest.warns(OODPromptWarning, match="no guarantee"):
-        make_trainer(clip, data, tmp_path, tpr=0.99, max_steps=1).train()
+        make_trainer(clip, data, tmp_path, tpr=0.999, max_steps=1).train()
     with pytest.raises(InputError, match="contradicts the outlier class"):
         make_trainer(clip, data, tmp_path, outlier_exposure=0.5)
 

@@ -39,14 +39,14 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(run, clip, tmp_pat
     assert f"{100 * 27 / 28:.1f}%" in page.text
     assert f"{100 * figures['ood']['<b>']['scores']['mcm']['auroc']:.1f} [" in page.text
     counts = [len(page.pictures(alt)) for alt in ("Scores", "ROC", "Risk", "Training photo", "ID crop", "outlier crop")]
-    assert counts == [1, 1, 1, 2, 4, 4]
+    assert counts == [1, 1, 1, 2, 2, 2]
 
     moved = shutil.move(train, tmp_path / "moved")
     evaluate[5] = f"other={moved}"
     run(*evaluate)
     assert "not at hand" in Page(tmp_path / "report.html").text
     run(*evaluate, "--train", moved)
-    assert len(Page(tmp_path / "report.html").pictures("ID crop")) == 4
+    assert len(Page(tmp_path / "report.html").pictures("ID crop")) == 2
 
 
 def test_a_report_needs_no_labels_and_no_ood_set(model, folders, tmp_path):

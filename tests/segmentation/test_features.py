@@ -47,7 +47,7 @@ def test_maps_of_a_vision_tower_are_its_patch_tokens(backbone):
 
 def test_other_models_are_refused(tmp_path):
     tf.BertConfig().save_pretrained(tmp_path)
-    with pytest.raises(InputError, match=r"'bert'.*not supported for segmentation"):
+    with pytest.raises(InputError, match=r"'bert'.*not supported as an image encoder"):
         open_feature_backbone(tmp_path)
 
 

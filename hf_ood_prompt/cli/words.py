@@ -1,0 +1,16 @@
+from ..errors import InputError
+from ..text import printable
+from . import options
+from .output import say
+
+
+def words(model: options.Model, revision: options.Revision = None, backbone: options.Backbone = None) -> None:
+    """List the mined look-alike words that count against an image, those closest to a class first."""
+    from ..auto import load_detector
+
+    detector = load_detector(model, revision=revision, backbone=backbone, inference_only=True)
+    if not hasattr(detector, "mined_words"):
+        raise InputError("Only ID-like models have look-alike words.")
+    for word in detector.mined_words:
+        print(printable(word))
+    say(f"{len(detector.mined_words)} words. To strike one out, give it to `train` as --veto WORD.")

@@ -1,0 +1,86 @@
+"""The class's shots, in one part of the features. With w(x) that part whitened and of unit length:
+
+cos(w(x), P_k) - contrast * mean over j != k of cos(w(x), P_j) - usual_k        P_k: the mean of the class's w(shots)
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from .term import Material, Term
+
+# What an image has in common with every class speaks for none.
+CONTRAST = 0.5
+# Added to the within-class variances, as a multiple of their mean.
+SHRINKAGE = 5.0
+
+
+@dataclass
+class Prototypes(Term):
+    start: int
+    """The first column of its part of the features."""
+    directions: Tensor
+    """[r, width]: whitening takes x to x - (x directions^T) directions."""
+    prototypes: Tensor  # [K, width]
+    contrast: float
+    usual: Tensor  # [K]
+
+    @classmethod
+    def fit(cls, material: Material, columns: tuple[int, int]) -> Self:
+        """With `usual` at 0: only shots that are left out can tell it."""
+        shots = material.shots[:, slice(*columns)]
+        means = material.per_class(shots)
+        directions = whitening_directions(shots - means[material.shot_labels])
+        prototypes = normalize(material.per_class(whiten(shots, directions)), dim=-1)
+        lengths = _lengths(means, material.counts)[:, None]
+        return cls(columns[0], directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)))
+
+    def refit(self, material: Material) -> Self:
+        return replace(self.fit(material, self.columns), contrast=self.contrast, usual=self.usual)
+
+    @property
+    def columns(self) -> tuple[int, int]:
+        return self.start, self.start + self.prototypes.shape[1]
+
+    def whitened(self, features: Tensor) -> Tensor:
+        return whiten(features[:, slice(*self.columns)], self.directions)
+
+    def cosines(self, features: Tensor) -> Tensor:
+        """[N, K]"""
+        return self.whitened(features) @ self.prototypes.T
+
+    def evidence(self, features: Tensor, material: Material, present: Tensor | None = None) -> Tensor:
+        has_shots = self.prototypes.abs().amax(-1) > 0
+        present = (has_shots if present is None else has_shots & present).float()
+        cosines = present * self.cosines(features)
+        others = (cosines.sum(-1, keepdim=True) - cosines) / (present.sum(-1, keepdim=True) - 1).clamp(min=1)
+        return cosines - self.contrast * others - self.usual
+
+
+def _lengths(means: Tensor, counts: Tensor) -> Tensor:
+    """[K]. The mean of few shots strays from its class, so cosines to it are lower. A longer prototype makes up for it.
+
+    With r the cosine between two shots of a class, the mean of n has the squared length r + (1 - r) / n.
+    """
+    several = counts > 1
+    if not several.any():
+        return torch.ones(len(counts))
+    alike = ((counts * means.square().sum(-1) - 1) / (counts - 1))[several].mean().clamp(0.05, 1)
+    return (1 + (1 - alike) / (alike * counts.clamp(min=1))).sqrt()
+
+
+def whiten(rows: Tensor, directions: Tensor) -> Tensor:
+    return normalize(rows - rows @ directions.T @ directions, dim=-1)
+
+
+def whitening_directions(residuals: Tensor) -> Tensor:
+    """Those in which photos of one class differ, such as pose and light. The longer one is, the more is removed."""
+    _, lengths, directions = torch.linalg.svd(torch.linalg.qr(residuals.double(), mode="r").R, full_matrices=False)
+    floor = SHRINKAGE * lengths.square().sum() / residuals.shape[1] + 1e-9
+    removed = 1 - (floor / (lengths.square() + floor)).sqrt()
+    # A graph for export cannot hold an empty matrix.
+    kept = max(1, int((removed > 1e-4).sum()))
+    return (removed.sqrt()[:, None] * directions)[:kept].float().contiguous()
