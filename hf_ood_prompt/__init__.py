@@ -15,11 +15,17 @@ if TYPE_CHECKING:
     from .data.loading import load_images as load_images
     from .data.masked_loading import load_masked_images as load_masked_images
     from .detection.classifier import ODIN as ODIN
+    from .detection.evaluation import Evaluation as Evaluation
+    from .detection.explanation import Explanation as Explanation
     from .detection.prediction import Prediction as Prediction
+    from .detection.review import Question as Question
+    from .detection.review import Review as Review
+    from .detection.thresholds import Threshold as Threshold
     from .errors import InputError as InputError
     from .errors import OODPromptWarning as OODPromptWarning
     from .export import export_onnx as export_onnx
     from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
+    from .idlike.change import Change as Change
     from .idlike.config import IDLikeConfig as IDLikeConfig
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
@@ -38,6 +44,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Change": "idlike.change",
+    "Explanation": "detection.explanation",
+    "Question": "detection.review",
+    "Review": "detection.review",
+    "Threshold": "detection.thresholds",
+    "Evaluation": "detection.evaluation",
     "CropMiner": "mining.miner",
     "FewShotSegmenter": "segmentation.modeling",
     "IDLikeCLIP": "idlike.modeling",

@@ -18,10 +18,10 @@ def warn(message: str) -> None:
     warnings.warn(message, OODPromptWarning, stacklevel=3)
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the closest choice, with a leading space; empty where none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
 
 

@@ -7,6 +7,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.base import Pipeline
 
 from .auto import load_detector
+from .detection.prediction import Prediction
 from .errors import InputError
 
 TASK = "ood-detection"
@@ -29,8 +30,8 @@ class OODDetectionPipeline(Pipeline):
         kwargs.setdefault("device", model.backbone.device)
         super().__init__(model, **kwargs)
 
-    def _sanitize_parameters(self, score: str | None = None) -> tuple[dict[str, Any], ...]:
-        return {}, {"score": score} if score else {}, {}
+    def _sanitize_parameters(self, score: str | None = None, top_k: int | None = None) -> tuple[dict[str, Any], ...]:
+        return {}, {name: value for name, value in (("score", score), ("top_k", top_k)) if value is not None}, {}
 
     def __call__(
         self,
@@ -38,30 +39,34 @@ class OODDetectionPipeline(Pipeline):
         *,
         images: Any = None,
         score: str | None = None,
+        top_k: int | None = None,
         batch_size: int | None = None,
         num_workers: int | None = None,
     ) -> Any:
-        """`images` is another name for `inputs`. `num_workers` has no effect: decoding always runs in threads."""
-        from .data.sources import is_one_image
+        """`top_k` adds `top`, the best classes. `images` is another name for `inputs`. `num_workers` has no effect."""
+        from .data.sources import image_sources, is_one_image
 
         inputs = images if inputs is None else inputs
-
-        options = {"score": score or self._forward_params.get("score"), "batch_size": batch_size or self._batch_size}
+        options = self._forward_params | self._sanitize_parameters(score, top_k)[1]
+        options["batch_size"] = batch_size or self._batch_size
         if isinstance(inputs, Iterator):
-            return (self.postprocess(result) for _, result in self.model.predict_each(inputs, **options))
-        results = [self.postprocess(result) for result in self._forward(self.preprocess(inputs), **options)]
+            return (self.postprocess(result) for result in self._forward(inputs, **options))
+        results = [self.postprocess(result) for result in self._forward(image_sources(inputs), **options)]
         return results[0] if is_one_image(inputs) else results
 
     def preprocess(self, inputs: Any) -> Any:
         return inputs
 
     def _forward(self, inputs: Any, **options: Any) -> Any:
-        return self.model.predict(inputs, **options)
+        each = self.model.explain_each if "top_k" in options else self.model.predict_each
+        return (result for _, result in each(inputs, **options))
 
     def postprocess(self, result: Any) -> dict[str, Any]:
         if isinstance(result, InputError):
             raise result
-        return result._asdict()
+        if isinstance(result, Prediction):
+            return result._asdict()
+        return {name: value for name, value in result.to_dict().items() if name in (*Prediction._fields, "top")}
 
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
         """The model alone; the parent would copy this module's source beside it."""

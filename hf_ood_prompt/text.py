@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     )
 
 
+def as_cell(text: str) -> str:
+    """For a CSV file: a spreadsheet shows it, and does not run it as a formula."""
+    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(text)
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}"
 

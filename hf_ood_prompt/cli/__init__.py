@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, train, words
+from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, train, update, words
 from .output import say
 
 app = typer.Typer(
@@ -25,11 +25,13 @@ for command in (
     evaluate.evaluate,
     calibrate.calibrate,
     calibrate.tune_odin,
+    update.review,
     words.words,
     push.push,
     export.export,
 ):
     app.command()(command)
+app.command(context_settings={"allow_extra_args": True})(update.update)  # for `--remove A B`
 app.add_typer(longtail.app, name="longtail")
 app.add_typer(selective.app, name="selective")
 app.add_typer(segment.app, name="segment")

@@ -1,11 +1,14 @@
 """The commands that change a saved model without training it again."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from .. import defaults
 from ..errors import InputError
+from ..text import percent, printable
 from . import options
 from .output import say
 
@@ -17,7 +20,10 @@ Output = Annotated[
 def calibrate(
     model: options.Model,
     data: options.Data,
-    tpr: options.Tpr = 0.95,
+    tpr: Annotated[float | None, Option(help=f"The share of known photos to accept. [default: {defaults.TPR}]")] = None,
+    unknown: Annotated[str | None, Option(help="Set it on photos to reject instead.", metavar="DATA")] = None,
+    fpr: Annotated[float | None, Option(help=f"The share of such to accept at most. [default: {defaults.FPR}]")] = None,
+    threshold: options.ThresholdValue = None,
     negatives: options.Negatives = None,
     score: Annotated[str | None, Option(help="odin, which is slow, gets a threshold only when named here.")] = None,
     output: Output = None,
@@ -34,20 +40,34 @@ def calibrate(
     from ..data.tables import read_words
     from ..detection.thresholds import check_tpr
 
-    check_tpr(tpr)
+    if tpr is not None:
+        check_tpr(tpr)
+    if threshold is not None and (tpr, unknown, fpr) != (None, None, None):
+        raise InputError("--threshold gives the value itself, which contradicts --tpr, --unknown and --fpr.")
     folder = _destination(model, output, overwrite)
     words = read_words(negatives) if negatives else []
-    photos = options.DataReader(image_column).read(data, split, labelled=False)
+    reader = options.DataReader(image_column)
+    photos, others = reader.read(data, split, labelled=False), reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
+    old = detector.head.threshold_value(name := detector.head.score_name(score))
     if words:
         if not hasattr(detector, "add_negatives"):
             raise InputError("Only ID-like models take --negatives. Train a long-tail model with --outliers instead.")
         detector.add_negatives(words)
-    threshold = detector.calibrate(photos, tpr=tpr, score=score, skip_unreadable=skip_unreadable)
+    if threshold is None:
+        detector.calibrate(photos, tpr=tpr, score=score, skip_unreadable=skip_unreadable, unknown=others, fpr=fpr)
+    else:
+        detector.set_threshold(threshold, score=score)
+    new = detector.head.thresholds[name]
+    lines = [f"Threshold {'none' if old is None else format(old, '.6g')} -> {new.value:.6g}. {new.promise()}"]
+    with warnings.catch_warnings(action="ignore"):  # Calibrating has given them.
+        scored = detector.evaluate(photos, others and {"unknown": others}, score=name, skip_unreadable=skip_unreadable)
+    for kind, photos in {"known": scored.known, **scored.unknown}.items():
+        scores = photos.scores[name]
+        shares = ("-" if cut is None else f"{percent((scores >= cut).mean())}%" for cut in (old, new.value))
+        lines.append(f"Accepted of these {len(scores)} photos ({kind}): {' -> '.join(shares)}")
     detector.save_pretrained(folder)
-    print(
-        f"Threshold {threshold.value:.6g}, set on {threshold.photos} photos to accept {100 * tpr:.4g}% of known photos"
-    )
+    print(*map(printable, lines), sep="\n")
     say(f"Saved the model in {folder}")
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,23 +23,24 @@ class Destination:
         """A folder of their own, since the Trainer deletes old checkpoints whoever wrote them."""
         return self.folder / ".checkpoints"
 
-    def check(self, data: str, overwrite: bool) -> None:
+    def check(self, data: str | None, overwrite: bool) -> None:
         from ..hub.storage import check_output_folder
         from ..hub.transfer import check_repo_id
 
         check_output_folder(self.folder, overwrite)
-        if Path(data).resolve() in self.folder.resolve().parents:
+        if data and Path(data).resolve() in self.folder.resolve().parents:
             raise InputError(f"--output lies inside {data!r}, where it could be taken for data. Choose another folder.")
         if self.repo is not None:
             check_repo_id(self.repo)
         elif self.private:
             raise InputError("--private is about a repo on the Hub. Give --push-to-hub as well.")
 
-    def train(self, trainer: Any) -> None:
+    def train(self, trainer: Any, then: Callable[[], None] = lambda: None) -> None:
         if checkpoint := trainer.last_checkpoint():
             say(f"Carrying on from {checkpoint}")
         with redirect_stdout(sys.stderr):  # The Trainer prints its log.
             trainer.train(resume_from_checkpoint=checkpoint)
+        then()
         if summary := trainer.summary():
             say(summary)
         if trainer.is_world_process_zero():

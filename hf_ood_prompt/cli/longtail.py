@@ -2,6 +2,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from .. import defaults
 from ..errors import check_choice, some
 from . import options
 from .destination import Destination
@@ -29,7 +30,7 @@ def train(
     logit_calibration: bool = True,
     epochs: float = 50,
     names: options.Names = None,
-    tpr: options.Tpr = 0.95,
+    tpr: options.Tpr = defaults.TPR,
     eval_id: options.EvalId = None,
     eval_ood: options.EvalOod = None,
     push_to_hub: options.PushToHub = None,

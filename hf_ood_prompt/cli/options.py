@@ -10,9 +10,8 @@ from typer import Argument, Option
 from ..errors import InputError
 
 Model = Annotated[str, Argument(help="A saved model: its folder or Hub id.", metavar="MODEL")]
-Data = Annotated[
-    str, Argument(help="A folder of class folders, a CSV of file and label, or a Hub data set.", metavar="DATA")
-]
+DATA = "A folder of class folders, a CSV of file and label, or a Hub data set."
+Data = Annotated[str, Argument(help=DATA, metavar="DATA")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the Hub.")]
 Backbone = Annotated[str | None, Option(help="The model's backbone, where it has moved.")]
 Split = Annotated[str | None, Option(help="The split of DATA. Any DATA can also be written DATA:SPLIT.")]
@@ -29,6 +28,8 @@ ScoreName = Annotated[str | None, Option(help=SCORES)]
 Dtype = Annotated[str, Option(help="auto (the fastest safe one), float32, bfloat16 or float16.")]
 Negatives = Annotated[Path | None, Option(help="A file of words for things to reject, one a line.")]
 Veto = Annotated[list[str] | None, Option(help="A look-alike word to strike out. Repeatable.", metavar="WORD")]
+Classes = Annotated[Path | None, Option(help="Classes by name alone, one a line.", metavar="FILE")]
+ThresholdValue = Annotated[float | None, Option("--threshold", help="Accept from this score on.", metavar="X")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what DIR holds from an earlier run.")]
 Output = Annotated[Path, Option(help="The folder for the model.", metavar="DIR")]
 NewBackbone = Annotated[str | None, Option(help="A CLIP or SigLIP model: its Hub id or folder.")]
@@ -67,6 +68,14 @@ class DataReader:
         # A folder has no columns, whatever the other data sets of the command have.
         columns = {} if os.path.isdir(data) else vars(self) if labelled else {"image_column": self.image_column}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
+
+    def read_images(self, specs: list[str]) -> list[Any]:
+        """Of each DATA, which may also be a single image."""
+        from ..data.decoding import has_image_header
+        from ..data.sources import image_sources
+
+        sets = ([data] if has_image_header(data) else self.read(data, None, "train", False) for data in specs)
+        return [source for images in sets for source in image_sources(images)]
 
     def read_classes(self, data: str, split: str | None, default_split: str = "train") -> Any:
         photos = self.read(data, split, default_split)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..progress import is_main_process
-from ..text import printable
+from ..text import as_cell, printable
 
 
 class Format(StrEnum):
@@ -24,9 +24,14 @@ def say(message: str) -> None:
         print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
+def _joined(values: list[Any]) -> str:
+    """Names, or ranked classes."""
+    return "; ".join(each if isinstance(each, str) else f"{each['label']} {each['confidence']:.3f}" for each in values)
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return _cell("; ".join(value))
+        return _cell(_joined(value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value))
@@ -34,11 +39,11 @@ def _cell(value: Any) -> str:
 
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, list):
-        return _csv_cell("; ".join(value))
-    if isinstance(value, bool):
+        return _csv_cell(_joined(value))
+    if isinstance(value, bool | dict):
         return json.dumps(value)
     if isinstance(value, str):
-        return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(value)
+        return as_cell(value)
     return value
 
 
@@ -48,7 +53,8 @@ def stream_rows(rows: Iterable[Mapping[str, Any]], widths: Mapping[str, int], fo
 
     def table_line(row: Mapping[str, Any]) -> str:
         cells = [_cell(row.get(column)).ljust(max(width, len(column))) for column, width in widths.items()]
-        return "  ".join([*cells, f"error: {_cell(row['error'])}" if "error" in row else ""]).rstrip()
+        line = "  ".join([*cells, f"error: {_cell(row['error'])}" if "error" in row else ""]).rstrip()
+        return "\n    ".join([line, *row.get("reasons", [])])
 
     errors = 0
     for index, row in enumerate(rows):

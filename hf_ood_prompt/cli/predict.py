@@ -10,6 +10,7 @@ from . import options
 from .output import Format, stream_rows
 
 FormatOption = Annotated[Format, Option("--format")]
+EXPLAINED = ["margin", "terms", "nearest", "against"]
 
 
 def predict(
@@ -17,6 +18,12 @@ def predict(
     paths: options.Paths,
     form: FormatOption = Format.table,
     score: options.ScoreName = None,
+    top_k: Annotated[int | None, Option(min=1, help="Also give the best classes.", metavar="N")] = None,
+    explain: Annotated[bool, Option("--explain", help="Also give the reasons for each decision.")] = False,
+    threshold: options.ThresholdValue = None,
+    copy_to: Annotated[
+        Path | None, Option(help="Copy each photo to DIR/<class> or DIR/_unknown.", metavar="DIR")
+    ] = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
@@ -25,9 +32,19 @@ def predict(
     from ..auto import load_detector
 
     files = image_files(paths)
+    if copy_to:
+        files = _outside(copy_to, paths, files)
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
-    columns = ["confidence", "id_score", "is_ood"]
-    print_predictions(detector.predict_each(files, score=score), detector.class_names, columns, form)
+    if threshold is not None:
+        detector.set_threshold(threshold, score=score)
+    if top_k or explain:
+        results = detector.explain_each(files, top_k=top_k or 1, score=score)
+    else:
+        results = detector.predict_each(files, score=score)
+    if copy_to:
+        results = _copied(results, copy_to, detector.class_names)
+    columns = ["confidence", "id_score", "is_ood", *["top"] * bool(top_k), *EXPLAINED * explain]
+    print_predictions(results, detector.class_names, columns, form)
 
 
 def image_files(paths: list[Path]) -> Iterator[Path]:
@@ -40,14 +57,40 @@ def image_files(paths: list[Path]) -> Iterator[Path]:
     return chain([first], files)
 
 
+def _outside(folder: Path, paths: list[Path], files: Iterator[Path]) -> Iterator[Path]:
+    """Where the copies go into a folder that is being read, they are not read again."""
+    options.check_writable(folder / "_unknown" / "photo")
+    inside = folder.resolve()
+    if any(path.resolve().is_relative_to(inside) for path in paths):
+        raise InputError(f"The photos lie inside {str(folder)!r}. Give --copy-to another folder.")
+    return (file for file in files if not file.parent.resolve().is_relative_to(inside))
+
+
+def _copied(results: Iterable[tuple[Path, Any]], folder: Path, class_names: list[str]) -> Iterator[tuple[Path, Any]]:
+    from ..detection.sorting import UNKNOWN_FOLDER, copy_into, folder_names
+
+    folders = folder_names(class_names)
+    for file, result in results:
+        if not isinstance(result, Exception):
+            copy_into(file, folder / (UNKNOWN_FOLDER if result.is_ood else folders[result.label]))
+        yield file, result
+
+
 def print_predictions(results: Iterable[tuple[Any, Any]], labels: list[str], columns: list[str], form: Format) -> None:
     """`columns` are the fields to print after the label."""
-    widths = {"label": min(40, max(map(len, labels))), **dict.fromkeys(columns, 0)}
+    marks_unknown = form is Format.table and "is_ood" in columns
+    in_words = form is Format.table and "terms" in columns
+    columns = [column for column in columns if not (in_words and column in EXPLAINED)]
+    widths = {"label": min(40, max(map(len, labels))) + marks_unknown * len("unknown ()"), **dict.fromkeys(columns, 0)}
 
     def fields(result: Any) -> Mapping[str, Any]:
-        return (
-            {name: getattr(result, name) for name in widths} if isinstance(result, tuple) else {"error": result.reason}
-        )
+        if isinstance(result, Exception):
+            return {"error": getattr(result, "reason", str(result))}
+        values = result.to_dict() if hasattr(result, "to_dict") else result._asdict()
+        row = {name: values[name] for name in widths}
+        if marks_unknown and row["is_ood"]:
+            row["label"] = f"unknown ({row['label']})"
+        return row | ({"reasons": result.reasons()} if in_words else {})
 
     if stream_rows(({"path": str(path), **fields(result)} for path, result in results), widths | {"path": 0}, form):
         raise Exit(1)

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from . import options
 from .destination import Destination
@@ -11,10 +11,13 @@ def push(
     model: options.Model,
     repo: Annotated[str, Argument(help="The Hub repo, as user/name.", metavar="REPO")],
     private: options.Private = False,
+    held_out: Annotated[bool, Option(help="Also the held-out photos' features, which `update` uses.")] = True,
     backbone: options.Backbone = None,
 ) -> None:
     """Upload a saved model and its card to the Hub."""
     from ..auto import load_model
 
     loaded = load_model(model, backbone=backbone, inference_only=True)
+    if not held_out and hasattr(loaded, "forget_held_out"):
+        loaded.forget_held_out()
     Destination(Path(model), repo, private).push(loaded)

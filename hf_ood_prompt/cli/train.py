@@ -1,17 +1,21 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from ..errors import check_range
+from .. import defaults
+from ..errors import InputError, check_range
 from . import options
 from .destination import Destination
+from .output import say
 
 FROM_RECIPE = "[default: the recipe's]"
 
 
 def train(
-    data: options.Data,
     output: options.Output,
+    data: Annotated[str | None, Argument(help=options.DATA, metavar="[DATA]")] = None,
+    classes: options.Classes = None,
     backbone: options.NewBackbone = None,
     shots: Annotated[int | None, Option(help="Photos of each class to train on; the rest set the threshold.")] = None,
     seed: int = 0,
@@ -29,7 +33,8 @@ def train(
     encoder: Annotated[str | None, Option(help="A second image encoder, such as facebook/dinov2-base.")] = None,
     outliers: options.Outliers = None,
     names: options.Names = None,
-    tpr: options.Tpr = 0.95,
+    tpr: options.Tpr = defaults.TPR,
+    list_shots: Annotated[Path | None, Option(help="Write which photos became shots here.", metavar="CSV")] = None,
     eval_id: options.EvalId = None,
     eval_ood: options.EvalOod = None,
     push_to_hub: options.PushToHub = None,
@@ -47,19 +52,27 @@ def train(
 
     destination = Destination(output, push_to_hub, private)
     destination.check(data, overwrite)
+    options.check_writable(list_shots)
+    if data is None and (classes is None or recipe == "paper" or eval_id or list_shots):
+        raise InputError("Give DATA, the photos to train on; or for a model of names alone, just --classes FILE.")
+    named, readable_names = read_words(classes) if classes else [], read_name_map(names) if names else {}
+    if named and eval_id:
+        raise InputError("--eval-id does not go with --classes. Run `evaluate` on the finished model.")
     if steps is not None:
         check_range("--steps", steps, 1, 10**9)
     negative_words = read_words(negatives) if negatives else []
     reader = options.DataReader(image_column, label_column)
-    extra_data, photos = reader.read_for_trainer(outliers, eval_id, eval_ood), reader.read_classes(data, split)
+    extra_data = reader.read_for_trainer(outliers, eval_id, eval_ood)
+    photos = None if data is None else reader.read_classes(data, split)
 
     from .. import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainingArguments
+    from ..idlike.lesson import own_spelling
     from ..idlike.recipes import RECIPES
 
     config = IDLikeConfig(
-        class_names=photos.features["label"].names,
+        class_names=named if photos is None else photos.features["label"].names,
         recipe=recipe,
-        readable_names=read_name_map(names) if names else {},
+        readable_names=readable_names,
         num_ood_prompts=ood_prompts,
         init_seed=seed,
         encoder=encoder,
@@ -79,5 +92,18 @@ def train(
     )
     args.mining_settings(RECIPES[recipe])
     model = IDLikeCLIP.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
+    if photos is None:
+        lesson = {"unknown": extra_data["outlier_dataset"], "negatives": negative_words, "veto": veto or []}
+        change = model.update(**lesson, tpr=tpr, skip_unreadable=skip_unreadable)
+        return destination.save(model, str(change))
     extra_data |= {"negatives": negative_words, "vetoed_words": veto or []}
-    destination.train(IDLikeTrainer(model, args, train_dataset=photos, **extra_data))
+    trainer = IDLikeTrainer(model, args, train_dataset=photos, **extra_data)
+    if list_shots and trainer.data and trainer.is_world_process_zero():
+        trainer.data.photos.write_list(list_shots, model.class_names)
+
+    def add_named() -> None:
+        if new := [name for name in named if own_spelling(name, model.class_names) not in model.class_names]:
+            table = {name: text for name, text in readable_names.items() if name in new}
+            say(str(model.update(classes=new, readable_names=table)))
+
+    destination.train(trainer, add_named)

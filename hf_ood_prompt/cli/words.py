@@ -13,4 +13,4 @@ def words(model: options.Model, revision: options.Revision = None, backbone: opt
         raise InputError("Only ID-like models have look-alike words.")
     for word in detector.mined_words:
         print(printable(word))
-    say(f"{len(detector.mined_words)} words. To strike one out, give it to `train` as --veto WORD.")
+    say(f"{len(detector.mined_words)} words. To strike one out, give it to `update` or `train` as --veto WORD.")

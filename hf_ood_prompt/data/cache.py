@@ -3,13 +3,14 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import warn
+from .decoding import ImageSource, source_path
 
 CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 # The number is the format's version. It also stands for how photos are decoded, cropped and summarised.
@@ -43,11 +44,10 @@ class EmbeddingCache:
     def write(self, rows: Mapping[bytes, np.ndarray]) -> None:
         self.write_bytes({key: row.astype("<f4").tobytes() for key, row in rows.items()})
 
-    def remember_paths(self, paths: Mapping[str, str]) -> None:
+    def remember_paths(self, digests: Iterable[str], sources: Iterable[ImageSource]) -> None:
         """Where photos lie, by digest. This stays on the machine, so that saved models need hold no paths."""
-        self.write_bytes(
-            {f"path {digest}".encode(): os.fsencode(os.path.abspath(path)) for digest, path in paths.items()}
-        )
+        paths = zip(digests, map(source_path, sources), strict=True)
+        self.write_bytes({f"path {key}".encode(): os.fsencode(os.path.abspath(path)) for key, path in paths if path})
 
     def recall_path(self, digest: str) -> str | None:
         (path,) = self.read_bytes([f"path {digest}".encode()])

@@ -3,7 +3,7 @@
 import numpy as np
 from datasets import ClassLabel, Dataset, Image
 
-from hf_ood_prompt.data.label_table import LABEL_HEADERS
+from hf_ood_prompt.data.label_table import IS_OOD, LABEL_HEADERS, warn_of_rejected_rows
 from hf_ood_prompt.data.labels import read_labels
 from hf_ood_prompt.data.tables import header_key
 from hf_ood_prompt.errors import InputError, check_choice, some, warn
@@ -11,6 +11,11 @@ from hf_ood_prompt.errors import InputError, check_choice, some, warn
 
 def standard_columns(dataset: Dataset, image_column: str | None, label_column: str | None, labelled: bool) -> Dataset:
     """Just "image" and, where there are labels and they are wanted, a ClassLabel "label" with sorted names."""
+    if labelled and "is_ood" in dataset.column_names:
+        marks = dataset.with_format(None)["is_ood"]
+        accepted = [row for row, mark in enumerate(marks) if not IS_OOD.get(str(mark).casefold())]
+        warn_of_rejected_rows(len(dataset) - len(accepted))
+        dataset = dataset.select(accepted)
     if len(dataset) == 0:
         raise InputError("The data set has no rows. Choose another split or data set.")
     image_column = image_column or _guess_image_column(dataset)

@@ -11,6 +11,7 @@ from hf_ood_prompt.errors import InputError, check_choice, some, warn
 
 FILE_HEADERS = ("file", "file name", "file path", "path", "image path", "image file", "image", "image name", "photo")
 LABEL_HEADERS = ("label", "labels", "class", "class name", "label name", "category")
+IS_OOD = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 
 
 def read_label_table(
@@ -24,7 +25,8 @@ def read_label_table(
     first = table.rows[0]
     if found := table.find_header(*wanted):
         header, columns = found
-        rows = table.values(_in_split(table, header, split), columns, len(header.cells))
+        rows = _in_split(table, header, split)
+        rows = table.values(_accepted(table, header, rows) if labelled else rows, columns, len(header.cells))
     elif Path(first.cells[0]).suffix.lower() in IMAGE_SUFFIXES and not (image_column or label_column or split):
         rows = table.values(table.rows, range(len(wanted)), width=2)
     else:
@@ -37,7 +39,10 @@ def read_label_table(
 
     labels: dict[Path, str] = {}
     for row in rows:
-        file, label = _locate(path.parent, row.cells[0]), unicodedata.normalize("NFC", " ".join(row.cell(1).split()))
+        file, label = (
+            locate_file(path.parent, row.cells[0]),
+            unicodedata.normalize("NFC", " ".join(row.cell(1).split())),
+        )
         if labels.setdefault(file, label) != label:
             raise table.error(row, f"{row.cells[0]!r} is labelled both {labels[file]!r} and {label!r}. Keep one.")
     # A few lost files are named, or skipped, with the other unreadable ones. All of them lost is a wrong base folder.
@@ -67,7 +72,26 @@ def _in_split(table: Table, header: Row, split: str | None) -> list[Row]:
     return [row for row, name in zip(rows, splits, strict=True) if name == split.lower()]
 
 
-def _locate(folder: Path, name: str) -> Path:
+def _accepted(table: Table, header: Row, rows: list[Row]) -> list[Row]:
+    """What `predict` writes has a label on every row, also where it rejected the image or could not read it."""
+    if not (found := table.find_header(("is_ood",))) or found[0] != header:
+        return rows
+    column, accepted = found[1][0], []
+    for row in rows:
+        if (mark := row.cell(column).casefold()) not in IS_OOD:
+            raise table.error(row, f"is_ood is {row.cell(column)!r}. Write true or false.")
+        if not IS_OOD[mark] and len(row.cells) > 1 and row.cell(1) + row.cell(2):
+            accepted.append(row)
+    warn_of_rejected_rows(len(rows) - len(accepted))
+    return accepted
+
+
+def warn_of_rejected_rows(count: int) -> None:
+    if count:
+        warn(f"Left out {count:,} rows that `is_ood` marks as rejected. To learn them, give them as photos to reject.")
+
+
+def locate_file(folder: Path, name: str) -> Path:
     """The file, also where the table was made on Windows (backslashes) or macOS (decomposed accents)."""
     slashed = name.replace("\\", "/")
     spellings = (name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))

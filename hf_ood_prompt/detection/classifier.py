@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import defaults
 from ..backbones.loading import load_classifier
 from ..data.decoding import ImageSource, decode_image
 from ..data.image_set import ImageSet
@@ -61,7 +62,7 @@ class ODIN:
         self._settings, self.threshold = self._scorer.search(known, unknown, temperatures, epsilons), None
         return self.settings
 
-    def calibrate(self, images: Any, *, tpr: float = 0.95) -> Threshold:
+    def calibrate(self, images: Any, *, tpr: float = defaults.TPR) -> Threshold:
         """Set the threshold on ID photos that had no part in training or tuning."""
         sources = ImageSet.of(images, "calibration").sources
         check_enough_photos(len(sources), tpr)

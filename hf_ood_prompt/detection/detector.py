@@ -1,26 +1,34 @@
-"""`predict`, `calibrate` and `evaluate`, for any model that has a backbone and a head."""
+"""What a user can ask of any model that has a backbone and a head."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, Generic
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .. import defaults
 from ..backbones.base import Backbone
 from ..backbones.features import checked_features
+from ..data.cache import EmbeddingCache
 from ..data.decoding import ImageSource, UnreadableImageError
-from ..data.embedding import ImageEmbedder, Subset, decode_for
+from ..data.embedding import ImageEmbedder, decode_for
 from ..data.image_set import ImageSet
+from ..data.labels import MAX_CLASSES
 from ..data.sources import image_sources
-from ..errors import InputError, warn
+from ..errors import InputError, check_range, some, warn
+from .calibration import NewPhotos, warn_if_mixed
+from .explanation import Explanation, Nearest, Ranked
 from .head import DEFAULT, ODIN_SCORE, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .owner import H, HeadOwner
 from .prediction import Prediction, decide, raise_unreadable
-from .thresholds import Threshold, check_enough_photos, conformal_threshold
+from .review import MOST_CLUSTERED, Review, review_pool
+from .thresholds import Threshold, check_enough_photos, check_enough_unknown, conformal_threshold, threshold_against
 
 if TYPE_CHECKING:
     from .evaluation import Evaluation
@@ -96,25 +104,113 @@ class Detector(Generic[H]):
         rows = zip(*(column.tolist() for column in columns), strict=True)
         return [Prediction(names[label], confidence, value, is_ood(value)) for label, confidence, value in rows]
 
+    def explain(self, images: Any, *, top_k: int = defaults.TOP_K, score: str | None = None) -> list[Explanation]:
+        """One explanation for each image: ranked classes, the margin, each term's share and the nearest shot."""
+        return raise_unreadable(self.explain_each(image_sources(images), top_k=top_k, score=score))
+
+    def explain_each(
+        self,
+        images: Iterable[ImageSource],
+        *,
+        top_k: int = defaults.TOP_K,
+        score: str | None = None,
+        batch_size: int | None = None,
+    ) -> Iterator[tuple[ImageSource, Explanation | UnreadableImageError]]:
+        """As `predict_each`, with explanations."""
+        check_range("top_k", top_k, 1, MAX_CLASSES)
+        head, names = self.head, self.class_names
+        name = head.score_name(score)
+        threshold = head.threshold_value(name)
+        is_ood = decide(name, threshold)
+
+        @torch.autocast("cpu", enabled=False)
+        def explained(source: ImageSource, row: Tensor) -> Explanation:
+            (prediction,) = self._predictions(head, name, [source], row, is_ood)
+            ranking = head.class_logits(row)[0].double().softmax(-1).sort(descending=True, stable=True)
+            terms = {key: float(value) for key, value in head.score_terms(row).items()} if name == DEFAULT else {}
+            shot = head.nearest_shot(row)
+            return Explanation(
+                *prediction,
+                top=[Ranked(names[k], float(p)) for p, k in zip(*(each[:top_k] for each in ranking), strict=True)],
+                margin=None if threshold is None else prediction.id_score - threshold,
+                terms=terms or {name: prediction.id_score},
+                nearest=Nearest(names[shot[0]], shot[1], cache.recall_path(shot[2])) if shot else None,
+                against=head.against(row, cache.recall_path) if name == DEFAULT else None,
+            )
+
+        with closing(EmbeddingCache(quiet=True)) as cache:
+            for photo in self.embedder(batch_size=batch_size, use_cache=False).stream(images):
+                yield photo.source, photo.error or explained(photo.source, photo.features)
+
+    def review(self, images: Any, *, count: int = defaults.REVIEW_COUNT) -> Review:
+        """From unlabelled photos, known and unknown mixed, up to `count` whose answers would teach the model most.
+
+        Near-duplicates, unreadable files and photos that it has learned are passed over. It holds 3 KB a photo.
+        """
+        check_range("count", count, 1, MOST_CLUSTERED)
+        head, sources, embedder = self.head, image_sources(images), self.embedder()
+        learned, unreadable = {*head.shot_digests, *head.outlier_digests}, []
+        features = torch.empty(len(sources), embedder.extractor.width, dtype=torch.float16)
+        indices: list[int] = []
+        for index, photo in enumerate(embedder.stream(sources)):
+            if photo.error:
+                unreadable.append(photo.error.name)
+            elif photo.digest not in learned:
+                features[len(indices)] = photo.features[0]
+                indices.append(index)
+        if unreadable:
+            warn(f"Passed over {len(unreadable):,} unreadable images: {some(unreadable)}.")
+        return review_pool(head, self.class_names, sources, indices, features[: len(indices)], count)
+
+    def set_threshold(self, value: float, *, score: str | None = None) -> None:
+        """Accept an image when its score is at least `value`. Nothing is then guaranteed."""
+        head = self.head
+        name = head.score_name(score)
+        if not math.isfinite(value):
+            raise InputError(f"The threshold must be a finite number, not {value}.")
+        tpr = head.thresholds[name].tpr if name in head.thresholds else defaults.TPR
+        head.thresholds = head.thresholds | {name: Threshold(float(value), tpr, 0, guaranteed=False, chosen=True)}
+
     def calibrate(
-        self, images: Any, *, tpr: float = 0.95, score: str | None = None, skip_unreadable: bool = False
+        self,
+        images: Any,
+        *,
+        tpr: float | None = None,
+        score: str | None = None,
+        skip_unreadable: bool = False,
+        unknown: Any = None,
+        fpr: float | None = None,
     ) -> Threshold:
         """Set every score's threshold on new photos of the known classes, and return that of `score`.
 
-        A photo from the same source is then accepted with probability at least `tpr`. ODIN, which is slow, is included
-        when it is named or has a threshold already.
+        A photo from the same source is then accepted with probability at least `tpr` (0.95). With `unknown` photos,
+        one like those is instead accepted with probability at most `fpr` (0.05), and the result's `tpr` is the share
+        of `images` that this keeps. ODIN, which is slow, is included when it is named or has a threshold already.
         """
-        head = self.head
+        head, embedder = self.head, self.embedder()
         name = head.score_name(score)
-        photos = ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)
-        check_enough_photos(len(photos.sources), tpr)
-        features = photos.features(self.embedder())
-        new = (~head.trained_on(photos.sources, features)).nonzero().flatten()
-        if seen := len(features) - len(new):
-            warn(f"{seen} of these photos were trained on, and are left out: they would set the threshold too high.")
-        sources, names = Subset(photos.sources, new.numpy()), dict.fromkeys([*head.scores(), *head.thresholds, name])
-        head.thresholds = {n: conformal_threshold(self._score(head, n, sources, features[new]), tpr) for n in names}
-        return head.thresholds[name]
+        if (fpr if unknown is None else tpr) is not None:
+            raise InputError("Give either tpr, or photos of unknown things (--unknown) with fpr.")
+        tpr, fpr = defaults.TPR if tpr is None else tpr, defaults.FPR if fpr is None else fpr
+        sets = [ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)]
+        if unknown is None:
+            check_enough_photos(len(sets[0].sources), tpr)
+        else:
+            sets.append(ImageSet.of(unknown, "unknown photos", skip_unreadable=skip_unreadable))
+            check_enough_unknown(len(sets[1].sources), fpr)
+        new = [NewPhotos.among(photos, head, embedder) for photos in sets]
+        if not len(new[0].features):
+            raise InputError("All these photos were trained on. Give new photos of the known classes.")
+        names = dict.fromkeys([*head.scores(), *head.thresholds, name])
+        scores = {n: [self._score(head, n, each.sources, each.features) for each in new] for n in names}
+        thresholds = {
+            n: conformal_threshold(known, tpr) if unknown is None else threshold_against(known, others[0], fpr)
+            for n, (known, *others) in scores.items()
+        }
+        warn_if_mixed(scores[name][0], head.thresholds.get(name))
+        head.thresholds = thresholds
+        head.keep_calibration(new[0].features)
+        return thresholds[name]
 
     def tune_odin(
         self,
@@ -149,9 +245,14 @@ class Detector(Generic[H]):
         sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
         sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in (ood_images or {}).items()]
         embedder = self.embedder()
-        if seen := int(self.head.trained_on(sets[0].sources, sets[0].features(embedder)).sum()):
-            warn(f"{seen} of the ID photos were trained on, so these figures flatter the model. Evaluate on others.")
+        self._warn_of_seen(sets, embedder)
         return self._evaluate(sets, names, embedder)
+
+    def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, shared: bool = False) -> None:
+        for photos in sets:
+            if seen := int(self.head.trained_on(photos.sources, photos.features(embedder, shared)).sum()):
+                which = "the ID photos" if photos is sets[0] else f"the images of {photos.name!r}"
+                warn(f"{seen} of {which} were trained on, so these figures flatter the model. Evaluate on others.")
 
     def _evaluate(
         self, sets: Sequence[ImageSet], scores: Sequence[str], embedder: ImageEmbedder, shared: bool = False

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..data.decoding import ImageSource, content_digest
 from ..errors import check_choice
+from .explanation import Against
 from .odin import OdinSettings
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
@@ -18,6 +19,7 @@ DEFAULT, ODIN_SCORE = "default", "odin"
 Score = Callable[[Tensor], Tensor]
 # Bounds the [rows, classes] and [rows, shots] matrices.
 ROWS_AT_ONCE = 256
+TYPICAL_CLASS_WIDTH = 0.2
 
 
 @dataclass(kw_only=True)
@@ -31,6 +33,7 @@ class Head(ABC):
     """[K, D]: each class in the usual template, for the baselines."""
     shot_digests: list[str] = field(default_factory=list)
     """Of the photos that were trained on."""
+    outlier_digests: list[str] = field(default_factory=list)
     thresholds: dict[str, Threshold] = field(default_factory=dict)
     odin: OdinSettings = field(default_factory=OdinSettings)
     training: dict[str, Any] | None = None
@@ -66,6 +69,33 @@ class Head(ABC):
             "zero_shot_max_logit": lambda x: max_logit(self.scale * self.embeddings(x) @ self.zero_shot.T),
         }
 
+    def score_terms(self, features: Tensor) -> dict[str, Tensor]:
+        """[N] each, which sum to the default score."""
+        return {DEFAULT: self.default_score(features)}
+
+    def nearest_shot(self, features: Tensor) -> tuple[int, float, str] | None:
+        """For one row [1, F]: that shot's class, its cosine and its digest."""
+        return None
+
+    def against(self, features: Tensor, recall_path: Callable[[str], str | None]) -> Against | None:
+        """For one row [1, F]: the word or outlier that lowers its default score most."""
+        return None
+
+    def similarity_space(self, features: Tensor) -> Tensor:
+        """Unit rows that are close where photos are likely to have the same answer."""
+        return self.embeddings(features)
+
+    def class_width(self) -> float:
+        """1 - cosine between the embeddings of two photos of a class."""
+        return TYPICAL_CLASS_WIDTH
+
+    def group_width(self) -> float:
+        """The same in `similarity_space`."""
+        return TYPICAL_CLASS_WIDTH
+
+    def keep_calibration(self, features: Tensor) -> None:  # noqa: B027
+        """Take note of the photos that the thresholds were just set on."""
+
     def class_groups(self) -> dict[str, list[int]]:
         """Sets of classes whose results are reported apart."""
         return {}
@@ -80,8 +110,8 @@ class Head(ABC):
 
     def trained_on(self, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
         """[N]: which rows are known to be training photos."""
-        digests = set(self.shot_digests)
-        return torch.tensor([content_digest(source) in digests for source in sources])
+        digests = {*self.shot_digests, *self.outlier_digests}
+        return torch.tensor([content_digest(source) in digests for source in sources], dtype=torch.bool)
 
     def score_name(self, name: str | None) -> str:
         """The name as `scores` spells it: "Max-Logit" is max_logit."""
@@ -112,6 +142,7 @@ class Head(ABC):
         return {name: getattr(self, name) for name in self.recorded} | {
             "thresholds": thresholds,
             "odin": asdict(self.odin),
+            "outlier_digests": self.outlier_digests,
         }
 
     @classmethod
@@ -120,4 +151,5 @@ class Head(ABC):
         return {name: record[name] for name in cls.recorded} | {
             "thresholds": thresholds,
             "odin": OdinSettings(**record["odin"]),
+            "outlier_digests": record.get("outlier_digests", []),  # since format version 2
         }

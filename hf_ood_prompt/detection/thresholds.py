@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
+from ..errors import InputError, some
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,31 @@ class Threshold:
     guaranteed: bool
     without: list[str] = field(default_factory=list)
     """Classes that had no photo to spare for it, and that its guarantee therefore does not cover."""
+    fpr: float | None = None
+    """Where it was set on unknown photos: the share of such that it may accept. `tpr` is then what it kept."""
+    chosen: bool = False
+    """Whether the owner gave the value."""
+
+    def promise(self) -> str:
+        """What it can be relied on for, in words."""
+        kept = f"{100 * self.tpr:.4g}%"
+        if self.chosen:
+            return "It was chosen by hand, with no guarantee."
+        if self.fpr is not None:
+            return (
+                f"It accepts an unknown image with probability at most {100 * self.fpr:.4g}%, if that is like the "
+                f"unknown ones it was set on. It kept {kept} of {self.photos} known photos."
+            )
+        if not self.guaranteed:
+            basis = (
+                f"is estimated from {self.photos} photos" if self.photos else "follows a rule that no photo has tried"
+            )
+            return f"It aims to accept {kept} of known photos, with no guarantee: it {basis}."
+        uncovered = f" That does not cover {some(self.without)}, which had no photo held out." if self.without else ""
+        return (
+            f"It was set on {self.photos} held-out photos, and accepts a new photo of a known class with probability "
+            f"at least {kept}, if that comes from the same source.{uncovered}"
+        )
 
 
 def check_tpr(tpr: float) -> None:
@@ -53,6 +78,24 @@ def conformal_threshold(scores: ArrayLike, tpr: float) -> Threshold:
     check_enough_photos(len(ordered), tpr)
     rank = math.floor((len(ordered) + 1) * _miss_rate(tpr))
     return Threshold(float(ordered[rank - 1]), float(str(tpr)), len(ordered), guaranteed=True)
+
+
+def check_enough_unknown(count: int, fpr: float) -> None:
+    if not 0 < fpr < 1:
+        raise InputError(f"fpr is the share of unknown photos to accept, between 0 and 1 (such as 0.05), not {fpr}.")
+    if count < (needed := math.ceil(1 / Fraction(str(fpr))) - 1):
+        raise InputError(
+            f"Accepting at most {100 * fpr:.4g}% of unknown photos takes at least {needed} new ones to set the "
+            f"threshold on, and there are {count}. Add photos, or raise fpr."
+        )
+
+
+def threshold_against(known: ArrayLike, unknown: ArrayLike, fpr: float) -> Threshold:
+    """Just over the k-th highest of n unknown photos' scores, k = floor((n + 1) fpr): the same argument, mirrored."""
+    ordered, known = _ordered(unknown), _ordered(known)
+    check_enough_unknown(len(ordered), fpr)
+    value = float(np.nextafter(ordered[-math.floor((len(ordered) + 1) * Fraction(str(fpr)))], np.inf))
+    return Threshold(value, float((known >= value).mean()), len(known), guaranteed=False, fpr=float(str(fpr)))
 
 
 def estimated_threshold(scores: ArrayLike, tpr: float) -> Threshold:

@@ -85,4 +85,5 @@ def write_tensors(file: Path, tensors: Mapping[str, Tensor], record: Mapping[str
 def read_tensors(file: Path) -> dict[str, Tensor]:
     # Not mapped, because the file may be replaced while the model lives.
     with _reading(file):
-        return load(file.read_bytes())
+        # A copy is aligned in memory as the saved tensor was, and so rounds the same.
+        return {name: tensor.clone() for name, tensor in load(file.read_bytes()).items()}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..backbones.features import LAST_LAYER
 from ..detection.head import Head
+from .corrections import Corrections
 from .evidence.fitting import NAMES, NEGATIVES, OOD_PROMPTS, OUTLIERS, PROMPTS, TERMS
 from .evidence.fusion import Fusion, Weighted
 from .evidence.names import Names
@@ -32,6 +33,7 @@ def head_from_version_1(tensors: dict[str, Tensor], record: dict[str, Any]) -> I
         negative_words=record["negative_words"],
         parts={LAST_LAYER: (0, len(own["blank"]))},
         terms=list(TERMS) if record["fused"] else None,
+        corrections=Corrections.none(len(own["blank"])),
         mined=own["names"][:0],
         held_out=own["shots"][:0],
         held_out_labels=own["shot_labels"][:0],

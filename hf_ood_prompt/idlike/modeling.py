@@ -2,8 +2,8 @@
 
 import copy
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,23 +16,27 @@ from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
 from ..backbones.precision import ambient_dtype, autocast
 from ..data.embedding import ImageEmbedder
-from ..data.labels import readable_name, warn_of_weak_names
+from ..data.labels import checked_class_names, readable_name, warn_of_weak_names
 from ..data.text_embedding import embed_words
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
+from ..detection.thresholds import check_tpr
 from ..errors import InputError, some, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
+from .change import Change
 from .config import IDLikeConfig
 from .files import read_config, read_head, write_adapter
 from .head import IDLikeHead
+from .lesson import Lesson, answered_photos, as_list, own_spelling
 from .owner import IDLikeHeadOwner
 from .quality import quality_lines, quality_warnings
 from .recipes import RECIPES
 from .tuner import SoftTokenEmbedding
-from .words import captured_classes, clean_words
+from .update import Update, planned_config
+from .words import clean_words, warn_of_captures
 
 
 @dataclass
@@ -194,13 +198,71 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         if not new:
             return
         embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
-        for word, classes in zip(new, captured_classes(head, embeddings), strict=True):
-            if captured := [self.class_names[k] for k in classes.nonzero().flatten()]:
-                warn(
-                    f"The negative word {word!r} captures the known class {some(captured)}: "
-                    "it describes the training photos as well as a name does, and will count against them. Remove it."
-                )
+        warn_of_captures(head, self.class_names, new, embeddings)
         self.head_owner.replace(head.with_negatives(new, embeddings))
+
+    def update(
+        self,
+        add: Any = None,
+        unknown: Any = None,
+        remove: str | Sequence[str] = (),
+        *,
+        answers: str | os.PathLike[str] | None = None,
+        classes: str | Sequence[str] = (),
+        readable_names: Mapping[str, str] | None = None,
+        negatives: str | Sequence[str] = (),
+        veto: str | Sequence[str] = (),
+        tpr: float | None = None,
+        skip_unreadable: bool = False,
+    ) -> Change:
+        """Change this model in place, and set its thresholds again. Every photo given is then decided as answered.
+
+        It needs none of the photos that the model was trained on, and also starts a model that has had no training.
+
+        Args:
+            add: Photos of known or new classes: anything that `load_images` reads, or `{class: photos}`.
+            unknown: Photos to reject, as `predict` takes them.
+            remove: Classes to retire. Their photos and names become things to reject.
+            answers: A sheet from `review`, filled in.
+            classes: New classes by name alone.
+            readable_names: What the text encoder reads for a new class, by class name.
+            negatives: Words for things to reject.
+            veto: Mined or negative words to strike out.
+            tpr: The share of known photos to accept. By default as before.
+            skip_unreadable: Pass over corrupt images, instead of stopping.
+
+        Returns:
+            Classes, threshold and decisions, before and after.
+
+        Raises:
+            InputError: The input is at fault, and the model is as it was.
+        """
+        if tpr is not None:
+            check_tpr(tpr)
+        photos, known = answered_photos(add, unknown, answers, self.class_names), list(self.class_names)
+
+        def spelled(name: str) -> str:
+            if (own := own_spelling(checked_class_names([name])[0], known)) not in known:
+                known.append(own)
+            return own
+
+        spelling = {
+            name: spelled(name) for name in (*(name for _, name in photos), *as_list(classes)) if name is not None
+        }
+        config = planned_config(self.active_peft_config, list(spelling.values()), as_list(remove), readable_names or {})
+        new = [name for name in config.class_names if name not in self.class_names]
+        words = clean_words(negatives, self.backbone) if negatives else []
+        self.head_owner.check_can_add(config.class_texts[len(config.class_names) - len(new) :])
+        lesson = Lesson.of(
+            [(photo, name and spelling[name]) for photo, name in photos], self.embedder(), skip_unreadable
+        )
+        return Update(self.head_owner, config, lesson, words, as_list(veto), tpr).apply()
+
+    def forget_held_out(self) -> None:
+        """Drop the held-out photos' features, as before sharing. Decisions stay; an update then has no guarantee."""
+        head = self.head
+        photos, labels = head.held_out[:0], head.held_out_labels[:0]
+        self.head_owner.replace(replace(head, held_out=photos, held_out_labels=labels, held_out_digests=[]))
 
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False

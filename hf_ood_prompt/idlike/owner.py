@@ -13,8 +13,9 @@ from ..backbones.loading import HUB_OPTIONS, open_feature_backbone, same_weights
 from ..detection.owner import HeadOwner
 from ..errors import InputError
 from .config import IDLikeConfig
+from .corrections import Corrections
 from .head import IDLikeHead
-from .tuner import SoftTokenEmbedding, initial_tokens, prompt_tokens
+from .tuner import SoftTokenEmbedding, class_prompt, initial_tokens, prompt_tokens
 
 
 class IDLikeHeadOwner(HeadOwner[IDLikeHead]):
@@ -64,6 +65,30 @@ class IDLikeHeadOwner(HeadOwner[IDLikeHead]):
             for token, word in zip(tokens, words, strict=False):
                 token[:] = self.backbone.token_table[self.backbone.tokenize_continuation(word)].mean(0)
 
+    def check_can_add(self, texts: list[str]) -> None:
+        if texts and not self.backbone.has_text_tower:
+            raise InputError("A new class needs the text tower. Load the model without inference_only=True.")
+        for text in texts:
+            class_prompt(self.prompts[0][: self.config.num_context_tokens], text, self.backbone)
+
+    @torch.no_grad()
+    def encode_new_prompts(self, texts: list[str], context_rows: list[int]) -> Tensor:
+        """[len(texts), D]: each class's text after the learned context of one of the present classes."""
+        contexts = [self.prompts[row][: self.config.num_context_tokens] for row in context_rows]
+        prompts = [class_prompt(context, text, self.backbone) for context, text in zip(contexts, texts, strict=True)]
+        return self.backbone.embed_prompts(prompts).cpu()
+
+    def change_classes(self, config: IDLikeConfig, context_rows: list[int], head: IDLikeHead) -> None:
+        """Take the classes of `config`, each with the learned context of one of the present classes."""
+        adapter_name = self.token_layer.active_adapters[0]
+        if config.class_specific_context:
+            contexts = self.token_layer.get_submodule("idlike_id_context")
+            old = contexts.get_parameter(adapter_name)
+            setattr(contexts, adapter_name, torch.nn.Parameter(old.detach()[context_rows], old.requires_grad))
+        self.config.class_names, self.config.readable_names = config.class_names, config.readable_names
+        vars(self).pop("prompts", None)
+        self.restore(head, adapter_name)
+
     def restore(self, head: IDLikeHead, adapter_name: str) -> None:
         """Take a head whose prompts are those of the adapter's tokens as they are now."""
         self.replace(head)
@@ -88,6 +113,7 @@ class IDLikeHeadOwner(HeadOwner[IDLikeHead]):
             outliers=no_photos,
             held_out=no_photos,
             held_out_labels=no_labels,
+            corrections=Corrections.none(names.shape[1]),
         )
 
     def _in_step(self, head: IDLikeHead, shared: bool) -> IDLikeHead:

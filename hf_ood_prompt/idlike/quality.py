@@ -1,6 +1,7 @@
 """What a trained model relies on, and how well it can be expected to do, from its own photos alone."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ POOR_AUROC, POOR_ACCURACY = 0.85, 0.8
 WORDS_SHOWN = 12
 TITLES = {
     "names": "the class names",
+    "names_alone": "names without photos",
     "last_layer": "the photos (last layer)",
     "middle_layer": "the photos (middle layer)",
     "encoder": "the photos (second encoder)",
@@ -31,6 +33,8 @@ def estimate_quality(head: IDLikeHead) -> dict[str, Any]:
     from ..metrics import auroc  # which `predict` does without
 
     right, known, unknown = [], [], []
+    if not head.held_out_is_labelled:
+        head = replace(head, held_out=head.held_out[:0], held_out_labels=head.held_out_labels[:0])
     for rest, photos, labels in unseen_photos(head, ENOUGH_PHOTOS):
         right += (rest.classify(photos)[0] == labels).tolist()
         known += rest.score(photos).tolist()
@@ -55,7 +59,10 @@ def quality_lines(quality: Mapping[str, Any]) -> list[str]:
     shares = [f"{TITLES[name]} {share:.0%}" for name, share in quality["relies_on"].items() if share >= 0.005]
     lines = [f"The score relies on {', '.join(shares) or 'the learned prompts alone'}."]
     if quality["accuracy"] is None:
-        return [*lines, "With one photo a class, neither accuracy nor the rejection of look-alikes can be estimated."]
+        return [
+            *lines,
+            "With at most one photo a class, neither accuracy nor the rejection of look-alikes can be estimated.",
+        ]
     photos = "held-out photos" if quality["held_out"] else "photos, each left out in turn"
     lines.append(f"Accuracy on {quality['photos']} {photos}: {percent(quality['accuracy'])}%.")
     if quality["lookalike_auroc"] is None:

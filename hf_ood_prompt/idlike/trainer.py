@@ -20,6 +20,7 @@ from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
 from .arguments import IDLikeTrainingArguments
 from .calibration import fit_thresholds
+from .corrections import UNKNOWN, Corrections
 from .evidence.fitting import LEARNED, TERMS, WORDS
 from .files import write_adapter
 from .head import IDLikeHead
@@ -110,6 +111,7 @@ class IDLikeTrainer(DetectorTrainer):
         data, owner = self.data, self.model.head_owner
         unused = [*([] if self.args.crops else LEARNED), *([WORDS] if self.args.words == 0 else [])]
         terms = [name for name in TERMS if name not in unused]
+        outliers, shots = (rows[:, : owner.backbone.embedding_size] for rows in (data.outliers, data.mined.embedding))
         head = owner.stored(shared=True).changed(
             parts=self._embedder.extractor.columns,
             terms=None if self._as_published else terms,
@@ -118,6 +120,11 @@ class IDLikeTrainer(DetectorTrainer):
             outliers=data.outliers,
             held_out=data.held_out,
             held_out_labels=torch.as_tensor(data.photos.held_out.labels),
+            held_out_digests=data.photos.held_out.digests,
+            held_out_is_labelled=True,
+            held_out_is_random=True,
+            outlier_classes=[],
+            corrections=Corrections.fit(outliers, torch.full((len(outliers),), UNKNOWN), shots, data.labels),
             vetoed_words=list(dict.fromkeys([*owner.stored().vetoed_words, *self.vetoed_words])),
         )
         owner.replace(with_mined_words(head, owner.backbone, owner.config.class_texts, self.args.words, shared=True))

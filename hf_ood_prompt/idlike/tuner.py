@@ -118,6 +118,12 @@ def _context_words(config: IDLikeConfig, backbone: Backbone) -> list[int]:
     return backbone.tokenize(config.context_text)
 
 
+def class_prompt(context: list[int], text: str, backbone: Backbone) -> list[int]:
+    prompt = context + backbone.tokenize_continuation(f"{text}.")
+    backbone.check_fits(prompt, text)
+    return prompt
+
+
 def prompt_tokens(config: IDLikeConfig, backbone: Backbone) -> list[list[int]]:
     """The K + C prompts as token ids."""
     slots, first = [], 1
@@ -125,10 +131,8 @@ def prompt_tokens(config: IDLikeConfig, backbone: Backbone) -> list[list[int]]:
         slots.append((-np.arange(first, first + rows * length)).reshape(rows, length).tolist())
         first += rows * length
     id_contexts, ood_contexts, ood_words = slots
-    prompts = []
-    for index, text in enumerate(config.class_texts):
-        prompts.append(id_contexts[index % len(id_contexts)] + backbone.tokenize_continuation(f"{text}."))
-        backbone.check_fits(prompts[-1], text)
+    texts = enumerate(config.class_texts)
+    prompts = [class_prompt(id_contexts[index % len(id_contexts)], text, backbone) for index, text in texts]
     full_stop = backbone.tokenize(".")
     return prompts + [
         ood_contexts[index % len(ood_contexts)] + word + full_stop for index, word in enumerate(ood_words)

@@ -9,8 +9,8 @@ from torch import Tensor
 from ..backbones.base import TEMPLATE, Backbone
 from ..data.labels import readable_name
 from ..data.text_embedding import embed_words
-from ..errors import check_range
-from ..mining.word_graph import wordnet
+from ..errors import check_range, some, warn
+from ..mining.word_graph import spelling, wordnet
 from ..mining.words import mine_words
 from .evidence.fitting import TRIED_TRUST
 from .evidence.names import FULL_TRUST_LOGITS, name_trust
@@ -40,24 +40,45 @@ def captured_classes(head: IDLikeHead, words: Tensor, margin: float = 0.0) -> Te
     return (head.logits(words, means) >= bar - margin) | (words @ head.zero_shot.T > SAME_TEXT_COSINE)
 
 
+def warn_of_captures(head: IDLikeHead, class_names: Sequence[str], words: Sequence[str], embeddings: Tensor) -> None:
+    for word, classes in zip(words, captured_classes(head, embeddings), strict=True):
+        if captured := [class_names[k] for k in classes.nonzero().flatten()]:
+            warn(
+                f"The negative word {word!r} captures the known class {some(captured)}: "
+                "it describes the training photos as well as a name does, and will count against them. Remove it."
+            )
+
+
 def with_mined_words(
+    head: IDLikeHead, backbone: Backbone, class_texts: Sequence[str], count: int | None, shared: bool = False
+) -> IDLikeHead:
+    """In place of any that it had. `count` is how many may be encoded."""
+    head = head.changed(mined=head.mined[:0], mined_words=[])
+    return with_more_mined_words(head, backbone, class_texts, range(len(class_texts)), count, shared)
+
+
+def with_more_mined_words(
     head: IDLikeHead,
     backbone: Backbone,
     class_texts: Sequence[str],
-    count: int | None,
+    classes: Sequence[int],
+    count: int | None = None,
     shared: bool = False,
 ) -> IDLikeHead:
-    """The words come sorted by how closely they fit some class. `count` is how many may be encoded."""
+    """With the neighbours of some classes, and without words that describe any. Those closest to a class come first."""
+    targets = torch.where(head.counts[:, None] > 0, head.class_means, head.zero_shot)
     # A name that says nothing about its own photos has no telling neighbours.
-    trusted = (name_trust(head) >= TRIED_TRUST).nonzero().flatten().tolist()
+    telling = (name_trust(head) >= TRIED_TRUST) | (head.counts == 0)
+    searched = {index: targets[index] for index in classes if telling[index]}
+    found = dict(zip(head.mined_words, head.mined, strict=True))
     if count is None:
-        count = min(max(WORDS_A_CLASS * len(trusted), FEWEST_WORDS), MOST_WORDS)
-    found = {}
-    if count and trusted:
-        targets = {index: head.class_means[index] for index in trusted}
+        count = min(max(WORDS_A_CLASS * len(searched), FEWEST_WORDS - len(found)), MOST_WORDS)
+    if (count and searched) or (found and classes):
         embed = partial(embed_words, backbone, shared=shared)
-        found = mine_words(wordnet(), class_texts, targets, embed, count, head.vetoed_words)
-    words, embeddings = list(found), torch.stack([head.blank, *found.values()])[1:]
-    order = (embeddings @ head.class_means.T).amax(-1).argsort(descending=True, stable=True)
+        found = mine_words(wordnet(), class_texts, searched, embed, count, found)
+    vetoed = set(map(spelling, head.vetoed_words))
+    words = [word for word in found if spelling(word) not in vetoed]
+    embeddings = torch.stack([head.blank, *(found[word] for word in words)])[1:]
+    order = (embeddings @ targets.T).amax(-1).argsort(descending=True, stable=True)
     order = order[~captured_classes(head, embeddings, MARGIN_LOGITS).any(-1)[order]]
     return head.changed(mined=embeddings[order], mined_words=[words[row] for row in order])

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
@@ -98,6 +98,12 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
     @property
     def class_names(self) -> list[str]:
         return self.config.class_names
+
+    def update(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError(
+            "A long-tail model takes no updates. Put the new photos into its class folders, or with its --outliers, "
+            "and run `longtail train` again: it learns every photo, and the earlier ones come from the cache."
+        )
 
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, output_prototypes: bool = False

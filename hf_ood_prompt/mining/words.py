@@ -5,7 +5,7 @@ word fits the class's photos best: from "boxer" it finds dogs and not athletes.
 """
 
 import heapq
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 import torch
@@ -23,17 +23,18 @@ def mine_words(
     targets: dict[int, Tensor],
     embed: Callable[[list[str]], Tensor],
     count: int,
-    vetoed: Collection[str] = (),
+    earlier: Mapping[str, Tensor] | None = None,
 ) -> dict[str, Tensor]:
-    """Up to `count` words with their embeddings. None names a class, one of its kinds, or what it is a kind of.
+    """The `earlier` words and up to `count` more, with their embeddings. None names a class, or is of its lineage.
 
     `targets` has a unit vector [D] for each class to search from, by its index: the mean of its photos.
     """
     own = [graph.senses(text) for text in class_texts]
     lineage = graph.lineage(sense for senses in own for sense in senses)
     barred = {spelling(word) for sense in lineage for word in graph.words[sense]}
-    barred |= {spelling(word) for word in (*class_texts, *vetoed)}
-    embeddings: dict[str, Tensor] = {}
+    barred |= set(map(spelling, class_texts))
+    embeddings = dict(earlier or {})
+    count += len(embeddings)
     searches = [_Search(graph, own[index], target) for index, target in targets.items()]
     while len(embeddings) < count and (searches := [search for search in searches if not search.exhausted]):
         wanted: dict[str, None] = {}

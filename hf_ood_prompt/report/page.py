@@ -25,6 +25,7 @@ def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -
         "detection.html",
         groups=group_rows(summary),
         summary=summary,
+        promise=threshold and threshold.promise(),
         legend=LEGEND.splitlines(),
         class_names=evaluation.class_names,
         id_histogram=None if evaluation.unknown else plots.histogram(scores, None, cut),

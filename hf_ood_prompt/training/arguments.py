@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from transformers import TrainingArguments
 
+from .. import defaults
 from ..backbones.precision import best_device
 from ..detection.thresholds import check_tpr
 from ..errors import InputError, check_range
@@ -56,7 +57,7 @@ class BaseTrainingArguments(TrainingArguments):
 
 @dataclass
 class DetectorTrainingArguments(BaseTrainingArguments):
-    tpr: float = 0.95
+    tpr: float = defaults.TPR
     encode_batch_size: int | None = None
 
     def __post_init__(self) -> None:

@@ -1,21 +1,24 @@
 """The photos of a training run, chosen and checked."""
 
-from collections.abc import Callable
+import csv
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ..data.cache import EmbeddingCache
-from ..data.decoding import source_path
+from ..data.decoding import source_name
 from ..data.embedding import ImageEmbedder, Subset
 from ..data.image_set import ImageSet, data_name, with_labels
 from ..data.labels import label_ids
 from ..data.sources import image_sources, readable_rows
 from ..errors import InputError
 from ..mining.miner import MinedCrops, mine_crops
+from ..text import as_cell
 
 
 @dataclass
@@ -61,8 +64,21 @@ class TrainingPhotos:
         """The crops of some of the shots."""
         assert self.shots.labels is not None
         sources = Subset(self.shots.sources, rows)
-        mined = mine_crops(embedder, sources, self.shots.labels[rows], class_texts, crops, keep, seed, shared=True)
-        paths = zip(mined.digest, map(source_path, sources), strict=True)
-        with closing(EmbeddingCache()) as cache:  # for the report's crops
-            cache.remember_paths({digest: path for digest, path in paths if path})
-        return mined
+        return mine_crops(embedder, sources, self.shots.labels[rows], class_texts, crops, keep, seed, shared=True)
+
+    def remember_paths(self) -> None:
+        """For the report's crops, and for explanations."""
+        with closing(EmbeddingCache()) as cache:
+            for photos in filter(None, (self.shots, self.outliers)):
+                cache.remember_paths(photos.digests, photos.sources)
+
+    def write_list(self, file: Path, class_names: Sequence[str]) -> None:
+        """A CSV of the photos that take part: path, label, and "shot" or "held out"."""
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+            writer = csv.writer(stream)
+            writer.writerow(["path", "label", "role"])
+            for role, photos in (("shot", self.shots), ("held out", self.held_out)):
+                assert photos.labels is not None
+                for source, label in zip(photos.sources, photos.labels, strict=True):
+                    writer.writerow([as_cell(source_name(source)), as_cell(class_names[label]), role])

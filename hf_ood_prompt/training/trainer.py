@@ -87,9 +87,13 @@ class DetectorTrainer(BaseTrainer):
 
     def _conclude(self) -> None:
         head = self.model.head_owner.current(shared=True)
-        head.shot_digests, head.training = self.data.photos.shots.digests, self._training_record()
+        photos = self.data.photos
+        head.shot_digests, head.training = photos.shots.digests, self._training_record()
+        head.outlier_digests = photos.outliers.digests if photos.outliers else []
+        photos.remember_paths()
         self._finish(head)
         if self._eval_sets:
+            self.model._warn_of_seen(self._eval_sets, self._embedder, shared=True)
             head.results = self.evaluation().summary()
 
     def _results_text(self) -> str | None:

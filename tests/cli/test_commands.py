@@ -34,7 +34,14 @@ def test_predict_in_each_format(run, saved, model, folders):
         (row["path"], row["id_score"], "true") for row in expected
     ]
     first = expected[0]
-    cells = [first["label"], f"{first['confidence']:.3f}", f"{first['id_score']:.3f}", "yes", first["path"]]
+    cells = [
+        "unknown",
+        f"({first['label']})",
+        f"{first['confidence']:.3f}",
+        f"{first['id_score']:.3f}",
+        "yes",
+        first["path"],
+    ]
     assert table.out.splitlines()[1].split() == cells
 
 

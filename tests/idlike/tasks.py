@@ -3,6 +3,7 @@
 import torch
 from torch.nn.functional import normalize
 
+from hf_ood_prompt.idlike.corrections import Corrections
 from hf_ood_prompt.idlike.evidence.fitting import TERMS
 from hf_ood_prompt.idlike.head import IDLikeHead
 
@@ -53,6 +54,7 @@ class Task:
             shots=features,
             shot_labels=labels,
             outliers=features[:0],
+            corrections=Corrections.none(SIZE),
             held_out=spare,
             held_out_labels=spare_labels,
         )

@@ -33,7 +33,7 @@ def test_prototypes_match_the_documented_formula(counts):
     alike = np.mean([each.mean() for each in pairs] or [1])
     cosines = normalize(images[:, SIZE:] @ matrix) @ centres.T * np.sqrt(1 + (1 - alike) / alike / np.array(counts))
     expected = [
-        [row[k] - 0.5 * np.mean([row[j] for j in classes if j != k] or [0]) for k in classes] for row in cosines
+        [row[k] - 0.7 * np.mean([row[j] for j in classes if j != k] or [0]) for k in classes] for row in cosines
     ]
     term = prototypes.Prototypes.fit(head, (SIZE, 2 * SIZE))
     np.testing.assert_allclose(term.evidence(images, head), expected, atol=1e-4)

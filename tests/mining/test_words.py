@@ -23,7 +23,7 @@ GRAPH = WordGraph(
 )
 
 
-def mine(count, vetoed=()):
+def mine(count, earlier=None):
     """From photos of dogs. Also how often each word was encoded."""
     encoded = Counter()
 
@@ -31,7 +31,7 @@ def mine(count, vetoed=()):
         encoded.update(words)
         return torch.tensor([[1.0, 0] if word.startswith(("dog", "breed")) else [0, 1.0] for word in words])
 
-    return list(mine_words(GRAPH, ["Boxers"], {0: torch.tensor([1.0, 0])}, embed, count, vetoed)), encoded
+    return list(mine_words(GRAPH, ["Boxers"], {0: torch.tensor([1.0, 0])}, embed, count, earlier)), encoded
 
 
 def test_the_search_follows_the_sense_that_fits_the_photos():
@@ -40,10 +40,10 @@ def test_the_search_follows_the_sense_that_fits_the_photos():
     assert sum(encoded.values()) == 15
 
 
-def test_no_word_describes_a_class_or_is_vetoed_or_encoded_twice():
-    words, encoded = mine(1000, vetoed=["Breed_3"])
-    assert set(words) == {word for word in PARENTS if word.startswith(("breed", "sport"))} - {"breed 3"}
-    assert set(encoded.values()) == {1}
+def test_no_word_describes_a_class_or_is_encoded_twice():
+    words, encoded = mine(1000, {"breed 3": torch.ones(2), "boxer puppy": torch.ones(2)})
+    assert set(words) == {word for word in PARENTS if word.startswith(("breed", "sport"))}
+    assert set(encoded.values()) == {1} and "breed 3" not in encoded
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from ...backbones.features import ENCODER, LAST_LAYER, MIDDLE_LAYER
 from .fusion import Fusion, Weighted
 from .names import Names, name_trust
+from .names_alone import NamesAlone
 from .negatives import Negatives
 from .ood_prompts import OodPrompts
 from .outliers import Outliers
@@ -22,7 +22,7 @@ from .weighing import Merit, Trials, folds, label_merit, score_merit
 from .words import Words
 
 NAMES, PROMPTS, OOD_PROMPTS, WORDS = "names", "prompts", "ood_prompts", "words"
-NEGATIVES, OUTLIERS = "negatives", "outliers"
+NEGATIVES, OUTLIERS, NAMES_ALONE = "negatives", "outliers", "names_alone"
 LEARNED = (PROMPTS, OOD_PROMPTS)
 TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, *LEARNED, WORDS)
 
@@ -36,8 +36,13 @@ DISTANCE_TO_NEAREST, SPREAD_OF_DISTANCE = 0.6, 0.35
 TYPICAL_SHARPNESS = 3.0
 # Only names that are trusted this far take part in the trials.
 TRIED_TRUST = 0.5
+# However the few trials went, names get at most this many times the shots' share.
+NAMES_TO_SHOTS = 2.5
+LEAST_SEPARATION = 0.2
 # These take shares of the names' weight. They have seen all shots, so they would look too good in a trial.
 PROMPT_SHARE, WORD_SHARE = 0.2, 0.4
+# How far a name clears its bar, in logits. With no photos, the threshold's rule at 95% asks just that it clear it.
+TYPICAL_LEAD = 5.14
 NEGATIVE_WEIGHT = 0.8  # for each logit
 OUTLIER_MARGIN = 0.1
 
@@ -48,6 +53,7 @@ class _Tried:
     trials: Trials
     score: Merit
     label: Merit
+    typical: Merit
     say: Tensor
     """[K], from 0 to 1: how far it can speak for each class."""
 
@@ -68,9 +74,25 @@ def paper_fusion(material: Material) -> Fusion:
 
 def fit_fusion(material: Material, terms: Collection[str] = TERMS) -> Fusion:
     """A typical photo of a known class scores about 0, and the unit is about the spread of such photos' scores."""
+    shown = (material.counts > 0).float()
+    fused, label_scale = _terms_of_shots(material, terms) if shown.any() else ({}, TYPICAL_SHARPNESS)
+    if not shown.all():
+        fused = {
+            name: replace(w, weight=shown * w.weight, label_weight=shown * w.label_weight) for name, w in fused.items()
+        }
+        weight = (1 - shown) / TYPICAL_NAMES.spread
+        term = NamesAlone.fit(material, TYPICAL_LEAD)
+        fused[NAMES_ALONE] = Weighted(term, weight, label_scale * weight, 1 - float(shown.mean()))
+    return Fusion(fused)
+
+
+def _terms_of_shots(material: Material, terms: Collection[str]) -> tuple[dict[str, Weighted], float]:
+    """Also how many of the label's logits make one unit of the score."""
     splits = list(folds(material))
     tried = {NAMES: _try_names(material, splits)} if NAMES in terms else {}
     tried |= {part: _try_prototypes(material, splits, part) for part in material.parts if part in terms}
+    if NAMES in tried and LAST_LAYER in tried:
+        tried[NAMES].score = _on_all_classes(tried[NAMES], tried[LAST_LAYER])
     weights = _score_weights(tried)
     # With one shot a class, the label has no trials of its own.
     label_weights = _label_weights(tried) if splits else {name: TYPICAL_SHARPNESS * w for name, w in weights.items()}
@@ -90,25 +112,24 @@ def fit_fusion(material: Material, terms: Collection[str] = TERMS) -> Fusion:
     if (last := tried.get(LAST_LAYER)) and isinstance(last.term, Prototypes):
         outliers = Outliers.beside(last.term, 2 * last.score.spread)
         fused[OUTLIERS] = Weighted.in_score(outliers, ones / last.score.spread)
-    return Fusion(fused)
+    return fused, sum(float(label_weights[name].mean()) * each.score.spread for name, each in tried.items())
 
 
 def _try_names(material: Material, splits: list[tuple[Material, Tensor]]) -> _Tried:
     term, trust = Names.fit(material), name_trust(material)
-    trusted = trust >= TRIED_TRUST
+    trusted, shown = trust >= TRIED_TRUST, material.counts > 0
     # Trusted names are not fitted to their own shots, so even a class's only shot can try them.
     trials = Trials.run(material, Names.fit, splits or [(material, torch.arange(len(material.shots)))])
     score = score_merit(trials.among(trusted), trusted, TYPICAL_NAMES)
     label = label_merit(
-        trials, material.counts > 0, Merit(TYPICAL_NAMES.separation * float(trust.mean()), TYPICAL_NAMES.spread)
+        trials, shown, Merit(TYPICAL_NAMES.separation * float(trust[shown].mean()), TYPICAL_NAMES.spread)
     )
-    return _Tried(term, trials, score, label, trust)
+    return _Tried(term, trials, score, label, TYPICAL_NAMES, trust)
 
 
 def _try_prototypes(material: Material, splits: list[tuple[Material, Tensor]], part: str) -> _Tried:
-    fit = partial(Prototypes.fit, columns=material.parts[part])
-    term, shown = fit(material), material.counts > 0
-    trials = Trials.run(material, fit, splits)
+    term, shown = Prototypes.fit(material, material.parts[part]), material.counts > 0
+    trials = Trials.run(material, term.refit, splits)
     shots = term.whitened(material.shots)
     distance = _distance_within_class(shots, material, part)
     each = len(shots) / int(shown.sum())
@@ -119,7 +140,17 @@ def _try_prototypes(material: Material, splits: list[tuple[Material, Tensor]], p
         usual = term.evidence(material.shots, material).gather(1, material.shot_labels[:, None]).mean() - distance
     term = replace(term, usual=usual.expand(len(shown)).clone())
     score, label = score_merit(trials, shown, typical), label_merit(trials, shown, typical)
-    return _Tried(term, trials, score, label, shown.float())
+    return _Tried(term, trials, score, label, typical, shown.float())
+
+
+def _on_all_classes(names: _Tried, shots: _Tried) -> Merit:
+    """Names are tried on trusted classes alone. Where the shots find those easier than all, they flatter names too."""
+    trusted = names.say >= TRIED_TRUST
+    if torch.equal(trusted, shots.say > 0):
+        return names.score
+    among_trusted = score_merit(shots.trials.among(trusted), trusted, shots.typical)
+    ratio = max(shots.score.separation, LEAST_SEPARATION) / max(among_trusted.separation, LEAST_SEPARATION)
+    return replace(names.score, separation=min(1, ratio) * names.score.separation)
 
 
 def _distance_within_class(shots: Tensor, material: Material, part: str) -> float:
@@ -134,6 +165,9 @@ def _distance_within_class(shots: Tensor, material: Material, part: str) -> floa
 def _score_weights(tried: dict[str, _Tried]) -> dict[str, Tensor]:
     """Each class's shares add up to 1, so one without a usable name leans on its shots."""
     shares = {name: (each.score.share + _last_resort(name)) * each.say for name, each in tried.items()}
+    if NAMES in shares and LAST_LAYER in shares:
+        of_shots = torch.stack([share for name, share in shares.items() if name != NAMES]).sum(0)
+        shares[NAMES] = torch.minimum(shares[NAMES], NAMES_TO_SHOTS * of_shots)
     total = torch.stack(list(shares.values())).sum(0).clamp(min=1e-12)
     return {name: share / total / tried[name].score.spread for name, share in shares.items()}
 

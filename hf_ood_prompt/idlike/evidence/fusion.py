@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from .names import Names
+from .names_alone import NamesAlone
 from .negatives import Negatives
 from .ood_prompts import OodPrompts
 from .outliers import Outliers
@@ -25,6 +26,7 @@ from .words import Words
 # Saved models name their terms by these keys.
 KINDS: dict[str, type[Term]] = {
     "names": Names,
+    "names_alone": NamesAlone,
     "prototypes": Prototypes,
     "prompts": Prompts,
     "ood_prompts": OodPrompts,

@@ -8,6 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
+from .names import usual_level
 from .term import Material, Term
 
 # A word says something about an image once it beats a contentless prompt by this many logits.
@@ -20,10 +21,10 @@ class Negatives(Term):
 
     @classmethod
     def fit(cls, material: Material) -> Self:
-        """A long list has some word for every photo, so the bar rises to what the list says of the class's shots."""
+        """A long list has some word for every photo, so the bar rises to what the list says of the shots."""
         blank = material.logits(material.shots, material.blank[None])
         floor = float(blank.sum()) / max(1, len(blank)) + MARGIN_LOGITS
-        return cls(material.best_on_shots(material.negatives).clamp(min=floor))
+        return cls(usual_level(material, material.best_on_shots(material.negatives)).clamp(min=floor))
 
     def refit(self, material: Material) -> Self:
         return self.fit(material)

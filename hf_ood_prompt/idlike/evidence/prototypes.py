@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from .term import Material, Term
 
 # What an image has in common with every class speaks for none.
-CONTRAST = 0.5
+CONTRAST = 0.7
 # Added to the within-class variances, as a multiple of their mean.
 SHRINKAGE = 5.0
 
@@ -27,19 +27,23 @@ class Prototypes(Term):
     prototypes: Tensor  # [K, width]
     contrast: float
     usual: Tensor  # [K]
+    alike: float = 1.0
+    """The cosine between two shots of a class."""
 
     @classmethod
-    def fit(cls, material: Material, columns: tuple[int, int]) -> Self:
+    def fit(cls, material: Material, columns: tuple[int, int], alike: float | None = None) -> Self:
         """With `usual` at 0: only shots that are left out can tell it."""
         shots = material.shots[:, slice(*columns)]
         means = material.per_class(shots)
         directions = whitening_directions(shots - means[material.shot_labels])
         prototypes = normalize(material.per_class(whiten(shots, directions)), dim=-1)
-        lengths = _lengths(means, material.counts)[:, None]
-        return cls(columns[0], directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)))
+        alike = alike or _alike(means, material.counts)
+        # The mean of few shots strays from its class, so cosines to it are lower. A longer prototype makes up for it.
+        lengths = (1 + (1 - alike) / (alike * material.counts.clamp(min=1))).sqrt()[:, None]
+        return cls(columns[0], directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)), alike)
 
     def refit(self, material: Material) -> Self:
-        return replace(self.fit(material, self.columns), contrast=self.contrast, usual=self.usual)
+        return replace(self.fit(material, self.columns, self.alike), contrast=self.contrast, usual=self.usual)
 
     @property
     def columns(self) -> tuple[int, int]:
@@ -60,16 +64,10 @@ class Prototypes(Term):
         return cosines - self.contrast * others - self.usual
 
 
-def _lengths(means: Tensor, counts: Tensor) -> Tensor:
-    """[K]. The mean of few shots strays from its class, so cosines to it are lower. A longer prototype makes up for it.
-
-    With r the cosine between two shots of a class, the mean of n has the squared length r + (1 - r) / n.
-    """
-    several = counts > 1
-    if not several.any():
-        return torch.ones(len(counts))
-    alike = ((counts * means.square().sum(-1) - 1) / (counts - 1))[several].mean().clamp(0.05, 1)
-    return (1 + (1 - alike) / (alike * counts.clamp(min=1))).sqrt()
+def _alike(means: Tensor, counts: Tensor) -> float:
+    """With r the cosine between two shots of a class, the mean of n has the squared length r + (1 - r) / n."""
+    each = ((counts * means.square().sum(-1) - 1) / (counts - 1))[counts > 1]
+    return float(each.mean().clamp(0.05, 1)) if len(each) else 1.0
 
 
 def whiten(rows: Tensor, directions: Tensor) -> Tensor:

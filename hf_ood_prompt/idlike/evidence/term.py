@@ -43,7 +43,7 @@ class Material:
     def per_class(self, of_shots: Tensor) -> Tensor:
         """[n, ...] -> [K, ...]: the mean over each class's shots, and 0 where it has none."""
         sums = of_shots.new_zeros(len(self.names), *of_shots.shape[1:]).index_add_(0, self.shot_labels, of_shots)
-        return (sums.movedim(0, -1) / self.counts.clamp(min=1)).movedim(-1, 0)
+        return (sums.movedim(0, -1) / self.counts.clamp(min=1)).movedim(-1, 0).contiguous()
 
     def own_logits(self, texts: Tensor) -> Tensor:
         """[K]: how well each class's text [K, D] fits that class's shots."""

@@ -1,0 +1,94 @@
+"""The commands by which a model learns from its owner."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+from ..errors import InputError
+from ..text import printable
+from . import options
+from .output import say
+
+GROUPS_SHOWN = 10
+
+
+def update(
+    context: Context,
+    model: options.Model,
+    output: options.Output,
+    add: Annotated[str | None, Option(help="Labelled photos, of known or new classes.", metavar="DATA")] = None,
+    unknown: Annotated[list[str] | None, Option(help="Photos to reject. Repeatable.", metavar="DATA")] = None,
+    remove: Annotated[list[str] | None, Option(help="Classes to retire.", metavar="NAME...")] = None,
+    answers: Annotated[Path | None, Option(help="A sheet from `review`, filled in.", metavar="CSV")] = None,
+    classes: options.Classes = None,
+    names: options.Names = None,
+    negatives: options.Negatives = None,
+    veto: options.Veto = None,
+    tpr: Annotated[float | None, Option(help="The share of known photos to accept. [default: as before]")] = None,
+    overwrite: options.Overwrite = False,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    revision: options.Revision = None,
+    backbone: options.Backbone = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Teach a saved model photos and classes, or retire classes. It needs none of the photos it was trained on."""
+    from ..auto import load_detector
+    from ..data.tables import read_name_map, read_words
+    from ..hub.storage import check_output_folder
+
+    if context.args and not remove:
+        raise InputError(f"Unexpected argument {context.args[0]!r}. Give photos with --add or --unknown.")
+    if not (add or unknown or remove or answers or classes or negatives or veto or tpr):
+        raise InputError("There is nothing to learn. Give --add, --unknown, --remove, --answers or --classes.")
+    check_output_folder(output, overwrite)
+    reader = options.DataReader(image_column, label_column)
+    lesson = {
+        "add": reader.read_classes(add, None) if add else None,
+        "unknown": reader.read_images(unknown or []),
+        "remove": [*(remove or []), *context.args],
+        "classes": read_words(classes) if classes else [],
+        "readable_names": read_name_map(names) if names else {},
+        "negatives": read_words(negatives) if negatives else [],
+    }
+    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype)
+    change = detector.update(**lesson, answers=answers, veto=veto or [], tpr=tpr, skip_unreadable=skip_unreadable)
+    detector.save_pretrained(output)
+    print(change)
+    say(f"Saved the model in {output}")
+
+
+def review(
+    model: options.Model,
+    paths: options.Paths,
+    output: Annotated[Path, Option(help="The sheet to fill in.", metavar="CSV")] = Path("answers.csv"),
+    count: Annotated[int, Option(help="How many photos to ask about.")] = 20,
+    groups: Annotated[Path | None, Option(help="Also write a sheet of the likely new classes.", metavar="CSV")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
+    revision: options.Revision = None,
+    backbone: options.Backbone = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """From unlabelled photos, known and unknown mixed, choose those whose answers would teach the model most."""
+    from ..auto import load_detector
+    from ..detection.answers import check_new_sheet
+    from .predict import image_files
+
+    options.check_writable(output, groups)
+    for sheet in filter(None, (output, groups)):
+        check_new_sheet(sheet, overwrite)
+    files = list(image_files(paths))
+    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    questions = detector.review(files, count=count)
+    questions.save(output, overwrite)
+    if groups:
+        questions.save_groups(groups, overwrite)
+    for number, group in enumerate(questions.groups[:GROUPS_SHOWN], 1):
+        examples = ", ".join(str(each.path) for each in group[:3])
+        print(printable(f"Likely new class, group {number}: {len(group)} rejected photos, such as {examples}"))
+    say(
+        f"Wrote {len(questions)} questions to {output}. In the column `answer`, type a class, new or known, or "
+        "`unknown`. Then give the sheet to `update --answers`."
+    )

@@ -1,0 +1,58 @@
+"""The sheet of questions that `review` writes and its owner fills in."""
+
+import csv
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..data.label_table import FILE_HEADERS, locate_file
+from ..data.tables import read_table
+from ..errors import InputError, some
+from ..text import as_cell
+
+UNKNOWN_ANSWER = "unknown"
+COLUMNS = ("path", "guess", "answer")
+# What people type to agree, to disagree or to pass. As a new class, any of these would be a silent mistake.
+NO_CLASS = re.compile(r"y|yes|n|no|ok|okay|x|true|false|correct|right|wrong|same|skip|none|n/a|other|#\S+|\W+", re.I)
+
+
+def check_new_sheet(file: Path, overwrite: bool) -> None:
+    if file.exists() and not overwrite:
+        raise InputError(f"{str(file)!r} exists, and may hold answers. Choose another file, or pass --overwrite.")
+
+
+def write_answers(file: str | os.PathLike[str], rows: Sequence[tuple[str | None, str]], overwrite: bool) -> None:
+    """Paths are absolute, so that the sheet can be moved."""
+    file = Path(file)
+    check_new_sheet(file, overwrite)
+    if not all(path for path, _ in rows):
+        raise InputError("A sheet lists files, and these images are in memory. Give their answers to `update` itself.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        csv.writer(stream).writerows(
+            [COLUMNS, *([os.path.abspath(str(path)), as_cell(guess), ""] for path, guess in rows)]
+        )
+
+
+def read_answers(file: str | os.PathLike[str], class_names: Sequence[str]) -> list[tuple[Path, str | None]]:
+    """Each answered row's photo, and its class as typed, or None for "unknown"."""
+    table = read_table(file)
+    if not (found := table.find_header(FILE_HEADERS, ("answer", "answers"))):
+        raise InputError(f"{table.path!r} needs the columns 'path' and 'answer', as `review` writes them.")
+    header, columns = found
+    answered = [row for row in table.below(header) if row.cell(columns[1]) or len(row.cells) > len(header.cells)]
+    if not answered:
+        raise InputError(f"{table.path!r} has no answers yet. Type a class or 'unknown' into the column 'answer'.")
+    known, answers = {name.casefold() for name in class_names}, []
+    for row in table.values(answered, columns, len(header.cells)):
+        answer = re.sub(r"^'(?=[=+\-@])", "", " ".join(row.cells[1].split()))
+        is_unknown = answer.casefold().strip("_. ") == UNKNOWN_ANSWER
+        if is_unknown and answer.casefold() in known:
+            raise table.error(row, f"{answer!r} is also a class. Give such photos with --add or --unknown instead.")
+        if NO_CLASS.fullmatch(answer) and answer.casefold() not in known:
+            raise table.error(
+                row, f"{answer!r} is no answer. Type a class, such as {some(class_names, 1)}, or 'unknown', or nothing."
+            )
+        answers.append((locate_file(Path(file).parent, row.cells[0]), None if is_unknown else answer))
+    return answers

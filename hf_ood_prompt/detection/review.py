@@ -1,0 +1,123 @@
+"""Which unlabelled photos to ask the owner about, and which rejected ones look like a new class."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.decoding import source_path
+from .answers import UNKNOWN_ANSWER, write_answers
+from .head import ROWS_AT_ONCE, Head
+
+# The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
+LOWER_SHARE = 0.65
+# Beyond this many photos, an even sample of them is clustered.
+MOST_CLUSTERED = 3000
+# In 1 - cosine. Camera frames of one scene are closer than this.
+DUPLICATE_DISTANCE = 0.01
+SMALLEST_GROUP = 3
+
+
+@dataclass(frozen=True)
+class Question:
+    """A photo to ask about. One that is a file can itself be used as a path."""
+
+    image: Any = field(repr=False)
+    """As it was given."""
+    index: int
+    """Its place among the images that were given."""
+    path: str | None
+    guess: str
+    """The model's class for it, or "unknown"."""
+    id_score: float
+
+    def __fspath__(self) -> str:
+        if self.path is None:
+            raise TypeError(f"Image {self.index} is no file. Use its `image`.")
+        return self.path
+
+
+class Review(list[Question]):
+    """The questions, most telling first. `groups` has the rejected photos that resemble each other, largest first."""
+
+    def __init__(self, questions: Iterable[Question] = (), groups: Iterable[list[Question]] = ()) -> None:
+        super().__init__(questions)
+        self.groups = list(groups)
+
+    def save(self, file: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the sheet that `update(answers=file)` reads once its column `answer` is filled in."""
+        write_answers(file, [(each.path, each.guess) for each in self], overwrite)
+
+    def save_groups(self, file: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """The same kind of sheet, with every photo of every group."""
+        rows = [(each.path, f"group {number}") for number, group in enumerate(self.groups, 1) for each in group]
+        write_answers(file, rows, overwrite)
+
+
+def review_pool(
+    head: Head, class_names: Sequence[str], images: Sequence[Any], indices: Sequence[int], features: Tensor, count: int
+) -> Review:
+    """`features` are those of the images at `indices`, in any float dtype."""
+    if not len(indices):
+        return Review()
+    pieces = [(head.score(rows.float()), head.classify(rows.float())[0]) for rows in features.split(ROWS_AT_ONCE)]
+    scores, labels = (torch.cat(column) for column in zip(*pieces, strict=True))
+    threshold = head.threshold_value("default")
+    rejected = scores < (-torch.inf if threshold is None else threshold)
+
+    def question(row: int) -> Question:
+        image, guess = images[indices[row]], UNKNOWN_ANSWER if rejected[row] else class_names[int(labels[row])]
+        return Question(image, indices[row], source_path(image), guess, float(scores[row]))
+
+    order = scores.argsort(stable=True)
+    lower = max(round(LOWER_SHARE * len(order)), count)
+    asked = _central(head, features, _sample(order[:lower]), _sample(order[lower:]), count)
+    groups = _groups(head, features, _sample(rejected.nonzero().flatten()))
+    return Review(map(question, asked), ([question(row) for row in group] for group in groups))
+
+
+def _sample(rows: Tensor) -> Tensor:
+    return rows[torch.linspace(0, len(rows) - 1, min(len(rows), MOST_CLUSTERED)).round().long()]
+
+
+def _central(head: Head, features: Tensor, rows: Tensor, spare: Tensor, count: int) -> list[int]:
+    """The photo nearest each k-means centre, of large clusters first: its answer speaks for its neighbours."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    points = head.similarity_space(features[rows].float()).numpy()
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct photos than centres
+        clusters = KMeans(min(count, len(rows)), n_init=3, random_state=0).fit(points)
+    sizes = np.bincount(clusters.labels_, minlength=clusters.n_clusters)
+    central = rows[clusters.transform(points).argmin(0)[np.argsort(-sizes, kind="stable")]]
+    # Where centres fall on near-duplicates, the lowest scores fill their places.
+    candidates = torch.cat([central, rows, spare])
+    embeddings = torch.nn.functional.normalize(head.embeddings(features[candidates].float()), dim=-1)
+    closest = min(DUPLICATE_DISTANCE, head.class_width() / 5)
+    chosen: list[int] = []
+    free = torch.ones(len(candidates), dtype=torch.bool)
+    while len(chosen) < count and free.any():
+        place = int(free.int().argmax())
+        chosen.append(int(candidates[place]))
+        free &= 1 - embeddings @ embeddings[place] > closest
+        free[place] = False
+    return chosen
+
+
+def _groups(head: Head, features: Tensor, rows: Tensor) -> list[list[int]]:
+    """Photos that are as close to each other as those of a known class are."""
+    from sklearn.cluster import AgglomerativeClustering
+
+    if len(rows) < SMALLEST_GROUP:
+        return []
+    clustering = AgglomerativeClustering(
+        None, metric="cosine", linkage="average", distance_threshold=head.group_width()
+    )
+    labels = torch.as_tensor(clustering.fit_predict(head.similarity_space(features[rows].float()).numpy()))
+    groups = [rows[labels == label].tolist() for label in labels.unique()]
+    return sorted((group for group in groups if len(group) >= SMALLEST_GROUP), key=len, reverse=True)
