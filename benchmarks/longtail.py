@@ -40,6 +40,7 @@ COLUMNS = [
     "Far AUROC",
     "Test rejected",
     "Tail rejected",
+    "Near accepted",
 ]
 
 
@@ -47,7 +48,12 @@ def figures(results: dict[str, Any]) -> list[float]:
     near, far = (results["ood"][name]["scores"]["default"] for name in ("near", "far"))
     accuracies = [results["id"]["accuracy"], *(group["accuracy"] for group in results["groups"].values())]
     rejected = [1 - results["id"]["accepted"], results["groups"]["tail"]["rejected"]]
-    return [*accuracies, near["auroc"], near["fpr_at_tpr"], far["auroc"], *rejected]
+    return [*accuracies, near["auroc"], near["fpr_at_tpr"], far["auroc"], *rejected, near["accepted"]]
+
+
+def cell(column: str, seeds: np.ndarray) -> str:
+    spread = f" ({seeds.min():.0f}-{seeds.max():.0f})" if column.endswith("rejected") else ""
+    return f"{seeds.mean():.1f}{spread}"
 
 
 def main() -> None:
@@ -73,7 +79,7 @@ def main() -> None:
                 ).train()
             assert model.head.results
             runs.append(figures(model.head.results))
-        print(f"| {title} | {' | '.join(f'{100 * mean:.1f}' for mean in np.mean(runs, axis=0))} |", flush=True)
+        print(f"| {title} | {' | '.join(map(cell, COLUMNS, 100 * np.transpose(runs)))} |", flush=True)
     assert model.head.results
     print()
     for title, score in (("MCM", "mcm"), ("max logit", "zero_shot_max_logit")):
