@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from tasks import Table, Task, parser, trained
 
 from hf_ood_prompt import IDLikeCLIP, load_images
-from hf_ood_prompt.data.sources import image_sources
+from hf_ood_prompt.images.sources import image_sources
 from hf_ood_prompt.metrics import auroc
 
 COUNTS = (5, 10, 20, 40, 80)

@@ -28,8 +28,8 @@ from hf_ood_prompt import (
     SegmenterTrainingArguments,
     load_masked_images,
 )
-from hf_ood_prompt.data.masked_photos import MaskedPhotos
 from hf_ood_prompt.metrics import segmentation_metrics
+from hf_ood_prompt.segmentation.photos import MaskedPhotos
 from hf_ood_prompt.segmentation.shots import choose_support
 
 NOVEL, SHOTS = ["sign", "car", "pedestrian"], (1, 5)

@@ -14,10 +14,10 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from hf_ood_prompt import SelectiveZeroShot, load_images
-from hf_ood_prompt.data.attributes import read_attributes
-from hf_ood_prompt.data.embedding import ImageEmbedder
-from hf_ood_prompt.data.sources import image_sources
+from hf_ood_prompt.embedding.embedder import ImageEmbedder
+from hf_ood_prompt.images.sources import image_sources
 from hf_ood_prompt.metrics import aurcc
+from hf_ood_prompt.selective.attributes import read_attributes
 
 TITLES = {
     "mix": "**Mix, with lambda chosen on seen classes**",

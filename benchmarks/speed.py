@@ -36,8 +36,8 @@ from hf_ood_prompt import (
     load_images,
 )
 from hf_ood_prompt.backbones.precision import autocast
-from hf_ood_prompt.data.sources import image_sources
 from hf_ood_prompt.idlike.losses import diversity_loss, in_loss, out_loss
+from hf_ood_prompt.images.sources import image_sources
 
 SIGLIP = "google/siglip-base-patch16-224"
 

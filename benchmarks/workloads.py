@@ -11,8 +11,8 @@ from torch.nn.functional import normalize
 from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPModel, CLIPTokenizer
 
 from hf_ood_prompt.backbones.precision import best_device
-from hf_ood_prompt.data.views import cut_view, draw_views
 from hf_ood_prompt.idlike.losses import diversity_loss, in_loss, out_loss
+from hf_ood_prompt.images.views import cut_view, draw_views
 
 LETTERS = string.ascii_lowercase
 WORDS = [first + second for first in LETTERS for second in LETTERS]

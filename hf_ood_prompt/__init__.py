@@ -11,12 +11,10 @@ from .registration import register_plugins
 
 if TYPE_CHECKING:
     from .auto import load_model as load_model
-    from .data.decoding import UnreadableImageError as UnreadableImageError
     from .data.loading import load_images as load_images
-    from .data.masked_loading import load_masked_images as load_masked_images
-    from .detection.classifier import ODIN as ODIN
     from .detection.evaluation import Evaluation as Evaluation
     from .detection.explanation import Explanation as Explanation
+    from .detection.odin_classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
     from .detection.review import Question as Question
     from .detection.review import Review as Review
@@ -29,12 +27,14 @@ if TYPE_CHECKING:
     from .idlike.config import IDLikeConfig as IDLikeConfig
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
+    from .images.decoding import UnreadableImageError as UnreadableImageError
     from .longtail.config import LongTailConfig as LongTailConfig
     from .longtail.modeling import LongTailDetector as LongTailDetector
     from .longtail.trainer import LongTailTrainer as LongTailTrainer
     from .longtail.trainer import LongTailTrainingArguments as LongTailTrainingArguments
     from .mining.miner import CropMiner as CropMiner
     from .segmentation.config import SegmenterConfig as SegmenterConfig
+    from .segmentation.loading import load_masked_images as load_masked_images
     from .segmentation.modeling import FewShotSegmenter as FewShotSegmenter
     from .segmentation.trainer import SegmenterTrainer as SegmenterTrainer
     from .segmentation.trainer import SegmenterTrainingArguments as SegmenterTrainingArguments
@@ -61,7 +61,7 @@ _HOMES = {
     "LongTailDetector": "longtail.modeling",
     "LongTailTrainer": "longtail.trainer",
     "LongTailTrainingArguments": "longtail.trainer",
-    "ODIN": "detection.classifier",
+    "ODIN": "detection.odin_classifier",
     "OODPromptWarning": "errors",
     "Prediction": "detection.prediction",
     "SegmenterConfig": "segmentation.config",
@@ -69,10 +69,10 @@ _HOMES = {
     "SegmenterTrainingArguments": "segmentation.trainer",
     "SelectivePrediction": "selective.modeling",
     "SelectiveZeroShot": "selective.modeling",
-    "UnreadableImageError": "data.decoding",
+    "UnreadableImageError": "images.decoding",
     "export_onnx": "export",
     "load_images": "data.loading",
-    "load_masked_images": "data.masked_loading",
+    "load_masked_images": "segmentation.loading",
     "load_model": "auto",
 }
 __all__ = list(_HOMES)

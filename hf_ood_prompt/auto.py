@@ -12,6 +12,8 @@ CLASSES = {
     "selective": "SelectiveZeroShot",
     "segment": "FewShotSegmenter",
 }
+# Its config is PEFT's, and names no method.
+PEFT_METHOD = "idlike"
 DETECTORS = ("idlike", "longtail")
 
 
@@ -36,7 +38,7 @@ def load_model_of(
     from .hub.transfer import locate_model
 
     folder = locate_model(model_id, revision, **options)
-    method = saved_method(folder)
+    method = saved_method(folder) or PEFT_METHOD
     if method not in CLASSES:
         raise InputError(
             f"{os.fspath(model_id)!r} is a model of the method {method!r}. Upgrade hf_ood_prompt to open it."
@@ -46,6 +48,4 @@ def load_model_of(
         raise InputError(
             f"{os.fspath(model_id)!r} is a {CLASSES[method]}. Use `{command} predict` or `evaluate` on it."
         )
-    if method == "segment":  # It has no text tower to drop.
-        options.pop("inference_only", None)
     return getattr(import_module(__package__), CLASSES[method]).from_pretrained(folder, **options)

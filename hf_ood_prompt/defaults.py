@@ -1,6 +1,9 @@
-"""Defaults that the library and the command line share. This imports nothing, so that `--help` is quick."""
+"""Defaults and limits that the library and the command line share. This imports nothing, so that `--help` is quick."""
 
 TPR = 0.95
 FPR = 0.05
 REVIEW_COUNT = 20
 TOP_K = 3
+MAX_SEED = 2**32 - 1
+IGNORED = 255
+"""The mask value of pixels that have no class."""

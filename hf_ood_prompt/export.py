@@ -25,7 +25,7 @@ class _PixelsToDecision(nn.Module):
         # Registered, so that their weights are the graph's; unused ones are left out.
         self.towers = extractor.backbone.model
         self.encoder = extractor.encoder and extractor.encoder.model
-        self.network = getattr(head, "network", None)
+        self.networks = nn.ModuleList(each for each in vars(head).values() if isinstance(each, nn.Module))
         self.extractor, self.head, self.score = extractor, head, score
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:

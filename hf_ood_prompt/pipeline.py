@@ -44,7 +44,7 @@ class OODDetectionPipeline(Pipeline):
         num_workers: int | None = None,
     ) -> Any:
         """`top_k` adds `top`, the best classes. `images` is another name for `inputs`. `num_workers` has no effect."""
-        from .data.sources import image_sources, is_one_image
+        from .images.sources import image_sources, is_one_image
 
         inputs = images if inputs is None else inputs
         options = self._forward_params | self._sanitize_parameters(score, top_k)[1]

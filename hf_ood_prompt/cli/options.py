@@ -71,8 +71,8 @@ class DataReader:
 
     def read_images(self, specs: list[str]) -> list[Any]:
         """Of each DATA, which may also be a single image."""
-        from ..data.decoding import has_image_header
-        from ..data.sources import image_sources
+        from ..images.decoding import has_image_header
+        from ..images.sources import image_sources
 
         sets = ([data] if has_image_header(data) else self.read(data, None, "train", False) for data in specs)
         return [source for images in sets for source in image_sources(images)]

@@ -49,7 +49,7 @@ def predict(
 
 def image_files(paths: list[Path]) -> Iterator[Path]:
     """Lazily, but an empty folder is refused at once."""
-    from ..data.folders import iter_image_paths
+    from ..images.files import iter_image_paths
 
     files = iter_image_paths(paths, keep_going=True)
     if (first := next(files, None)) is None:

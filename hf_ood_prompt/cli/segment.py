@@ -20,7 +20,7 @@ KEEP_SUPPORT = "local (never pushed), everywhere or nowhere. --transductive need
 
 
 def _read(data: str, split: str | None, default_split: str, image_column: str | None, mask_column: str | None) -> Any:
-    from ..data.masked_loading import load_masked_images
+    from ..segmentation.loading import load_masked_images
 
     data, split = options.without_split(data, split)
     columns = {"image_column": image_column, "mask_column": mask_column}
@@ -143,7 +143,7 @@ def predict(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Write each photo's mask to DIR/<stem>.png: a palette PNG of the photo's size, whose indices are class ids."""
-    from ..data.mask_files import plan_mask_files, save_mask
+    from ..segmentation.mask_files import plan_mask_files, save_mask
 
     plan = plan_mask_files(image_files(paths), output, overwrite)
     options.check_writable(next(iter(plan.values())))

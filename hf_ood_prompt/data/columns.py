@@ -3,10 +3,10 @@
 import numpy as np
 from datasets import ClassLabel, Dataset, Image
 
-from hf_ood_prompt.data.label_table import IS_OOD, LABEL_HEADERS, warn_of_rejected_rows
-from hf_ood_prompt.data.labels import read_labels
-from hf_ood_prompt.data.tables import header_key
-from hf_ood_prompt.errors import InputError, check_choice, some, warn
+from ..errors import InputError, check_choice, some, warn
+from .label_table import IS_OOD, LABEL_HEADERS, warn_of_rejected_rows
+from .labels import read_labels
+from .tables import header_key
 
 
 def standard_columns(dataset: Dataset, image_column: str | None, label_column: str | None, labelled: bool) -> Dataset:

@@ -5,9 +5,9 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from hf_ood_prompt.data.folders import IMAGE_SUFFIXES
-from hf_ood_prompt.data.tables import Row, Table, header_key, read_table
-from hf_ood_prompt.errors import InputError, check_choice, some, warn
+from ..errors import InputError, check_choice, some, warn
+from ..images.files import IMAGE_SUFFIXES
+from .tables import Row, Table, header_key, read_table
 
 FILE_HEADERS = ("file", "file name", "file path", "path", "image path", "image file", "image", "image name", "photo")
 LABEL_HEADERS = ("label", "labels", "class", "class name", "label name", "category")

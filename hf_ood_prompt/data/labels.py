@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hf_ood_prompt.errors import InputError, check_range, did_you_mean, some, warn
+from ..errors import InputError, check_range, did_you_mean, some, warn
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -10,11 +10,12 @@ import datasets
 import pyarrow as pa
 from datasets.exceptions import DatasetNotFoundError
 
-from hf_ood_prompt.data.columns import standard_columns
-from hf_ood_prompt.data.decoding import has_image_header
-from hf_ood_prompt.data.folders import SPLIT_NAMES, images_in_folder, scan_class_folders, subfolders
-from hf_ood_prompt.data.label_table import read_label_table
-from hf_ood_prompt.errors import InputError, check_choice, did_you_mean, some
+from ..errors import InputError, check_choice, did_you_mean, some
+from ..images.decoding import has_image_header
+from ..images.files import images_in_folder, subfolders
+from .columns import standard_columns
+from .folders import SPLIT_NAMES, scan_class_folders
+from .label_table import read_label_table
 
 _HUB_PREFIX = "hf://datasets/"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)

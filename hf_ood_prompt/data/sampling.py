@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_ood_prompt.errors import InputError, check_range, some, warn
+from ..errors import InputError, check_range, some, warn
 
 DEFAULT_SHOTS = 16
 MAX_HELD_OUT = 2_000

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from hf_ood_prompt.errors import InputError, some
+from ..errors import InputError, some
 
 # Where two separators fit equally well, the one that is rarer inside names wins.
 _SEPARATORS = "\t;,"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..data.decoding import ImageSource
-from ..data.embedding import ImageEmbedder, Subset
-from ..data.image_set import ImageSet
+from ..embedding.embedder import ImageEmbedder, Subset
+from ..embedding.image_set import ImageSet
 from ..errors import warn
+from ..images.decoding import ImageSource
 from ..text import percent
 from .head import Head
 from .thresholds import Threshold

@@ -14,13 +14,13 @@ from torch import Tensor
 from .. import defaults
 from ..backbones.base import Backbone
 from ..backbones.features import checked_features
-from ..data.cache import EmbeddingCache
-from ..data.decoding import ImageSource, UnreadableImageError
-from ..data.embedding import ImageEmbedder, decode_for
-from ..data.image_set import ImageSet
 from ..data.labels import MAX_CLASSES
-from ..data.sources import image_sources
+from ..embedding.cache import EmbeddingCache
+from ..embedding.embedder import ImageEmbedder, decode_for
+from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_range, some, warn
+from ..images.decoding import ImageSource, UnreadableImageError
+from ..images.sources import image_sources
 from .calibration import NewPhotos, warn_if_mixed
 from .explanation import Explanation, Nearest, Ranked
 from .head import DEFAULT, ODIN_SCORE, Head

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.image_set import ImageSet
+from ..embedding.image_set import ImageSet
 from ..metrics import detection_metrics
 from ..metrics.bootstrap import detection_intervals, share_interval
 from ..metrics.selective import risk_coverage_curve
@@ -70,8 +70,7 @@ class Evaluation:
 
     def save_report(self, file: str | os.PathLike[str], train_images: Any = None) -> None:
         """One self-contained HTML page. It shows mined crops where the training photos are given, or have not moved."""
-        # The one import that points down the layout, so that a Python user needs no second entry point.
-        from ..report.page import write_report
+        from .report import write_report  # which imports matplotlib
 
         write_report(self, Path(file), train_images)
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ..data.decoding import ImageSource, content_digest
 from ..errors import check_choice
+from ..images.decoding import ImageSource, content_digest
 from .explanation import Against
 from .odin import OdinSettings
 from .scores import energy, logit_gap, max_logit, max_softmax

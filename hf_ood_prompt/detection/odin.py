@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.decoding import ImageSource
 from ..errors import InputError
+from ..images.decoding import ImageSource
 from ..progress import progress_bar
 from .scores import max_softmax
 

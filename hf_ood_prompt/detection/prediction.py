@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from ..data.decoding import UnreadableImageError
 from ..errors import warn
+from ..images.decoding import UnreadableImageError
 
 T = TypeVar("T")
 

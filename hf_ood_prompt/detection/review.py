@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.decoding import source_path
+from ..images.decoding import source_path
 from .answers import UNKNOWN_ANSWER, write_answers
 from .head import ROWS_AT_ONCE, Head
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from huggingface_hub import EvalResult
+
+from ..hub.cards import figure
 from ..text import percent, printable, table
 
 LEGEND = (
@@ -32,6 +35,16 @@ def group_rows(summary: Mapping[str, Any]) -> list[list[str]]:
         for name, group in summary.get("groups", {}).items()
     ]
     return [["Classes", "Images", "Accuracy", "Wrongly rejected"], *rows] if rows else []
+
+
+def card_figures(summary: Mapping[str, Any]) -> list[EvalResult]:
+    known = summary["id"]
+    found = figure("image-classification", known["name"], "accuracy", "Accuracy", known["accuracy"])
+    for name, unknown in summary.get("ood", {}).items():
+        for metric, title in (("auroc", "AUROC"), ("fpr_at_tpr", "FPR95 (ID positive)")):
+            value = unknown["scores"][summary["score"]][metric]
+            found += figure("out-of-distribution-detection", f"{known['name']} vs {name}", metric, title, value)
+    return found
 
 
 def summary_text(summary: Mapping[str, Any]) -> str:

@@ -15,7 +15,8 @@ from .formats import ADAPTER_CONFIG, FORMAT_VERSION, RESTORE, check_format_versi
 
 
 def saved_method(folder: Path) -> str:
-    return str(read_json(folder / ADAPTER_CONFIG).get("method", "idlike"))
+    """Empty for a PEFT adapter."""
+    return str(read_json(folder / ADAPTER_CONFIG).get("method", ""))
 
 
 @dataclass
@@ -50,8 +51,9 @@ class ModelConfig:
         file = folder / ADAPTER_CONFIG
         saved = read_json(file)
         check_format_version(saved.pop("format_version", None), repr(str(file)))
-        if (method := saved.pop("method", "idlike")) != cls.method:
-            raise InputError(f"{str(file)!r} describes a model of the method {method!r}, not {cls.method!r}.")
+        if (method := saved.pop("method", None)) != cls.method:
+            found = f"a model of the method {method!r}" if method else "a PEFT adapter"
+            raise InputError(f"{str(file)!r} describes {found}, not {cls.method!r}. Open it with load_model.")
         try:
             return cls(**saved)
         except (TypeError, AttributeError) as error:

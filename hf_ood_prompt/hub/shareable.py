@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InputError, warn
 from ..progress import is_main_process
-from .cards import is_own_work
+from .cards import was_edited
 from .formats import ADAPTER_CONFIG, CARD, read_json
 from .storage import replacing_model
 from .transfer import check_repo_id, push_files
@@ -31,7 +31,7 @@ class Shareable:
         folder = Path(save_directory)
         with replacing_model(folder) as scratch:
             self._write_files(scratch, folder.resolve().name, None)
-            if is_own_work(folder / CARD):
+            if was_edited(folder / CARD):
                 shutil.copyfile(folder / CARD, scratch / CARD)
                 warn(f"Kept {str(folder / CARD)!r}, which was edited and may be out of date. Delete it for a new one.")
 
@@ -76,7 +76,7 @@ def push_saved(model: Shareable, folder: str | os.PathLike[str], repo_id: str, *
     """Push a model that is also saved in `folder`, and on failure say how to push it from there."""
     try:
         card = Path(folder, CARD)
-        return model._push(card if is_own_work(card) else None, repo_id, **options)
+        return model._push(card if was_edited(card) else None, repo_id, **options)
     except InputError as error:
         private = ["--private"] if options.get("private") else []
         again = shlex.join(["hf-ood-prompt", "push", os.fspath(folder), repo_id, *private])

@@ -9,9 +9,9 @@ import numpy as np
 from peft import PeftConfig
 
 from ..data.labels import checked_class_names, class_texts, readable_names_of
+from ..defaults import MAX_SEED
 from ..errors import InputError, check_choice, check_range
 from ..hub.formats import FORMAT_VERSION, check_format_version
-from ..mining.miner import MAX_SEED
 from .recipes import RECIPES
 
 MAX_OOD_PROMPTS = 10_000

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..data.decoding import ImageSource
 from ..data.sampling import MAX_HELD_OUT
 from ..detection import scores
 from ..detection.explanation import Against
 from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head, Score
 from ..detection.mahalanobis import Gaussians
+from ..images.decoding import ImageSource
 from .corrections import Corrections
 from .evidence.fitting import NAMES_ALONE, NEGATIVES, OUTLIERS, WORDS, fit_fusion, paper_fusion
 from .evidence.fusion import Fusion

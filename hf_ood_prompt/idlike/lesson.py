@@ -10,13 +10,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..data.decoding import ImageSource, content_digest, source_name
-from ..data.embedding import ImageEmbedder
 from ..data.labels import read_labels, readable_name
-from ..data.sources import image_sources, readable_rows
 from ..detection.answers import read_answers
 from ..detection.head import ROWS_AT_ONCE
+from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError
+from ..images.decoding import ImageSource, content_digest, source_name
+from ..images.sources import image_sources, readable_rows
 from .head import SAME_EMBEDDING_COSINE
 
 Answer = str | None

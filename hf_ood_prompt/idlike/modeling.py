@@ -15,12 +15,13 @@ from transformers.utils import ModelOutput
 from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
 from ..backbones.precision import ambient_dtype, autocast
-from ..data.embedding import ImageEmbedder
 from ..data.labels import checked_class_names, readable_name, warn_of_weak_names
-from ..data.text_embedding import embed_words
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
+from ..detection.summary import card_figures
 from ..detection.thresholds import check_tpr
+from ..embedding.embedder import ImageEmbedder
+from ..embedding.words import embed_words
 from ..errors import InputError, some, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
@@ -295,7 +296,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         quality = (head.training or {}).get("quality")
         write_card(
             folder / CARD,
-            template="idlike.md",
+            template="idlike/card.md",
             name=name,
             repo_id=repo_id,
             config=config,
@@ -304,6 +305,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
             threshold=head.thresholds.get(DEFAULT),
             training=head.training,
             results=head.results,
+            measured=card_figures,
             quality=quality_lines(quality) if quality else [],
             warnings=quality_warnings(quality) if quality else [],
             words=head.mined_words,

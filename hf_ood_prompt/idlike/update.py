@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import defaults
-from ..data.cache import EmbeddingCache
-from ..data.decoding import source_name
 from ..data.labels import readable_name, readable_names_of
-from ..data.text_embedding import embed_words
 from ..detection.head import DEFAULT
 from ..detection.thresholds import Threshold
+from ..embedding.cache import EmbeddingCache
+from ..embedding.words import embed_words
 from ..errors import InputError, did_you_mean, some, warn
+from ..images.decoding import source_name
 from .calibration import fit_thresholds
 from .change import Change, Decision
 from .config import IDLikeConfig

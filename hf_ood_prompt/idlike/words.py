@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..backbones.base import TEMPLATE, Backbone
 from ..data.labels import readable_name
-from ..data.text_embedding import embed_words
+from ..embedding.words import embed_words
 from ..errors import check_range, some, warn
 from ..mining.word_graph import spelling, wordnet
 from ..mining.words import mine_words

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from ..data.labels import readable_names_of
+from ..defaults import MAX_SEED
 from ..errors import InputError, check_range
 from ..hub.configs import ModelConfig
-from ..mining.miner import MAX_SEED
 
 MAX_HIDDEN_SIZE = 8192
 

@@ -15,6 +15,7 @@ from ..backbones.precision import ambient_dtype
 from ..data.labels import warn_of_weak_names
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
+from ..detection.summary import card_figures
 from ..errors import InputError
 from ..hub.cards import write_card
 from ..hub.formats import CARD
@@ -122,7 +123,7 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         write_weights(folder, head.network.state_dict(), ({"zero_shot": head.zero_shot}, head.record()))
         write_card(
             folder / CARD,
-            template="longtail.md",
+            template="longtail/card.md",
             name=name,
             repo_id=repo_id,
             config=self.config,
@@ -130,4 +131,5 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
             threshold=head.thresholds.get(DEFAULT),
             training=head.training,
             results=head.results,
+            measured=card_figures,
         )

@@ -1,6 +1,6 @@
 """Metrics as plain functions, and as `evaluate` modules over them."""
 
-from hf_ood_prompt.metrics.detection import (
+from .detection import (
     aupr_in,
     aupr_out,
     auroc,
@@ -9,9 +9,9 @@ from hf_ood_prompt.metrics.detection import (
     fpr_at_tpr,
     roc_points,
 )
-from hf_ood_prompt.metrics.loading import load_metric, metric_path
-from hf_ood_prompt.metrics.segmentation import segmentation_metrics
-from hf_ood_prompt.metrics.selective import aurcc, selective_metrics
+from .loading import load_metric, metric_path
+from .segmentation import segmentation_metrics
+from .selective import aurcc, selective_metrics
 
 __all__ = [
     "aupr_in",

@@ -6,8 +6,8 @@ import datasets
 import evaluate
 import numpy as np
 
-from hf_ood_prompt.errors import InputError
-from hf_ood_prompt.metrics.detection import as_vector, detection_metrics
+from ..errors import InputError
+from .detection import as_vector, detection_metrics
 
 
 class ScoreMetric(evaluate.Metric):

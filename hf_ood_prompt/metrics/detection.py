@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from hf_ood_prompt.errors import InputError, check_choice
+from ..errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_ood_prompt.errors import check_choice
+from ..errors import check_choice
 
 if TYPE_CHECKING:
     import evaluate

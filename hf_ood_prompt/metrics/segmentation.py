@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.class_list import IGNORED
+from ..defaults import IGNORED
 from ..errors import InputError, check_range
 
 

@@ -13,18 +13,18 @@ from torch import Tensor, nn
 
 from ..backbones.base import TEMPLATE
 from ..backbones.loading import backbone_of, load_backbone
-from ..data.decoding import ImageSource
-from ..data.embedding import ImageEmbedder, Subset
 from ..data.labels import label_ids, readable_name
-from ..data.sources import image_sources
+from ..defaults import MAX_SEED
 from ..distributed import map_shares
+from ..embedding.embedder import ImageEmbedder, Subset
 from ..errors import InputError, check_range
+from ..images.decoding import ImageSource
+from ..images.sources import image_sources
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 MAX_CROPS = 4096
-MAX_SEED = 2**32 - 1
 
 
 @dataclass

@@ -9,7 +9,7 @@ from ..text import percent, printable
 
 
 def write_page(file: Path, template: str, **facts: Any) -> None:
-    environment = Environment(loader=PackageLoader("hf_ood_prompt.report"), autoescape=True, undefined=StrictUndefined)
+    environment = Environment(loader=PackageLoader("hf_ood_prompt", "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["percent"] = percent
     environment.finalize = lambda value: printable(value) if type(value) is str else value
     file.write_text(environment.get_template(template).render(**facts), encoding="utf-8")

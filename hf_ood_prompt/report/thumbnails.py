@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.cache import EmbeddingCache
-from ..data.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_name
-from ..data.image_set import ImageSet
-from ..data.sources import image_sources
-from ..data.views import View, cut_view
+from ..embedding.cache import EmbeddingCache
+from ..embedding.image_set import ImageSet
+from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_name
+from ..images.sources import image_sources
+from ..images.views import View, cut_view
 from .plots import data_uri
 
 SIDE = 160

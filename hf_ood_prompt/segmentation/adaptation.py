@@ -11,7 +11,7 @@ from ..progress import progress_bar
 from . import losses
 from .config import SegmenterConfig
 from .decoder import Decoder, Scene
-from .fusion import FusedMaps
+from .map_fusion import FusedMaps
 from .novel import NovelHead
 from .support import Support
 

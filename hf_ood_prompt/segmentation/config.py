@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.class_list import IGNORED, match_classes, read_class_list
+from ..defaults import IGNORED, MAX_SEED
 from ..errors import InputError, check_choice, check_range, some
 from ..hub.configs import ModelConfig
-from ..mining.miner import MAX_SEED
+from .class_list import match_classes, read_class_list
 
 SIZE_LIMITS = {
     "pixels": (32**2, 1536**2),

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from .config import SegmenterConfig
-from .fusion import SCALES, FusedMaps
+from .map_fusion import SCALES, FusedMaps
 from .resampling import resized
 
 

@@ -2,18 +2,21 @@
 
 import heapq
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from huggingface_hub import EvalResult
 
-from ..data.class_list import IGNORED
-from ..data.masked_photos import MaskedPhotos
+from ..defaults import IGNORED
 from ..detection.evaluation import SUMMARY_VERSION
+from ..hub.cards import figure
 from ..metrics.segmentation import iou_from_counts, overlap_counts
 from ..text import percent, printable, table
 from .config import SegmenterConfig
+from .photos import MaskedPhotos
 from .resampling import mask_at
 
 EXAMPLES_KEPT = 4
@@ -74,9 +77,9 @@ class SegmentationEvaluation:
 
     def save_report(self, file: str | os.PathLike[str]) -> None:
         """One self-contained HTML page, with overlays."""
-        from ..report.segmentation import write_segmentation_report
+        from .report import write_segmentation_report
 
-        write_segmentation_report(self, Path(file))
+        write_segmentation_report(self, class_rows(self.summary()), Path(file))
 
 
 def class_rows(summary: dict[str, Any]) -> list[list[str]]:
@@ -86,6 +89,12 @@ def class_rows(summary: dict[str, Any]) -> list[list[str]]:
         for name, each in summary["classes"].items()
     )
     return [["Class", "Group", "IoU %", "Pixels %"], *rows]
+
+
+def card_figures(summary: Mapping[str, Any]) -> list[EvalResult]:
+    titles = {"base_iou": "Base mIoU", "novel_iou": "Novel mIoU", "mean_iou": "Mean of base and novel mIoU"}
+    figures = (figure("image-segmentation", summary["name"], key, title, summary[key]) for key, title in titles.items())
+    return [each for found in figures for each in found]
 
 
 def summary_text(summary: dict[str, Any]) -> str:

@@ -13,9 +13,9 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from ..backbones.feature_maps import LEVELS, FeatureBackbone
-from ..data.cache import EmbeddingCache
-from ..data.decoding import ImageSource, UnreadableImageError, content_digest, decode_image
-from ..data.embedding import THREADS, map_ahead, read_once
+from ..embedding.cache import EmbeddingCache
+from ..embedding.embedder import THREADS, map_ahead, read_once
+from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image
 from ..progress import progress_bar
 
 # The photo itself is kept at twice the resolution of the pixel map, which has four cells a patch.

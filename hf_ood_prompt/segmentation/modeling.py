@@ -14,11 +14,7 @@ from torch import Tensor, nn
 
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.loading import DEFAULT_FEATURE_BACKBONE, check_backbone, open_feature_backbone, saved_source
-from ..data.class_list import IGNORED
-from ..data.decoding import ImageSource, UnreadableImageError
-from ..data.masked_photos import MaskedPhotos
-from ..data.masks import palette_image
-from ..data.sources import image_sources
+from ..defaults import IGNORED
 from ..detection.prediction import raise_unreadable
 from ..errors import InputError, check_choice, check_range, warn
 from ..hub.cards import write_card
@@ -26,13 +22,17 @@ from ..hub.formats import CARD
 from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from ..hub.weights import reading_detector, write_weights
+from ..images.decoding import ImageSource, UnreadableImageError
+from ..images.sources import image_sources
 from .adaptation import STEPS, Tuner
 from .config import SegmenterConfig
 from .decoder import Decoder
-from .evaluation import SegmentationEvaluation, summary_text
+from .evaluation import SegmentationEvaluation, card_figures, summary_text
 from .features import FeatureReader, Features
-from .fusion import Fusion
+from .map_fusion import MapFusion
+from .masks import palette_image
 from .novel import NovelHead
+from .photos import MaskedPhotos
 from .resampling import best_class_at, mask_at
 from .shots import choose_support
 from .support import Support
@@ -54,7 +54,7 @@ class FewShotSegmenter(Shareable, nn.Module):
         self.backbone, self.config = backbone, config
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.init_seed)
-            self.fusion = Fusion(backbone.channels, backbone.semantic_level, config.width)
+            self.fusion = MapFusion(backbone.channels, backbone.semantic_level, config.width)
             self.decoder = Decoder(config)
             self.novel = NovelHead(config, backbone.channels[backbone.semantic_level]) if config.adapted else None
         if config.adapted:
@@ -81,9 +81,13 @@ class FewShotSegmenter(Shareable, nn.Module):
         *,
         revision: str | None = None,
         backbone: str | os.PathLike[str] | nn.Module | None = None,
+        inference_only: bool = False,
         **options: Any,
     ) -> Self:
-        """From a folder or a Hub id. `backbone` says where the same weights are now; `options` are as above."""
+        """From a folder or a Hub id. `backbone` says where the same weights are now; `options` are as above.
+
+        `inference_only` changes nothing, since there is no text tower to drop.
+        """
         folder = locate_model(model_id, revision, **options)
         config = SegmenterConfig.read(folder)
         source, backbone_revision = saved_source(config, backbone)
@@ -244,13 +248,14 @@ class FewShotSegmenter(Shareable, nn.Module):
         write_weights(folder, self.state_dict(), (tensors, self._record))
         write_card(
             folder / CARD,
-            template="segment.md",
+            template="segmentation/card.md",
             name=name,
             repo_id=repo_id,
             config=self.config,
             tags=["few-shot", "semantic-segmentation", "visual-prompting"],
             task="image-segmentation",
             settings=self.config,
+            measured=card_figures,
             keeps_support=bool(tensors),
             **self._record,
         )

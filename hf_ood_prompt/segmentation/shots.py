@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..data.masked_photos import MaskedPhotos
 from ..errors import InputError, some, warn
+from .photos import MaskedPhotos
 
 
 def choose_support(photos: MaskedPhotos, novel: dict[str, int], shots: int, seed: int) -> list[int]:

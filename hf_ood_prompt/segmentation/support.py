@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import InputError, some
 from .config import SegmenterConfig
-from .fusion import FusedMaps
+from .map_fusion import FusedMaps
 from .resampling import resized
 
 PHOTOS_A_BATCH = 8

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
-from ..data.masked_photos import MaskedPhotos
 from ..data.tables import header_key
 from ..distributed import map_shares
 from ..errors import InputError, some, warn
@@ -21,6 +20,7 @@ from ..training.base import BaseTrainer
 from .features import Features
 from .losses import balancing_weights
 from .modeling import FewShotSegmenter
+from .photos import MaskedPhotos
 
 
 @dataclass

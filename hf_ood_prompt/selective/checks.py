@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..data.attributes import AttributeTable
 from ..errors import InputError, some, warn
+from .attributes import AttributeTable
 
 DOMINANT_SHARE = 0.8
 FAR_OUTSIDE = 10

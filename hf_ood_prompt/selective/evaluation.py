@@ -1,18 +1,27 @@
 """A selective classifier measured on photos of unseen classes."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import EvalResult
 
-from ..data.image_set import ImageSet
 from ..detection.evaluation import SUMMARY_VERSION
+from ..detection.summary import card_figures as accuracy_figure
+from ..embedding.image_set import ImageSet
+from ..hub.cards import figure
 from ..metrics.selective import aurcc, selective_metrics
 from ..text import percent, printable, table
 
 OWN = "mix"
+
+
+def card_figures(results: Mapping[str, Any]) -> list[EvalResult]:
+    area = figure("selective-classification", results["id"]["name"], "aurcc", "AURCC", results["aurcc"])
+    return accuracy_figure(results) + area
 
 
 @dataclass
@@ -23,6 +32,10 @@ class SelectiveEvaluation:
     mix: float
     answers: dict[str, tuple[np.ndarray, np.ndarray]]
     """By kind of confidence: each image's predicted class, and the confidence. OWN is the one that decides."""
+
+    @property
+    def own_answers(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.answers[OWN]
 
     def marked(self, kind: str = OWN) -> tuple[np.ndarray, np.ndarray]:
         """Confidences, and whether each answer is right."""
@@ -66,6 +79,6 @@ class SelectiveEvaluation:
 
     def save_report(self, file: str | os.PathLike[str]) -> None:
         """One self-contained HTML page."""
-        from ..report.selective import write_selective_report
+        from .report import write_selective_report
 
         write_selective_report(self, Path(file))

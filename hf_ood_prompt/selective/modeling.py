@@ -13,13 +13,11 @@ import torch
 
 from ..backbones.base import TEMPLATE, Backbone
 from ..backbones.loading import DEFAULT_BACKBONE, open_backbone, saved_backbone
-from ..data.attributes import AttributeTable, read_attributes
-from ..data.decoding import ImageSource, UnreadableImageError
-from ..data.embedding import ImageEmbedder
-from ..data.image_set import ImageSet, with_labels
 from ..data.labels import class_texts, names_in_use
-from ..data.sources import image_sources
+from ..defaults import MAX_SEED
 from ..detection.prediction import raise_unreadable
+from ..embedding.embedder import ImageEmbedder
+from ..embedding.image_set import ImageSet, with_labels
 from ..errors import InputError, check_range, some
 from ..hub.cards import write_card
 from ..hub.configs import ModelConfig
@@ -27,11 +25,13 @@ from ..hub.formats import CARD
 from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from ..hub.weights import reading_detector, write_weights
+from ..images.decoding import ImageSource, UnreadableImageError
+from ..images.sources import image_sources
 from ..metrics.selective import selective_metrics
-from ..mining.miner import MAX_SEED
 from ..text import percent
+from .attributes import AttributeTable, read_attributes
 from .checks import check_new_rows, check_seen_rows
-from .evaluation import OWN, SelectiveEvaluation
+from .evaluation import OWN, SelectiveEvaluation, card_figures
 from .head import AttributeHead, fit_heads
 from .tuning import MIN_CLASSES, abstention_threshold, check_aim, cross_validate, residual_size
 
@@ -263,7 +263,7 @@ class SelectiveZeroShot(Shareable):
         write_weights(folder, weights, (tensors, {"training": self._training}))
         write_card(
             folder / CARD,
-            template="selective.md",
+            template="selective/card.md",
             name=name,
             repo_id=repo_id,
             config=self.config,
@@ -272,4 +272,5 @@ class SelectiveZeroShot(Shareable):
             threshold=self.config.threshold,
             training=self._training,
             results=self._validation_results(),
+            measured=card_figures,
         )

@@ -6,9 +6,9 @@ from transformers import TrainingArguments
 
 from .. import defaults
 from ..backbones.precision import best_device
+from ..defaults import MAX_SEED
 from ..detection.thresholds import check_tpr
 from ..errors import InputError, check_range
-from ..mining.miner import MAX_SEED
 
 LOWER_IS_BETTER = ("fpr_at_tpr", "detection_error")
 MAX_COUNT = 100_000

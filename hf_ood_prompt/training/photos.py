@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..data.cache import EmbeddingCache
-from ..data.decoding import source_name
-from ..data.embedding import ImageEmbedder, Subset
-from ..data.image_set import ImageSet, data_name, with_labels
 from ..data.labels import label_ids
-from ..data.sources import image_sources, readable_rows
+from ..embedding.cache import EmbeddingCache
+from ..embedding.embedder import ImageEmbedder, Subset
+from ..embedding.image_set import ImageSet, data_name, with_labels
 from ..errors import InputError
+from ..images.decoding import source_name
+from ..images.sources import image_sources, readable_rows
 from ..mining.miner import MinedCrops, mine_crops
 from ..text import as_cell
 

@@ -14,10 +14,10 @@ from torch.utils.data import DataLoader
 from transformers import EvalPrediction
 from transformers.trainer_utils import PredictionOutput
 
-from ..data.image_set import ImageSet
 from ..detection.evaluation import Evaluation
 from ..detection.head import DEFAULT
 from ..detection.summary import summary_text
+from ..embedding.image_set import ImageSet
 from ..errors import InputError
 from .arguments import DetectorTrainingArguments
 from .base import BaseTrainer

@@ -4,11 +4,11 @@ import datasets
 import pytest
 from PIL import Image
 
-from hf_ood_prompt.data.decoding import decode_image, source_path
-from hf_ood_prompt.data.folders import iter_image_paths
 from hf_ood_prompt.data.loading import load_images
-from hf_ood_prompt.data.sources import image_sources
 from hf_ood_prompt.errors import InputError, OODPromptWarning
+from hf_ood_prompt.images.decoding import decode_image, source_path
+from hf_ood_prompt.images.files import iter_image_paths
+from hf_ood_prompt.images.sources import image_sources
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import jaccard_score
 
 from hf_ood_prompt import InputError
-from hf_ood_prompt.data.masks import palette_image
 from hf_ood_prompt.metrics import load_metric, segmentation_metrics
+from hf_ood_prompt.segmentation.masks import palette_image
 
 
 def random_masks(seed):

@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 from transformers import AutoModel, AutoProcessor
 
 from hf_ood_prompt import CropMiner, InputError
-from hf_ood_prompt.data.views import draw_views
+from hf_ood_prompt.images.views import draw_views
 from tests import tiny
 
 NAMES = list(tiny.KNOWN)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hf_ood_prompt.backbones.loading import load_backbone
-from hf_ood_prompt.data.text_embedding import embed_words
+from hf_ood_prompt.embedding.words import embed_words
 from hf_ood_prompt.mining.word_graph import WordGraph, wordnet
 from hf_ood_prompt.mining.words import mine_words
 

@@ -5,7 +5,7 @@ from torch.nn.functional import normalize
 
 from hf_ood_prompt import SegmenterConfig
 from hf_ood_prompt.segmentation.decoder import Decoder, sine_positions
-from hf_ood_prompt.segmentation.fusion import FusedMaps
+from hf_ood_prompt.segmentation.map_fusion import FusedMaps
 from hf_ood_prompt.segmentation.novel import NovelHead
 from hf_ood_prompt.segmentation.support import Support
 

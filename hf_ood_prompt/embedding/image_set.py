@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..data.labels import label_ids
 from ..errors import InputError
-from .decoding import ImageSource, content_digest
-from .embedding import ImageEmbedder, Subset
-from .labels import label_ids
-from .sources import image_sources, readable_rows
+from ..images.decoding import ImageSource, content_digest
+from ..images.sources import image_sources, readable_rows
+from .embedder import ImageEmbedder, Subset
 
 
 @dataclass
@@ -63,7 +63,7 @@ class ImageSet:
 def with_labels(images: Any) -> Any:
     """A folder as a data set, so that its class folders count; anything else as it is."""
     if isinstance(images, str | os.PathLike) and os.path.isdir(images):
-        from .loading import load_images
+        from ..data.loading import load_images
 
         return load_images(images)
     return images

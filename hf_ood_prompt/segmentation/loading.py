@@ -7,9 +7,10 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 
+from ..data import loading
+from ..data.folders import SPLIT_NAMES
 from ..errors import InputError, check_choice, some, warn
-from . import loading
-from .folders import SPLIT_NAMES, images_in_folder, subfolders
+from ..images.files import images_in_folder, subfolders
 
 _FOLDERS = ("images", "masks")
 _COLUMNS = {

@@ -1,20 +1,25 @@
 """The report on a selective classifier."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..metrics.selective import risk_coverage_curve
-from ..selective.evaluation import OWN, SelectiveEvaluation
+from ..report import plots
+from ..report.rendering import write_page
+from ..report.thumbnails import gallery
 from ..text import percent
-from . import plots
-from .rendering import write_page
-from .thumbnails import gallery
+
+if TYPE_CHECKING:
+    from .evaluation import SelectiveEvaluation
 
 
 def write_selective_report(evaluation: SelectiveEvaluation, file: Path) -> None:
     summary, labels, names = evaluation.summary(), evaluation.images.labels, evaluation.class_names
-    (predicted, confidences), correct = evaluation.answers[OWN], evaluation.marked()[1]
+    (predicted, confidences), correct = evaluation.own_answers, evaluation.marked()[1]
     answered = confidences > evaluation.threshold
     curves = {kind: risk_coverage_curve(*evaluation.marked(kind)) for kind in evaluation.answers}
     assert labels is not None
@@ -29,7 +34,7 @@ def write_selective_report(evaluation: SelectiveEvaluation, file: Path) -> None:
     ]
     write_page(
         file,
-        "selective.html",
+        "selective/report.html",
         summary=summary,
         rows=evaluation.rows(),
         pictures={

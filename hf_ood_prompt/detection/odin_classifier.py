@@ -10,9 +10,9 @@ from torch import Tensor
 
 from .. import defaults
 from ..backbones.loading import load_classifier
-from ..data.decoding import ImageSource, decode_image
-from ..data.image_set import ImageSet
-from ..data.sources import image_sources
+from ..embedding.image_set import ImageSet
+from ..images.decoding import ImageSource, decode_image
+from ..images.sources import image_sources
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .prediction import Prediction, decide
 from .thresholds import Threshold, check_enough_photos, conformal_threshold

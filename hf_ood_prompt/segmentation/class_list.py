@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..data.tables import Row, Table, header_key, parse_table, quote_phrases, read_text
+from ..defaults import IGNORED
 from ..errors import InputError, did_you_mean, some
-from .tables import Row, Table, header_key, parse_table, quote_phrases, read_text
 
-IGNORED = 255
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
 _JOINED_HEADERS = {header_key(first + second) for first in _ID_HEADERS for second in _NAME_HEADERS}

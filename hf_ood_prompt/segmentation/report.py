@@ -1,30 +1,34 @@
 """The report on a segmenter."""
 
+from __future__ import annotations
+
 import io
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from ..data.class_list import IGNORED
-from ..data.decoding import decode_image, source_name
-from ..data.masks import class_colours
-from ..segmentation.evaluation import EXAMPLE_SIDE, Example, SegmentationEvaluation, class_rows
-from .plots import data_uri
-from .rendering import write_page
+from ..defaults import IGNORED
+from ..images.decoding import decode_image, source_name
+from ..report.plots import data_uri
+from ..report.rendering import write_page
+from .masks import class_colours
+
+if TYPE_CHECKING:
+    from .evaluation import Example, SegmentationEvaluation
 
 OPACITY = 0.6
 
 
-def write_segmentation_report(evaluation: SegmentationEvaluation, file: Path) -> None:
+def write_segmentation_report(evaluation: SegmentationEvaluation, classes: list[list[str]], file: Path) -> None:
     summary, colours = evaluation.summary(), class_colours()
     values = evaluation.config.ids(list(summary["classes"]))
     write_page(
         file,
-        "segmentation.html",
+        "segmentation/report.html",
         summary=summary,
-        classes=class_rows(summary),
+        classes=classes,
         legend={name: colours[value].tobytes().hex() for name, value in zip(summary["classes"], values, strict=True)},
         galleries={
             "Photos from across the set": [_overlays(evaluation, example) for example in evaluation.spread],
@@ -36,7 +40,7 @@ def write_segmentation_report(evaluation: SegmentationEvaluation, file: Path) ->
 def _overlays(evaluation: SegmentationEvaluation, example: Example) -> dict[str, Any]:
     source = evaluation.photos.images[example.row]
     height, width = example.reference.shape
-    photo = np.array(decode_image(source, min_side=EXAMPLE_SIDE).resize((width, height)))
+    photo = np.array(decode_image(source, min_side=max(width, height)).resize((width, height)))
 
     def picture(mask: np.ndarray) -> str:
         weight, content = OPACITY * (mask != IGNORED)[..., None], io.BytesIO()

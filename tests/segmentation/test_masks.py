@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from hf_ood_prompt import InputError, OODPromptWarning, load_masked_images
-from hf_ood_prompt.data.class_list import read_class_list
-from hf_ood_prompt.data.masked_photos import MaskedPhotos
-from hf_ood_prompt.data.masks import decode_mask, palette_image
+from hf_ood_prompt.segmentation.class_list import read_class_list
+from hf_ood_prompt.segmentation.masks import decode_mask, palette_image
+from hf_ood_prompt.segmentation.photos import MaskedPhotos
 
 MASK = np.array([[0, 1, 2], [255, 2, 2]], dtype=np.uint8)
 PHOTO = Image.new("RGB", (3, 2))

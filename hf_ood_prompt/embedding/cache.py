@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import warn
-from .decoding import ImageSource, source_path
+from ..images.decoding import ImageSource, source_path
 
 CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 # The number is the format's version. It also stands for how photos are decoded, cropped and summarised.

@@ -9,8 +9,8 @@ from itertools import chain, pairwise
 
 import numpy as np
 
+from ..data.tables import Row, Table, header_key, read_table
 from ..errors import InputError, did_you_mean, some, warn
-from .tables import Row, Table, header_key, read_table
 
 MAX_ATTRIBUTES = 4096
 _HEADER_WITHIN = 20

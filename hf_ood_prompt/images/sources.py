@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hf_ood_prompt.data.decoding import ImageSource, UnreadableImageError, decode_image, source_name, source_path
-from hf_ood_prompt.data.folders import images_in_folder
-from hf_ood_prompt.data.pixels import is_array
-from hf_ood_prompt.errors import InputError, some, warn
-from hf_ood_prompt.progress import progress_bar
+from ..errors import InputError, some, warn
+from ..progress import progress_bar
+from .decoding import ImageSource, UnreadableImageError, decode_image, source_name, source_path
+from .files import images_in_folder
+from .pixels import is_array
 
 _CHECK_SIDE = 16
 _CHECK_BATCH = 256
@@ -98,7 +98,7 @@ def readable_rows(
 
     With `shared`, the processes of a distributed run each check a part.
     """
-    from hf_ood_prompt.distributed import map_shares  # which imports torch
+    from ..distributed import map_shares  # which imports torch
 
     def fault(row: int) -> str | None:
         source = sources[row]

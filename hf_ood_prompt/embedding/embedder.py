@@ -20,10 +20,10 @@ from ..backbones.base import Backbone
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.features import FeatureExtractor
 from ..distributed import map_shares
+from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_path
+from ..images.views import WHOLE_PHOTO, View, cut_view, draw_views
 from ..progress import progress_bar
 from .cache import EmbeddingCache
-from .decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_path
-from .views import WHOLE_PHOTO, View, cut_view, draw_views
 
 S = TypeVar("S")
 T = TypeVar("T")

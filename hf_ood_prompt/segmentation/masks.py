@@ -3,10 +3,10 @@
 import numpy as np
 from PIL import Image
 
+from ..defaults import IGNORED
 from ..errors import InputError
-from .class_list import IGNORED
-from .decoding import ImageSource, decode_values, source_name
-from .pixels import is_array
+from ..images.decoding import ImageSource, decode_values, source_name
+from ..images.pixels import is_array
 
 _INDEX_MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L")
 _OTHER_MODES = {"LA": "alpha", "PA": "alpha", "F": "inexact, floating-point"}

@@ -12,8 +12,8 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from hf_ood_prompt.data.pixels import image_from_array, is_array, to_rgb
-from hf_ood_prompt.errors import InputError
+from ..errors import InputError
+from .pixels import image_from_array, is_array, to_rgb
 
 if TYPE_CHECKING:
     import torch

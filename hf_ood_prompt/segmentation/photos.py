@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..defaults import IGNORED
 from ..distributed import map_shares
+from ..embedding.embedder import THREADS, Subset, map_ahead
+from ..embedding.image_set import data_name
 from ..errors import InputError, warn
+from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, is_turned, source_name
+from ..images.sources import image_sources
 from ..progress import progress_bar
-from .class_list import IGNORED
-from .decoding import ImageSource, UnreadableImageError, content_digest, decode_image, is_turned, source_name
-from .embedding import THREADS, Subset, map_ahead
-from .image_set import data_name
-from .masked_loading import load_masked_images
+from .loading import load_masked_images
 from .masks import decode_mask
-from .sources import image_sources
 
 _FAULTS_SHOWN = 10
 

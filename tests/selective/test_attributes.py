@@ -1,7 +1,7 @@
 import pytest
 
 from hf_ood_prompt import InputError
-from hf_ood_prompt.data.attributes import read_attributes
+from hf_ood_prompt.selective.attributes import read_attributes
 
 
 def read(tmp_path, text):

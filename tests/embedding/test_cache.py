@@ -8,7 +8,7 @@ from PIL import Image
 
 from hf_ood_prompt import OODPromptWarning
 from hf_ood_prompt.backbones.loading import load_backbone
-from hf_ood_prompt.data.embedding import ImageEmbedder
+from hf_ood_prompt.embedding.embedder import ImageEmbedder
 from tests import tiny
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hf_ood_prompt.data.decoding import decode_image
-from hf_ood_prompt.data.sources import image_sources, readable_rows
 from hf_ood_prompt.errors import InputError, OODPromptWarning
+from hf_ood_prompt.images.decoding import decode_image
+from hf_ood_prompt.images.sources import image_sources, readable_rows
 
 
 def shades(images):

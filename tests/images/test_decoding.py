@@ -12,7 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
-from hf_ood_prompt.data.decoding import UnreadableImageError, content_digest, decode_image, source_name, source_path
+from hf_ood_prompt.images.decoding import UnreadableImageError, content_digest, decode_image, source_name, source_path
 
 
 def ramp(height=24, width=40):
@@ -194,7 +194,8 @@ def test_light_modules_import_no_heavy_library():
     code = (
         "import sys, types, importlib.util as u; p = types.ModuleType('hf_ood_prompt');"
         "p.__path__ = u.find_spec('hf_ood_prompt').submodule_search_locations; sys.modules['hf_ood_prompt'] = p;"
-        "from hf_ood_prompt.data import decoding, sources, folders, tables, sampling, labels;"
+        "from hf_ood_prompt.images import decoding, sources, files;"
+        "from hf_ood_prompt.data import folders, tables, sampling, labels;"
         "assert not {'torch', 'datasets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -25,7 +25,7 @@ class FusedMaps(NamedTuple):
     """One of the backbone's own maps, at unit length. It still holds what base training had no use for."""
 
 
-class Fusion(nn.Module):
+class MapFusion(nn.Module):
     def __init__(self, channels: Sequence[int], semantic_level: int, width: int) -> None:
         super().__init__()
         self.semantic_level = semantic_level

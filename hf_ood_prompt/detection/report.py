@@ -1,16 +1,20 @@
 """The report on a detector."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..detection.evaluation import Evaluation, ScoredSet
-from ..detection.summary import LEGEND, group_rows, score_rows
 from ..metrics import roc_points
-from . import plots
-from .rendering import write_page
-from .thumbnails import gallery, mined_crops
+from ..report import plots
+from ..report.rendering import write_page
+from ..report.thumbnails import gallery, mined_crops
+from .summary import LEGEND, group_rows, score_rows
+
+if TYPE_CHECKING:
+    from .evaluation import Evaluation, ScoredSet
 
 CLASSES_SHOWN = 200
 
@@ -22,7 +26,7 @@ def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -
     examples = (evaluation.training or {}).get("crops", [])
     write_page(
         file,
-        "detection.html",
+        "detection/report.html",
         groups=group_rows(summary),
         summary=summary,
         promise=threshold and threshold.promise(),

@@ -1,0 +1,1 @@
+"""From images and words to features: batching, threads and the cache."""

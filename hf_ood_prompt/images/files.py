@@ -1,0 +1,119 @@
+"""Finding the images in folders."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..errors import InputError, some, warn
+from .decoding import has_image_header
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif"}
+    | {".heic", ".heif", ".hif", ".jp2", ".ppm", ".pgm", ".pbm"}
+)
+
+# Most camera raw files start like a TIFF, and would decode to their small preview.
+_UNSUPPORTED_SUFFIXES = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".jxl", ".psd", ".svg", ".eps"}
+# Annotations can number one a photo, too many to look into each.
+_TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml"}
+_JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
+
+
+def iter_image_paths(paths: Iterable[str | os.PathLike], keep_going: bool = False) -> Iterator[Path]:
+    """Each named file, even a missing one, and the images at any depth in each named folder, sorted.
+
+    With `keep_going`, a folder that cannot be listed comes as itself, to be reported like an unreadable image.
+    """
+    unsupported: list[str] = []
+    for path in map(Path, paths):
+        if os.path.isdir(path):
+            yield from _walk(path, _enclosing(path), unsupported, keep_going)
+        else:
+            yield path
+    _warn_of_unsupported(unsupported)
+
+
+def images_in_folder(folder: Path) -> list[Path]:
+    """All the images at any depth, of which there must be one."""
+    if images := list(iter_image_paths([folder])):
+        return images
+    raise _no_images(folder)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders directly inside, sorted, less junk and links that lead back up."""
+    enclosing = _enclosing(folder)
+    return [Path(entry) for entry in _entries(folder) if os.path.isdir(entry) and _identity(entry) not in enclosing]
+
+
+def images_by_folder(root: Path) -> tuple[list[Path], dict[str, list[Path]]]:
+    """The images that lie in `root` itself, and those at any depth in each of its folders."""
+    unsupported: list[str] = []
+    folders, enclosing = subfolders(root), _enclosing(root)
+    loose = [Path(entry) for entry in _entries(root) if _is_image(entry, unsupported)]
+    inside = {folder.name: list(_walk(folder, enclosing | {_identity(folder)}, unsupported)) for folder in folders}
+    _warn_of_unsupported(unsupported)
+    if not (loose or any(inside.values())):
+        raise _no_images(root)
+    return loose, inside
+
+
+def _walk(folder: Path, seen: set[tuple[int, int]], unsupported: list[str], keep_going: bool = False) -> Iterator[Path]:
+    try:
+        entries = _entries(folder)
+    except InputError:
+        if not keep_going:
+            raise
+        entries = []
+        yield folder
+    for entry in entries:
+        if _is_image(entry, unsupported):
+            yield folder / entry.name
+        elif os.path.isdir(entry) and (identity := _identity(entry)) not in seen:
+            seen.add(identity)
+            yield from _walk(folder / entry.name, seen, unsupported, keep_going)
+
+
+def _entries(folder: Path) -> list[os.DirEntry]:
+    try:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in _JUNK]
+    except OSError as error:
+        raise InputError(f"Cannot list the folder {str(folder)!r}: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def _is_image(entry: os.DirEntry, unsupported: list[str]) -> bool:
+    suffix = os.path.splitext(entry.name)[1].lower()
+    if entry.is_symlink() and not os.path.exists(entry):
+        if suffix not in IMAGE_SUFFIXES and suffix not in _TEXT_SUFFIXES:
+            warn(f"Left out the link {entry.path!r}, which leads nowhere. If it stands for photos, mend it.")
+        return suffix in IMAGE_SUFFIXES  # Kept, so that the lost photo is named when it is read.
+    if not entry.is_file() or suffix in _TEXT_SUFFIXES:
+        return False
+    if suffix in _UNSUPPORTED_SUFFIXES:
+        unsupported.append(entry.path)
+        return False
+    return suffix in IMAGE_SUFFIXES or has_image_header(entry.path)
+
+
+def _identity(path: os.PathLike) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def _enclosing(folder: Path) -> set[tuple[int, int]]:
+    """The folder and those above it. A link to one of them would loop, or bring in other classes and splits."""
+    return {_identity(path) for path in (folder, *folder.resolve().parents)}
+
+
+def _no_images(folder: Path) -> InputError:
+    return InputError(
+        f"No images in {str(folder)!r} or the folders inside it. "
+        "Give a folder of JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC files."
+    )
+
+
+def _warn_of_unsupported(paths: list[str]) -> None:
+    if paths:
+        warn(f"Left out {len(paths):,} file(s) in unsupported formats: {some(paths)}. Export them as JPEG or PNG.")
