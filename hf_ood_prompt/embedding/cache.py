@@ -3,6 +3,8 @@
 import os
 import sqlite3
 import threading
+import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,8 @@ CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 # The number is the format's version. It also stands for how photos are decoded, cropped and summarised.
 FILE_NAME = "embeddings-v2.sqlite"
 LOCK_WAIT_SECONDS = 60
+# A commit waits for the disk, so rows gather first. A kill loses at most this much work.
+COMMIT_SECONDS, COMMIT_BYTES = 1.0, 32_000_000
 
 
 def cache_folder() -> Path:
@@ -25,13 +29,15 @@ def cache_folder() -> Path:
 
 
 class EmbeddingCache:
-    """float32 rows by key. A cache that cannot be read or written costs time, never the run."""
+    """Checksummed rows by key. A cache that is damaged, or cannot be read or written, costs time, never the run."""
 
     def __init__(self, quiet: bool = False) -> None:
         self.file = cache_folder() / FILE_NAME
         self._lock = threading.Lock()
         self.failed = quiet
         self._connection: sqlite3.Connection | None = None
+        self._unwritten: dict[bytes, bytes] = {}
+        self._committed_at = -COMMIT_SECONDS
         with self._guarded():
             self.file.parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(self.file, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
@@ -54,24 +60,36 @@ class EmbeddingCache:
         return os.fsdecode(path) if path else None
 
     def read_bytes(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """A damaged row counts as missing, so it is made again."""
         with self._guarded():
             if self._connection:
-                query = "SELECT value FROM rows WHERE key = ?"
-                found = [self._connection.execute(query, (key,)).fetchall() for key in keys]
-                return [rows[0][0] if rows else None for rows in found]
+                query = "SELECT CAST(value AS BLOB) FROM rows WHERE key = ?"
+                found = [self._connection.execute(query, (key,)).fetchone() for key in keys]
+                return [self._unwritten.get(key) or _verified(key, row) for key, row in zip(keys, found, strict=True)]
         return [None] * len(keys)
 
     def write_bytes(self, values: Mapping[bytes, bytes]) -> None:
         with self._guarded():
-            if self._connection:
-                with self._connection:
-                    self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", values.items())
+            self._unwritten.update(values)
+            is_due = time.monotonic() - self._committed_at >= COMMIT_SECONDS
+            if is_due or sum(map(len, self._unwritten.values())) >= COMMIT_BYTES:
+                self._commit()
 
     def close(self) -> None:
+        with self._guarded():
+            self._commit()
         with self._lock:
             if self._connection:
                 self._connection.close()
                 self._connection = None
+
+    def _commit(self) -> None:
+        values, self._unwritten = self._unwritten, {}
+        if self._connection and values:
+            rows = ((key, value + _checksum(key, value)) for key, value in values.items())
+            with self._connection:
+                self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
+        self._committed_at = time.monotonic()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -82,3 +100,12 @@ class EmbeddingCache:
                 if not self.failed:
                     self.failed = True
                     warn(f"Going on without the embedding cache {self.file}: {error}. Free some space, or delete it.")
+
+
+def _checksum(key: bytes, value: bytes) -> bytes:
+    return zlib.crc32(value, zlib.crc32(key)).to_bytes(4)
+
+
+def _verified(key: bytes, row: tuple[bytes | None] | None) -> bytes | None:
+    stored = (row and row[0]) or b""
+    return stored[:-4] if stored[-4:] == _checksum(key, stored[:-4]) else None
