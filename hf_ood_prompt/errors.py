@@ -1,6 +1,7 @@
 """Faults that the user can mend, and the words for them."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral
@@ -9,13 +10,22 @@ from numbers import Integral
 class InputError(ValueError):
     """Bad input. The message names the cause and the mend; the command line prints it without a traceback."""
 
+    def __str__(self) -> str:
+        return shortened(super().__str__())
+
 
 class OODPromptWarning(UserWarning):
     """The work goes on, but the result may be other than the user expects."""
 
 
+def shortened(message: str) -> str:
+    """Without the middle of any overlong word or line, so that no message echoes a whole image or file."""
+    message = re.sub(r"(?<!\S)(\S{100})\S{200,}(\S{100})", r"\1[...]\2", message)
+    return re.sub(r"(?m)^(.{700}).{100,}(.{400})$", r"\1 [...] \2", message)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, OODPromptWarning, stacklevel=3)
+    warnings.warn(shortened(message), OODPromptWarning, stacklevel=3)
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

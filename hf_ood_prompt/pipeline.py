@@ -1,9 +1,13 @@
 """`transformers.pipeline("ood-detection", model=...)`."""
 
+import json
 from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
-from transformers.pipelines import PIPELINE_REGISTRY
+from huggingface_hub import ResolvedRevision
+from transformers import pipelines
 from transformers.pipelines.base import Pipeline
 
 from .auto import load_detector
@@ -27,6 +31,7 @@ class OODDetectionPipeline(Pipeline):
             raise model
         if not hasattr(model, "calibrate"):
             raise InputError(f"The {TASK} pipeline needs a detector of hf_ood_prompt, not a {type(model).__name__}.")
+        kwargs.pop("local_files_only", None)  # It was for loading, but `pipeline` passes it on.
         kwargs.setdefault("device", model.backbone.device)
         super().__init__(model, **kwargs)
 
@@ -42,15 +47,24 @@ class OODDetectionPipeline(Pipeline):
         top_k: int | None = None,
         batch_size: int | None = None,
         num_workers: int | None = None,
+        timeout: float | None = None,
     ) -> Any:
-        """`top_k` adds `top`, the best classes. `images` is another name for `inputs`. `num_workers` has no effect."""
+        """`top_k` adds `top`, the best classes. `images` is another name for `inputs`. `num_workers` has no effect.
+
+        An http(s) URL is fetched, within `timeout` seconds.
+        """
         from .images.sources import image_sources, is_one_image
+        from .images.urls import SECONDS, Url, is_url
+
+        def fetchable(image: Any) -> Any:
+            return Url(image, timeout or SECONDS) if is_url(image) else image
 
         inputs = images if inputs is None else inputs
         options = self._forward_params | self._sanitize_parameters(score, top_k)[1]
         options["batch_size"] = batch_size or self._batch_size
-        if isinstance(inputs, Iterator):
-            return (self.postprocess(result) for result in self._forward(inputs, **options))
+        if isinstance(inputs, Iterator) and not is_one_image(inputs):
+            return (self.postprocess(result) for result in self._forward(map(fetchable, inputs), **options))
+        inputs = list(map(fetchable, inputs)) if isinstance(inputs, list | tuple) else fetchable(inputs)
         results = [self.postprocess(result) for result in self._forward(image_sources(inputs), **options)]
         return results[0] if is_one_image(inputs) else results
 
@@ -86,4 +100,28 @@ class _Loader:
             return error
 
 
-PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=OODDetectionPipeline, pt_model=_Loader, type="image")
+def _use_pinned_backbones() -> None:
+    """`pipeline` looks in the backbone's repo for the adapter's revision, or without one for the main branch.
+
+    The first does not exist, and the second need not be cached. It has no hook for that, so the two helpers that it
+    calls in turn are wrapped. For other packages' adapters, they do as before.
+    """
+    find, resolve = pipelines.find_adapter_config_file, pipelines.resolve_revision
+    pinned: ContextVar[dict[str, str] | None] = ContextVar("pinned", default=None)
+
+    def find_and_note(*arguments: Any, **options: Any) -> str | None:
+        file = find(*arguments, **options)
+        config = json.loads(Path(file).read_bytes()) if file else {}
+        pinned.set({config["base_model_name_or_path"]: config["revision"]} if "backbone_signature" in config else None)
+        return file
+
+    def resolve_to_pinned(name: str, revision: str | None, **options: Any) -> str | None:
+        commit = (pinned.get() or {}).get(name)
+        pinned.set(None)
+        return ResolvedRevision(commit, revision) if commit else resolve(name, revision, **options)
+
+    pipelines.find_adapter_config_file, pipelines.resolve_revision = find_and_note, resolve_to_pinned
+
+
+_use_pinned_backbones()
+pipelines.PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=OODDetectionPipeline, pt_model=_Loader, type="image")

@@ -164,6 +164,8 @@ _ROUTES = [
     ("POST", "/api/repos/create", "create_repo"),
     ("GET", rf"{_API}(?:/revision/{_REVISION})?", "info"),
     ("GET", rf"{_API}/tree/{_REVISION}(?:/(?P<folder>.*))?", "tree"),
+    ("GET", rf"{_API}/commits/{_REVISION}", "history"),
+    ("GET", rf"{_API}/discussions", "discussions"),
     ("POST", rf"{_API}/paths-info/{_REVISION}", "paths_info"),
     ("POST", rf"{_API}/branch/(?P<branch>[^/]+)", "create_branch"),
     ("POST", rf"{_API}/preupload/{_REVISION}", "preupload"),
@@ -261,6 +263,24 @@ class _Handler(BaseHTTPRequestHandler):
         siblings = [{"rfilename": name} for name in repo.files(revision)]
         about = {"id": repo.id, "private": repo.private, "lastModified": DATE, "tags": []}
         return {**about, "sha": repo.sha(revision), "siblings": siblings}
+
+    def history(self, repo, revision):
+        """Newest first. A pull request's commit follows the one that was made before it."""
+        shas = list(repo.commits)
+        about = {"authors": [], "date": DATE, "title": "", "message": ""}
+        return [{"id": sha, **about} for sha in shas[shas.index(repo.sha(revision)) :: -1]]
+
+    def discussions(self, repo):
+        """Every pull request is a conversion by the Hub's bot."""
+        about = {"title": "Adding `safetensors` variant of this model", "author": {"name": "SFconvertbot"}}
+        about |= {
+            "status": "open",
+            "isPullRequest": True,
+            "createdAt": DATE,
+            "repo": {"name": repo.id, "type": "model"},
+        }
+        found = [{"num": int(name[8:]), **about} for name in repo.branches if name.startswith("refs/pr/")]
+        return {"discussions": found, "count": len(found), "start": 0}
 
     def tree(self, repo, revision, folder=""):
         recursive = self.query.get("recursive", [""])[0].lower() == "true"

@@ -32,3 +32,17 @@ def test_a_damaged_model_is_named(saved, tmp_path):
     (folder / "detector.safetensors").write_bytes(b"")
     with pytest.raises(InputError, match="cut short"):
         pipeline("ood-detection", model=str(folder))
+
+
+def test_a_revision_is_the_adapters_also_offline(hub, clip, photos, folders, tmp_path):
+    hub.add_repo("user/clip", clip)
+    model, file = tiny.train("user/clip", photos, tmp_path / "out"), folders.test / "red/0.png"
+    model.push_to_hub("user/colours", revision="v1")
+    expected = model.predict(file)[0]._asdict()
+    hub.repos["user/clip"].commit({})
+    for ref in (tmp_path / "hf-home").rglob("models--user--clip/refs/main"):
+        ref.unlink()
+    assert pipeline("ood-detection", model="user/colours", revision="v1")(file) == expected
+    hub.requests.clear()
+    assert pipeline("ood-detection", model="user/colours", revision="v1", local_files_only=True)(file) == expected
+    assert not hub.requests

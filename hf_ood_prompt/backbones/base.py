@@ -14,9 +14,10 @@ from torch.nn.functional import normalize
 from torch.utils.checkpoint import checkpoint
 
 from ..distributed import join_rows, own_share
-from ..errors import InputError
+from ..errors import InputError, some, warn
 from ..progress import progress_bar
 from .frozen import FrozenModel, signature_of, stamp_of
+from .layer_outputs import outputs_of
 from .precision import autocast
 
 TEMPLATE = "a photo of a {}."
@@ -144,10 +145,11 @@ class Backbone(FrozenModel):
         pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
         dtype = dtype or self.dtype
         model = self.model if dtype == torch.float32 or torch.is_grad_enabled() else self._with_cast_weights(dtype)
-        with autocast(self.device, dtype):
-            output = model.get_image_features(pixel_values=pixel_values, output_hidden_states=True)
+        layers = model.vision_model.encoder.layers
+        with autocast(self.device, dtype), outputs_of([layers[(len(layers) - 1) // 2]]) as states:
+            output = model.get_image_features(pixel_values=pixel_values)
         patches = (self.image_size // self.model.config.vision_config.patch_size) ** 2  # CLIP has a class token too
-        middle = output.hidden_states[len(output.hidden_states) // 2][:, -patches:].float()
+        middle = states[0][:, -patches:].float()
         # Each token is standardised first, since a few of them are far longer than the rest.
         parts = (output.pooler_output.float(), torch.layer_norm(middle, middle.shape[-1:]).mean(1))
         return torch.cat([normalize(part, dim=-1) for part in parts], dim=1)
@@ -174,6 +176,16 @@ class Backbone(FrozenModel):
     def tokenize_continuation(self, text: str) -> list[int]:
         """As it reads after another word. Some tokenizers put the space between words into the later one's token."""
         return self.tokenize(f"a {text}")[len(self.tokenize("a")) :]
+
+    def warn_if_unreadable(self, names: Sequence[str]) -> None:
+        if not self.can_tokenize:
+            return
+        unknown = self.tokenizer.unk_token_id
+        if unread := [name for name in names if unknown in (tokens := self.tokenize(name)) or not tokens]:
+            warn(
+                f"The text encoder cannot read {some(unread)}: it does not know those characters, so such a name tells "
+                "it nothing. Give English words instead (for classes with --names, or readable_names= in Python)."
+            )
 
     def check_fits(self, prompt: Prompt, name: str) -> None:
         if len(prompt) > self.max_prompt_length:

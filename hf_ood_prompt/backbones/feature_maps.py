@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .frozen import FrozenModel, signature_of
+from .frozen import FrozenModel, name_of, signature_of
+from .layer_outputs import outputs_of
 from .precision import autocast
 
 LEVELS = 4
@@ -63,8 +64,8 @@ class FeatureBackbone(FrozenModel):
             pooled = self._output(self._normalized(pixels)).pooler_output
         return normalize(pooled.flatten(1).float(), dim=-1)
 
-    def _output(self, pixel_values: Tensor, **options: Any) -> Any:
-        return self.model(pixel_values, **options)
+    def _output(self, pixel_values: Tensor) -> Any:
+        return self.model(pixel_values)
 
     @torch.no_grad()
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
@@ -89,7 +90,9 @@ class ResNetFeatures(FeatureBackbone):
         return list(self.model.config.hidden_sizes)
 
     def _maps(self, pixel_values: Tensor) -> list[Tensor]:
-        return list(self.model(pixel_values, output_hidden_states=True).hidden_states[1:])
+        with outputs_of(self.model.encoder.stages) as maps:
+            self.model(pixel_values)
+        return maps
 
 
 class TransformerFeatures(FeatureBackbone):
@@ -107,18 +110,19 @@ class TransformerFeatures(FeatureBackbone):
 
     @abstractmethod
     def _states(self, pixel_values: Tensor) -> Any:
-        """[N, tokens, width] before the first layer and after each. Class and register tokens come first."""
+        """[N, tokens, width] after each layer. Class and register tokens come first."""
 
     def _maps(self, pixel_values: Tensor) -> list[Tensor]:
         states = self._states(pixel_values)
         rows, columns = (side // self.patch_size for side in pixel_values.shape[-2:])
-        depths = (math.ceil((len(states) - 1) * level / LEVELS) for level in range(1, LEVELS + 1))
+        depths = (math.ceil(len(states) * level / LEVELS) - 1 for level in range(1, LEVELS + 1))
         return [states[depth][:, -rows * columns :].unflatten(1, (rows, columns)).movedim(-1, 1) for depth in depths]
 
 
 class Dinov2Features(TransformerFeatures):
     def _states(self, pixel_values: Tensor) -> Any:
-        states = self.model(pixel_values, output_hidden_states=True).hidden_states
+        with outputs_of(self.model.encoder.layer) as states:
+            self.model(pixel_values)
         return [self.model.layernorm(state) for state in states]
 
 
@@ -126,18 +130,20 @@ class VisionTowerFeatures(TransformerFeatures):
     """The vision tower of CLIP or SigLIP."""
 
     def __init__(self, model: Any, **options: Any) -> None:
-        self._name = str(model.name_or_path or "")
+        self._name = name_of(model)
         super().__init__(getattr(model, "vision_model", model), **options)
 
     @property
     def name(self) -> str:
         return self._name
 
-    def _output(self, pixel_values: Tensor, **options: Any) -> Any:
-        return self.model(pixel_values, interpolate_pos_encoding=True, **options)
+    def _output(self, pixel_values: Tensor) -> Any:
+        return self.model(pixel_values, interpolate_pos_encoding=True)
 
     def _states(self, pixel_values: Tensor) -> Any:
-        return self._output(pixel_values, output_hidden_states=True).hidden_states
+        with outputs_of(self.model.encoder.layers) as states:
+            self._output(pixel_values)
+        return states
 
 
 FEATURE_FAMILIES: dict[str, type[FeatureBackbone]] = {

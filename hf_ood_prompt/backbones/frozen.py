@@ -1,6 +1,7 @@
 """What every frozen model has, whether it gives embeddings or feature maps."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -50,7 +51,7 @@ class FrozenModel(ABC):
 
     @property
     def name(self) -> str:
-        return str(self.model.name_or_path or "")
+        return name_of(self.model)
 
     @property
     def device(self) -> torch.device:
@@ -58,7 +59,9 @@ class FrozenModel(ABC):
 
     @property
     def dtype(self) -> torch.dtype:
-        return compute_dtype(self.device, self.asked_dtype)
+        """Weights that are already in half precision cannot be mixed with the other half precision."""
+        dtype, own = compute_dtype(self.device, self.asked_dtype), self.model.dtype
+        return dtype if torch.float32 in (dtype, own) else own
 
     @abstractmethod
     def signature(self) -> list[float]:
@@ -72,6 +75,12 @@ class FrozenModel(ABC):
                 digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
             self._hashes[tower] = state, digest.hexdigest()
         return self._hashes[tower][1]
+
+
+def name_of(model: Any) -> str:
+    """Its Hub id, or its folder's absolute path; empty for one that was built in memory."""
+    name = str(model.name_or_path or "")
+    return os.path.abspath(name) if os.path.isdir(name) else name
 
 
 def stamp_of(weights: Iterable[Tensor]) -> list[tuple[int, int]]:

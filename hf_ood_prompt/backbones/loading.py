@@ -3,19 +3,19 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from ..errors import InputError, some
 from ..remote import explain_download_errors
 from .base import Backbone
 from .clip import CLIPBackbone
+from .conversions import commit_with_safetensors
 from .feature_maps import FEATURE_FAMILIES, FeatureBackbone
 from .frozen import FrozenModel
 from .precision import best_device
@@ -25,7 +25,6 @@ FAMILIES: dict[str, type[Backbone]] = {"clip": CLIPBackbone, "siglip": SiglipBac
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 DEFAULT_FEATURE_BACKBONE = "facebook/dinov2-small"
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
-WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json")
 # The Backbone rides on its model, so that PEFT, which is handed only the model, finds the tokenizer too.
 ATTRIBUTE = "_ood_prompt_backbone"
 
@@ -181,10 +180,7 @@ def _load_weights(
         with explain_download_errors("backbone", name):
             config_file = Path(hf_hub_download(name, "config.json", revision=revision, **hub_options))
             check_type(_model_type(config_file, name), name)
-            hub_options = {
-                **hub_options,
-                "revision": _commit_with_safetensors(name, config_file.parent.name, hub_options),
-            }
+            hub_options = {**hub_options, "revision": commit_with_safetensors(name, config_file.parent, hub_options)}
     safely = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
     try:
         model, report = auto_class.from_pretrained(name, **safely, **hub_options)
@@ -218,19 +214,3 @@ def _feature_family(model_type: str | None, name: str) -> type[FeatureBackbone]:
             f"ResNet, CLIP or SigLIP model, such as {DEFAULT_FEATURE_BACKBONE}."
         )
     return FEATURE_FAMILIES[model_type]
-
-
-def _commit_with_safetensors(name: str, commit: str, hub_options: dict[str, Any]) -> str:
-    """`commit`; or, where it holds only pickled weights as older repos do, the Hub's own conversion of them."""
-    for file in WEIGHT_FILES:
-        with suppress(RemoteEntryNotFoundError, LocalEntryNotFoundError):
-            hf_hub_download(name, file, revision=commit, **hub_options)
-            return commit
-    from huggingface_hub.constants import is_offline_mode
-    from transformers.safetensors_conversion import auto_conversion
-
-    if not (hub_options.get("local_files_only") or is_offline_mode()):
-        converted = auto_conversion(name, ignore_errors_during_conversion=True, **hub_options)
-        if converted and converted[0]:
-            return Path(converted[0]).parent.name
-    raise InputError(f"No safetensors weights of the backbone {name!r} can be had, and pickled ones are never loaded.")

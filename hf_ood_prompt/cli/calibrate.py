@@ -37,7 +37,7 @@ def calibrate(
 ) -> None:
     """Set the threshold again, on new photos of the known classes. They need no labels."""
     from ..auto import load_detector
-    from ..data.tables import read_words
+    from ..data.lists import read_words
     from ..detection.thresholds import check_tpr
 
     if tpr is not None:

@@ -54,8 +54,8 @@ class Destination:
             print(results)
         self.push(model)
 
-    def push(self, model: Any) -> None:
+    def push(self, model: Any, **options: Any) -> None:
         from ..hub.shareable import push_saved
 
-        if self.repo and (commit := push_saved(model, self.folder, self.repo, private=self.private or None)):
+        if self.repo and (commit := push_saved(model, self.folder, self.repo, private=self.private or None, **options)):
             say(f"Pushed to {commit.repo_url}")

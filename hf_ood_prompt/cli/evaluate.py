@@ -29,7 +29,8 @@ def evaluate(
 
     options.check_writable(json_file, report)
     reader = options.DataReader(image_column, label_column)
-    known, unknown = reader.read(id_data, split), reader.read_named(ood)
+    reader.check_local(id_data, train)
+    unknown, known = reader.read_named(ood), reader.read(id_data, split)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)

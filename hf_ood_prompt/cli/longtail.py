@@ -44,13 +44,11 @@ def train(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Train on classes of unequal size. Without --outliers, they are mined from the photos themselves."""
-    from ..data.tables import read_name_map
-
     check_choice("objective", objective, OBJECTIVES)
     destination = Destination(output, push_to_hub, private)
     destination.check(data, overwrite)
     reader = options.DataReader(image_column, label_column)
-    extra_data, photos = reader.read_for_trainer(outliers, eval_id, eval_ood), reader.read_classes(data, split)
+    extra_data, photos = reader.read_for_trainer(data, outliers, eval_id, eval_ood), reader.read_classes(data, split)
 
     from .. import LongTailConfig, LongTailDetector, LongTailTrainer, LongTailTrainingArguments
 
@@ -59,7 +57,7 @@ def train(
         photos.features["label"].names,
         outlier_class=cocl and outlier_class,
         tau=float(cocl and logit_calibration),
-        readable_names=read_name_map(names) if names else {},
+        readable_names=options.readable_names(names, photos),
         init_seed=seed,
     )
     args = LongTailTrainingArguments(

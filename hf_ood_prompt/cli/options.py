@@ -35,12 +35,14 @@ Output = Annotated[Path, Option(help="The folder for the model.", metavar="DIR")
 NewBackbone = Annotated[str | None, Option(help="A CLIP or SigLIP model: its Hub id or folder.")]
 BackboneRevision = Annotated[str | None, Option(help="A branch, tag or commit of the backbone.")]
 Outliers = Annotated[str | None, Option(help="Example photos of things to reject.", metavar="DATA")]
-Names = Annotated[Path | None, Option(help="A table of folder names and readable names.")]
+Names = Annotated[
+    Path | None, Option(help="Readable names: a table of class and name, or a list in the labels' order.")
+]
 EvalId = Annotated[str | None, Option(help="Photos of the known classes to measure on.", metavar="DATA")]
 EvalOod = Annotated[list[str] | None, Option(help="An OOD set to measure on.", metavar="NAME=DATA")]
 PushToHub = Annotated[str | None, Option(help="Upload the model when it is done.", metavar="REPO")]
 Private = Annotated[bool, Option("--private", help="Push only to a private repo.")]
-Paths = Annotated[list[Path], Argument(help="Images, or folders to search.", metavar="PATH...")]
+Paths = Annotated[list[str], Argument(help="Images, or folders to search.", metavar="PATH...")]
 JsonFile = Annotated[Path | None, Option("--json", help="Also write the figures here.")]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")]
 Tpr = Annotated[float, Option(help="The share of known photos that the threshold accepts.")]
@@ -83,13 +85,26 @@ class DataReader:
             raise InputError(f"{data!r} has no classes. Put the photos in one folder a class, or give a CSV of labels.")
         return photos
 
-    def read_for_trainer(self, outliers: str | None, eval_id: str | None, eval_ood: list[str] | None) -> dict[str, Any]:
+    def check_local(self, *specs: str | None) -> None:
+        """Whatever is on this disk, before anything is downloaded."""
+        from ..data.loading import existing, is_hub_id
+        from ..images.files import iter_image_paths, no_images
+
+        for data, _ in (without_split(spec, None) for spec in specs if spec):
+            if not is_hub_id(data) and (path := existing(data)).is_dir() and not next(iter_image_paths([path]), None):
+                raise no_images(path)
+
+    def read_for_trainer(
+        self, data: str | None, outliers: str | None, eval_id: str | None, eval_ood: list[str] | None
+    ) -> dict[str, Any]:
         if eval_ood and not eval_id:
             raise InputError("--eval-ood is measured against photos of the known classes. Give --eval-id as well.")
+        self.check_local(data, outliers, eval_id)
         return {
-            "eval_dataset": self.read(eval_id) if eval_id else None,
+            # A mistyped folder looks like a Hub id, so the set that is often the large download comes last.
             "eval_ood_datasets": self.read_named(eval_ood),
             "outlier_dataset": self.read(outliers, default_split="train", labelled=False) if outliers else None,
+            "eval_dataset": self.read(eval_id) if eval_id else None,
         }
 
     def read_named(self, specs: list[str] | None) -> dict[str, Any]:
@@ -101,8 +116,16 @@ class DataReader:
                 name, data = Path(spec).resolve().name, spec
             if not name or name in sets:
                 raise InputError(f"Each OOD set needs a name of its own, and {spec!r} has none. Write NAME=DATA.")
-            sets[name] = self.read(os.path.expanduser(data), labelled=False)
-        return sets
+            sets[name] = os.path.expanduser(data)
+        self.check_local(*sets.values())
+        return {name: self.read(data, labelled=False) for name, data in sets.items()}
+
+
+def readable_names(file: Path | None, photos: Any) -> dict[str, str]:
+    from ..data.lists import read_name_map
+
+    order = () if photos is None else getattr(photos, "source_label_order", photos.features["label"].names)
+    return read_name_map(file, order) if file else {}
 
 
 def check_writable(*files: Path | None) -> None:

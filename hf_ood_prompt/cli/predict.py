@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +31,7 @@ def predict(
     """Label each image, and say whether it is none of the known classes."""
     from ..auto import load_detector
 
-    files = image_files(paths)
+    files = image_files(paths, "--copy-to" if copy_to else None)
     if copy_to:
         files = _outside(copy_to, paths, files)
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
@@ -47,21 +47,31 @@ def predict(
     print_predictions(results, detector.class_names, columns, form)
 
 
-def image_files(paths: list[Path]) -> Iterator[Path]:
-    """Lazily, but an empty folder is refused at once."""
+def image_files(paths: list[str], needs_files: str | None = None) -> Iterator[Any]:
+    """Lazily, but an empty folder is refused at once. So is a URL, where something `needs_files`."""
+    from ..images.decoding import source_path
     from ..images.files import iter_image_paths
+    from ..images.urls import Url, is_url
 
-    files = iter_image_paths(paths, keep_going=True)
+    def is_file(path: str) -> bool:
+        return not is_url(path) and source_path(path) is not None
+
+    if needs_files and (others := [path for path in paths if not is_file(path)]):
+        raise InputError(f"{needs_files} needs files, and {others[0]!r} is none. Download it first.")
+    files = chain.from_iterable(
+        iter_image_paths(run, keep_going=True) if local else (Url(each) if is_url(each) else each for each in run)
+        for local, run in groupby(paths, is_file)
+    )
     if (first := next(files, None)) is None:
-        raise InputError(f"There are no images in {some([str(path) for path in paths])}.")
+        raise InputError(f"There are no images in {some(paths)}.")
     return chain([first], files)
 
 
-def _outside(folder: Path, paths: list[Path], files: Iterator[Path]) -> Iterator[Path]:
+def _outside(folder: Path, paths: list[str], files: Iterator[Path]) -> Iterator[Path]:
     """Where the copies go into a folder that is being read, they are not read again."""
     options.check_writable(folder / "_unknown" / "photo")
     inside = folder.resolve()
-    if any(path.resolve().is_relative_to(inside) for path in paths):
+    if any(Path(path).resolve().is_relative_to(inside) for path in paths):
         raise InputError(f"The photos lie inside {str(folder)!r}. Give --copy-to another folder.")
     return (file for file in files if not file.parent.resolve().is_relative_to(inside))
 
@@ -78,6 +88,8 @@ def _copied(results: Iterable[tuple[Path, Any]], folder: Path, class_names: list
 
 def print_predictions(results: Iterable[tuple[Any, Any]], labels: list[str], columns: list[str], form: Format) -> None:
     """`columns` are the fields to print after the label."""
+    from ..images.decoding import source_name
+
     marks_unknown = form is Format.table and "is_ood" in columns
     in_words = form is Format.table and "terms" in columns
     columns = [column for column in columns if not (in_words and column in EXPLAINED)]
@@ -92,5 +104,6 @@ def print_predictions(results: Iterable[tuple[Any, Any]], labels: list[str], col
             row["label"] = f"unknown ({row['label']})"
         return row | ({"reasons": result.reasons()} if in_words else {})
 
-    if stream_rows(({"path": str(path), **fields(result)} for path, result in results), widths | {"path": 0}, form):
+    rows = ({"path": source_name(source), **fields(result)} for source, result in results)
+    if stream_rows(rows, widths | {"path": 0}, form):
         raise Exit(1)

@@ -145,7 +145,7 @@ def predict(
     """Write each photo's mask to DIR/<stem>.png: a palette PNG of the photo's size, whose indices are class ids."""
     from ..segmentation.mask_files import plan_mask_files, save_mask
 
-    plan = plan_mask_files(image_files(paths), output, overwrite)
+    plan = plan_mask_files(image_files(paths, "Naming the masks"), output, overwrite)
     options.check_writable(next(iter(plan.values())))
     segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
 

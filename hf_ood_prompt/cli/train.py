@@ -48,22 +48,26 @@ def train(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Train an adapter on a few photos of each class. After an interruption, the same command carries on."""
-    from ..data.tables import read_name_map, read_words
+    from ..data.lists import read_words
+    from ..data.tables import read_text
 
     destination = Destination(output, push_to_hub, private)
     destination.check(data, overwrite)
     options.check_writable(list_shots)
     if data is None and (classes is None or recipe == "paper" or eval_id or list_shots):
         raise InputError("Give DATA, the photos to train on; or for a model of names alone, just --classes FILE.")
-    named, readable_names = read_words(classes) if classes else [], read_name_map(names) if names else {}
+    named = read_words(classes) if classes else []
+    if names:
+        read_text(names)  # missed now, and not after a download
     if named and eval_id:
         raise InputError("--eval-id does not go with --classes. Run `evaluate` on the finished model.")
     if steps is not None:
         check_range("--steps", steps, 1, 10**9)
     negative_words = read_words(negatives) if negatives else []
     reader = options.DataReader(image_column, label_column)
-    extra_data = reader.read_for_trainer(outliers, eval_id, eval_ood)
+    extra_data = reader.read_for_trainer(data, outliers, eval_id, eval_ood)
     photos = None if data is None else reader.read_classes(data, split)
+    readable_names = options.readable_names(names, photos)
 
     from .. import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainingArguments
     from ..idlike.lesson import own_spelling

@@ -36,7 +36,7 @@ def update(
 ) -> None:
     """Teach a saved model photos and classes, or retire classes. It needs none of the photos it was trained on."""
     from ..auto import load_detector
-    from ..data.tables import read_name_map, read_words
+    from ..data.lists import read_name_map, read_words
     from ..hub.storage import check_output_folder
 
     if context.args and not remove:
@@ -79,7 +79,7 @@ def review(
     options.check_writable(output, groups)
     for sheet in filter(None, (output, groups)):
         check_new_sheet(sheet, overwrite)
-    files = list(image_files(paths))
+    files = list(image_files(paths, "A sheet of questions"))
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     questions = detector.review(files, count=count)
     questions.save(output, overwrite)

@@ -1,10 +1,12 @@
 """Any `datasets.Dataset`, brought to the columns "image" and "label"."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from datasets import ClassLabel, Dataset, Image
 
 from ..errors import InputError, check_choice, some, warn
-from .label_table import IS_OOD, LABEL_HEADERS, warn_of_rejected_rows
+from .label_table import FLAGS, LABEL_HEADERS, warn_of_rejected_rows
 from .labels import read_labels
 from .tables import header_key
 
@@ -13,7 +15,7 @@ def standard_columns(dataset: Dataset, image_column: str | None, label_column: s
     """Just "image" and, where there are labels and they are wanted, a ClassLabel "label" with sorted names."""
     if labelled and "is_ood" in dataset.column_names:
         marks = dataset.with_format(None)["is_ood"]
-        accepted = [row for row, mark in enumerate(marks) if not IS_OOD.get(str(mark).casefold())]
+        accepted = [row for row, mark in enumerate(marks) if not FLAGS.get(str(mark).casefold())]
         warn_of_rejected_rows(len(dataset) - len(accepted))
         dataset = dataset.select(accepted)
     if len(dataset) == 0:
@@ -38,7 +40,13 @@ def standard_columns(dataset: Dataset, image_column: str | None, label_column: s
         names = [str(number) for number in numbers]
         warn(f"The column {label_column!r} holds numbers without class names. Give the names with --names FILE.")
     feature = ClassLabel(names=sorted(names))
-    return images.add_column("label", np.array(feature.str2int(names))[codes], feature=feature)
+    images = images.add_column("label", np.array(feature.str2int(names))[codes], feature=feature)
+    images.source_label_order = names  # which a plain list of readable names follows
+    return images
+
+
+def named_label_columns(names: Iterable[str]) -> list[str]:
+    return [name for name in names if header_key(str(name)) in map(header_key, LABEL_HEADERS)]
 
 
 def _guess_image_column(dataset: Dataset) -> str:
@@ -57,7 +65,7 @@ def _guess_label_column(dataset: Dataset, image_column: str) -> str | None:
     if "label" in features:
         return "label"
     found = (
-        [name for name in features if header_key(name) in map(header_key, LABEL_HEADERS)]
+        named_label_columns(features)
         or [name for name, feature in features.items() if isinstance(feature, ClassLabel)]
         # Labels repeat; captions and file names do not.
         or [

@@ -1,23 +1,35 @@
-"""The classes in a folder of class folders."""
+"""The classes in a folder of class folders, and the signs that it is the wrong level of folders."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError, some, warn
 from ..images.files import images_by_folder
+from .label_table import read_label_table
 
 SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"})
+# These say what a folder holds, and not what its photos show.
+_CONTAINERS = re.compile(r"(jpeg)?images?|imgs?|masks?|annotations?|labels|data(set)?|sets?|split|seg|\d+")
+# Under these names, `datasets` and labelling tools leave the labels beside the photos.
+_TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv", "labels.csv")
 
 
 def scan_class_folders(root: Path) -> tuple[list[Path], list[str] | None]:
     """The images under `root` and the class of each: the name of its top folder, or None for a flat folder."""
     loose, classes = images_by_folder(root)
+    listed = _listed_labels(root)
+    if listed and sum(bool(images) and not _is_container(name) for name, images in classes.items()) < 2:
+        return listed
     if not any(classes.values()):
         return loose, None
-    _refuse_splits(root, classes)
+    _check_level(root, classes)
     if empty := [name for name, images in classes.items() if not images]:
         raise InputError(
             f"Empty class in {str(root)!r}: no images in {some(empty)}. Add photos there, or remove the folder."
         )
+    if listed and set(listed[1] or ()) != classes.keys():
+        warn(f"The classes are the folders of {str(root)!r}. For the other labels in its table, give that file itself.")
     if loose:
         warn(
             f"Left out {len(loose):,} image(s) lying beside the class folders of {str(root)!r}: "
@@ -27,14 +39,57 @@ def scan_class_folders(root: Path) -> tuple[list[Path], list[str] | None]:
     return paths, [name for name, images in classes.items() for _ in images]
 
 
-def _refuse_splits(root: Path, classes: dict[str, list[Path]]) -> None:
-    """A class may be called "train" or "test", so the names alone decide only when there are no others."""
-    splits = [name for name in classes if name.lower() in SPLIT_NAMES]
-    nested = [name for name in splits if classes[name] and all(path.parent != root / name for path in classes[name])]
-    only_splits = len(splits) == len(classes)
+def _listed_labels(root: Path) -> tuple[list[Path], list[str] | None] | None:
+    for name in _TABLES:
+        with suppress(InputError):  # Such a table may hold captions, or anything else.
+            return read_label_table(root / name)
+    return None
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z][a-z]+|[^\W\d_]+|\d+", name)]
+
+
+def _is_container(name: str) -> bool:
+    return not name[:1].isdigit() and all(map(_CONTAINERS.fullmatch, _words(name.lower()) or [""]))
+
+
+def _is_split(name: str) -> bool:
+    """Such as "training_set", "seg_test" or "val2017", but not "test_tube"."""
+    words = [word.removesuffix("set") or word for word in _words(name)]
+    return bool(SPLIT_NAMES & {*words}) and all(word in SPLIT_NAMES or _CONTAINERS.fullmatch(word) for word in words)
+
+
+def _check_level(root: Path, classes: dict[str, list[Path]]) -> None:
+    """A class may be called "train", and may have subfolders, so neither decides alone."""
+    depth = len(root.parts) + 1
+    inner = {
+        name: {path.parts[depth] for path in images}
+        for name, images in classes.items()
+        if images and all(len(path.parts) > depth + 1 for path in images)
+    }
+    splits = [name for name in classes if _is_split(name)]
+    nested, only_splits = inner.keys() & splits, len(splits) == len(classes)
     if (len(splits) > 1 and (only_splits or nested)) or (only_splits and nested):
-        example = next((name for name in splits if name.lower().startswith("train")), splits[0])
+        example = next((name for name in splits if "train" in name.lower()), splits[0])
         raise InputError(
             f"{str(root)!r} holds the splits {some(splits)} where class folders were expected. "
             f"Give one of them, such as {str(root / example)!r}, or choose with --split (split= in Python)."
+        )
+    first = next(iter(classes))
+    if len(classes) == 1 and len(inner.get(first, ())) > 1:
+        raise InputError(
+            f"{str(root)!r} holds just the folder {first!r}, with the folders {some(sorted(inner[first]))}. If those "
+            f"are the classes, give {str(root / first)!r}. If {first!r} is the class, put photos directly into it."
+        )
+    if all(map(_is_container, classes)):
+        tables = [str(file) for file in sorted(root.glob("*.[ct]sv"))]
+        raise InputError(
+            f"{str(root)!r} holds {some(list(classes))} where class folders were expected. Name each folder after its "
+            f"class, or give a table of file and label{f', such as {tables[0]!r}' if tables else ''}."
+        )
+    if len(inner) == len(classes) > 1 and len(shared := set.intersection(*inner.values())) > 1:
+        warn(
+            f"The classes are {some(list(classes))}, though each holds the folders {some(sorted(shared))}. "
+            f"If those are the classes or splits, this is the wrong level of folders; see {str(root / first)!r}."
         )

@@ -3,25 +3,34 @@
 import os
 import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, check_choice, some, warn
 from ..images.files import IMAGE_SUFFIXES
+from .labels import check_one_label_each
 from .tables import Row, Table, header_key, read_table
 
 FILE_HEADERS = ("file", "file name", "file path", "path", "image path", "image file", "image", "image name", "photo")
 LABEL_HEADERS = ("label", "labels", "class", "class name", "label name", "category")
-IS_OOD = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
+FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 
 
 def read_label_table(
-    path: Path, *, split: str | None, image_column: str | None, label_column: str | None, labelled: bool
+    path: Path,
+    *,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    labelled: bool = True,
 ) -> tuple[list[Path], list[str] | None]:
     """The listed files, found from the table's own folder, and the label of each unless `labelled` is false."""
     table = read_table(path)
     wanted: list[tuple[str, ...]] = [(image_column,) if image_column else FILE_HEADERS]
     if labelled:
         wanted.append((label_column,) if label_column else LABEL_HEADERS)
+    if labelled and not (label_column or table.find_header(*wanted)):
+        table = _from_one_hot(table, wanted[0])
     first = table.rows[0]
     if found := table.find_header(*wanted):
         header, columns = found
@@ -52,8 +61,33 @@ def read_label_table(
             f"there is no file {str(next(iter(labels)))!r}, nor any other that the table lists. "
             "Give paths from the table's own folder, or absolute ones.",
         )
+    check_one_label_each(set(labels.values()), repr(table.path))
     _warn_of_spellings(table, set(labels.values()))
     return list(labels), list(labels.values()) if labelled else None
+
+
+def _from_one_hot(table: Table, file_headers: tuple[str, ...]) -> Table:
+    """A column of 0 and 1 for each class, as Roboflow exports it, becomes one of labels. Any other table stays."""
+    if not (found := table.find_header(file_headers)):
+        return table
+    header, (file_column,) = found
+    split = [column for column, name in enumerate(header.cells) if header_key(name) == "split"]
+    columns = [column for column, name in enumerate(header.cells) if name and column not in (file_column, *split)]
+    marks = [[row.cell(column).casefold() for column in columns] for row in table.below(header)]
+    if len(columns) < 2 or not all(mark in FLAGS for row in marks for mark in row):
+        return table
+    rows, unlabelled = [Row(header.number, [file_headers[0], "label", *["split"] * len(split)])], 0
+    for row, own in zip(table.below(header), marks, strict=True):
+        names = [header.cells[column] for column, mark in zip(columns, own, strict=True) if FLAGS[mark]]
+        if len(names) != 1:
+            raise table.error(row, f"it marks {some(names) or 'no class'}, and a photo has one label. Mark one class.")
+        if names == ["Unlabeled"]:
+            unlabelled += 1
+        else:
+            rows.append(Row(row.number, [row.cell(file_column), *names, *map(row.cell, split)]))
+    if unlabelled:
+        warn(f"Left out {unlabelled:,} rows of {table.path!r} that are marked 'Unlabeled'.")
+    return replace(table, rows=rows)
 
 
 def _in_split(table: Table, header: Row, split: str | None) -> list[Row]:
@@ -78,9 +112,9 @@ def _accepted(table: Table, header: Row, rows: list[Row]) -> list[Row]:
         return rows
     column, accepted = found[1][0], []
     for row in rows:
-        if (mark := row.cell(column).casefold()) not in IS_OOD:
+        if (mark := row.cell(column).casefold()) not in FLAGS:
             raise table.error(row, f"is_ood is {row.cell(column)!r}. Write true or false.")
-        if not IS_OOD[mark] and len(row.cells) > 1 and row.cell(1) + row.cell(2):
+        if not FLAGS[mark] and len(row.cells) > 1 and row.cell(1) + row.cell(2):
             accepted.append(row)
     warn_of_rejected_rows(len(rows) - len(accepted))
     return accepted

@@ -1,8 +1,9 @@
 """Labels, matched between data sets and models by name and never by number."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,22 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 MAX_CLASSES = 100_000
+MAX_NAME_LENGTH = 1000
 
 
 def readable_name(name: str) -> str:
     """A folder name as words for the text encoder."""
     return " ".join(name.replace("_", " ").replace("-", " ").split()) or name
+
+
+def check_one_label_each(labels: Collection[str], where: str) -> None:
+    """A cell that lists several labels would become a class of its own."""
+    for label in sorted(labels):
+        bracketed = re.fullmatch(r"""[\[({]\s*(['"].*|.*,.*|[\d\s.]*)[\])}]""", label)
+        # A name may hold a comma, so there every part must be a label of its own.
+        by_bar, by_comma = ([part.strip() in labels for part in re.split(mark, label)] for mark in ("[;|]", ","))
+        if bracketed or (len(by_bar) > 1 and any(by_bar)) or (len(by_comma) > 1 and all(by_comma)):
+            raise InputError(f"{where} has the label {label!r}, which is a list. Give each photo one label, by name.")
 
 
 def read_labels(dataset: "Dataset", column: str) -> tuple[np.ndarray, list[str] | None]:
@@ -31,6 +43,7 @@ def read_labels(dataset: "Dataset", column: str) -> tuple[np.ndarray, list[str] 
     if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_()):
         encoded = values.cast(pa.large_string()).dictionary_encode()
         values, names = encoded.indices, encoded.dictionary.to_pylist()
+        check_one_label_each(set(names), f"The column {column!r}")
     elif not pa.types.is_integer(values.type) and len(values):
         raise InputError(f"The column {column!r} holds {values.type}, but a label is one name or whole number a row.")
     codes = values.cast(pa.int64()).fill_null(-1).to_numpy()
@@ -54,6 +67,10 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
         )
     codes, names = read_labels(dataset, "label")
     if names is None:
+        # Numbers that classes are named by mean those classes. Any others count the classes from 0.
+        by_number = {int(name): index for index, name in enumerate(class_names) if name.isdecimal()}
+        if by_number.keys() >= set(codes.tolist()):
+            return np.array([by_number[code] for code in codes.tolist()], np.int64)
         if len(codes) and codes.max() >= len(class_names):
             raise InputError(
                 f"The label {codes.max()} is out of range: the {len(class_names)} classes are numbered from 0 to "
@@ -78,15 +95,22 @@ def checked_class_names(names: Any) -> list[str]:
     check_range("The number of classes", len(names), 1, MAX_CLASSES)
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError("Each of class_names must be a string that is not blank.")
+    check_name_lengths(names)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"class_names repeats {some(repeated)}. Name each class once.")
     return [str(name) for name in names]
+
+
+def check_name_lengths(names: Collection[str]) -> None:
+    if long := [name for name in names if len(name) > MAX_NAME_LENGTH]:
+        raise InputError(f"The name {long[0][:40]!r}... has {len(long[0]):,} characters, and {MAX_NAME_LENGTH:,} fit.")
 
 
 def readable_names_of(class_names: Sequence[str], table: Mapping[str, str]) -> dict[str, str]:
     """The table's entries for these classes. It may hold more, but not only others."""
     given = {unicodedata.normalize("NFC", name): text for name, text in table.items()}
     found = {name: text for name in class_names if (text := given.get(unicodedata.normalize("NFC", name)))}
+    check_name_lengths(found.values())
     if given and not found:
         raise InputError(
             f"The table of readable names is about {some(given)}, and none of the classes ({some(class_names)}). "

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import datasets
 import pyarrow as pa
@@ -16,14 +17,17 @@ from ..images.files import images_in_folder, subfolders
 from .columns import standard_columns
 from .folders import SPLIT_NAMES, scan_class_folders
 from .label_table import read_label_table
+from .rows import plain_dataset
 
 _HUB_PREFIX = "hf://datasets/"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _SPLIT_CHOICES = {"test": ("test", "validation", "valid", "val")}
 
+Data: TypeAlias = str | os.PathLike | datasets.Dataset | datasets.DatasetDict | Iterable[Any]
+
 
 def load_images(
-    data: str | os.PathLike | datasets.Dataset | datasets.DatasetDict,
+    data: Data,
     *,
     split: str | None = None,
     image_column: str | None = None,
@@ -33,11 +37,12 @@ def load_images(
     token: str | bool | None = None,
     default_split: str = "train",
 ) -> datasets.Dataset:
-    """Load photos as a data set with an "image" column and a ClassLabel "label" with sorted names. Decodes nothing.
+    """Load photos as a data set with an "image" column and a ClassLabel "label" with sorted names.
 
     Args:
         data: A folder of class folders, a CSV of file and label, a Parquet file, a Hub id or a loaded data set.
-            A flat folder, or a data set without labels, gives "image" alone.
+            A flat folder, or a data set without labels, gives "image" alone. A streamed or transformed data set, or
+            any iterable of rows, is read once into a temporary file.
         split: A subfolder, a value in the CSV's "split" column, or a split of the data set.
         image_column: The column of images or file names, where it cannot be guessed.
         label_column: The column of labels, where it cannot be guessed.
@@ -45,6 +50,12 @@ def load_images(
         revision: A branch, tag or commit on the Hub.
         token: A Hub token, for private data.
         default_split: The split of a data set to take when `split` is None. "test" falls back on "validation".
+
+    Returns:
+        A data set whose files have not been read yet.
+
+    Raises:
+        InputError: The data is missing, or its layout is unclear. The message says how to choose.
     """
     if not isinstance(data, str | os.PathLike) or is_hub_id(data):
         loaded, name = open_split(data, split, default_split, revision, token)
@@ -55,7 +66,7 @@ def load_images(
             path = path if split is None else split_folder(path, split)
             dataset = _from_files(*(scan_class_folders(path) if labelled else (images_in_folder(path), None)))
         elif path.suffix.lower() == ".parquet":
-            dataset = standard_columns(read_parquet(path), image_column, label_column, labelled)
+            dataset = standard_columns(plain_dataset(read_parquet(path)), image_column, label_column, labelled)
         elif has_image_header(path):
             raise InputError(f"{str(path)!r} is one image. Give a folder of images, or a CSV of file and label.")
         else:
@@ -74,8 +85,8 @@ def open_split(
     """One split of a loaded data set or of one on the Hub, and its name."""
     if isinstance(data, str):
         name = data.removeprefix(_HUB_PREFIX)
-        return _pick_split(_download(name, revision, token), split, default_split), name
-    loaded = _pick_split(data, split, default_split)
+        return plain_dataset(_pick_split(_download(name, revision, token), split, default_split)), name
+    loaded = plain_dataset(_pick_split(data, split, default_split))
     return loaded, loaded.info.dataset_name
 
 
@@ -158,11 +169,9 @@ def _download(repo: str, revision: str | None, token: str | bool | None) -> data
         raise InputError(f"{not_local} loading it from the Hub failed: {error.__cause__ or error}") from error
 
 
-def _pick_split(loaded: object, split: str | None, default_split: str) -> datasets.Dataset:
-    if isinstance(loaded, datasets.Dataset):
+def _pick_split(loaded: Any, split: str | None, default_split: str) -> Any:
+    if not isinstance(loaded, datasets.DatasetDict | datasets.IterableDatasetDict):
         return loaded
-    if not isinstance(loaded, datasets.DatasetDict):
-        raise InputError(f"Expected a folder, a CSV, a Hub id or a datasets.Dataset, not {type(loaded).__name__}.")
     names = [str(name) for name in loaded]
     if split is not None:
         check_choice("split", split, names)

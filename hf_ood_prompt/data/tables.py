@@ -2,12 +2,13 @@
 
 import csv
 import io
+import json
 import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,6 @@ from ..errors import InputError, some
 # Where two separators fit equally well, the one that is rarer inside names wins.
 _SEPARATORS = "\t;,"
 _HEADER_WITHIN = 20
-_WORD_HEADERS = ("word", "words", "negative", "negatives", "name", "names", "class", "classes", "label", "labels")
-_FOLDER_HEADERS = ("folder", "folder name", "directory", "wnid", "synset", "code", "id", "class id", "class", "label")
-_NAME_HEADERS = ("readable name", "readable", "display name", "name", "class name", "description", "label", "class")
 
 
 class Row(NamedTuple):
@@ -85,47 +83,20 @@ def read_table(path: str | os.PathLike) -> Table:
     """Read a file separated by commas, semicolons or tabs."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a CSV file, not {type(path).__name__}.")
-    return parse_table(os.fspath(path), read_text(path))
+    name, text = os.fspath(path), read_text(path)
+    return _from_json_lines(name, text) if name.lower().endswith(".jsonl") else parse_table(name, text)
 
 
-def read_words(path: str | os.PathLike) -> list[str]:
-    """The distinct entries of a list with one word or phrase a line."""
-    table = parse_table(os.fspath(path), quote_phrases(read_text(path)))
-    rows = [row for row in table.rows if not row.cells[0].startswith("#")]
-    table, column, width = replace(table, rows=rows), 0, 1
-    # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
-    for first, headers in ((0, _WORD_HEADERS), (_after_title(rows), _WORD_HEADERS[:4])):
-        if found := replace(table, rows=rows[first : first + 1]).find_header(headers):
-            header, (column,) = found
-            rows, width = table.below(header), len(header.cells)
-            break
-    words = [" ".join(row.cells[0].split()) for row in table.values(rows, [column], width)]
-    if len(words) == 1 and words[0].count(",") > 1:
-        raise table.error(rows[0], "the whole list is on one line. Put each word on a line of its own.")
-    return list(dict.fromkeys(words))
-
-
-def read_name_map(path: str | os.PathLike) -> dict[str, str]:
-    """Readable names by folder name, from a table of those two columns."""
-    # Lists of WordNet ids come with a space after the id, and commas between the synonyms.
-    text = re.sub(r"(?m)^(n\d{8}) +(?=\w)", "\\1\t", read_text(path))
-    table = parse_table(os.fspath(path), text)
-    if found := table.find_header(_FOLDER_HEADERS, _NAME_HEADERS):
-        header, columns = found
-        rows = table.values(table.below(header), columns, len(header.cells))
-    else:
-        rows = table.values(table.rows[_after_title(table.rows) :], [0, 1], width=2)
-    names: dict[str, str] = {}
-    for row in rows:
-        folder, name = row.cells[0], " ".join(row.cells[1].split())
-        if names.setdefault(folder, name) != name:
-            raise table.error(row, f"{folder!r} is named both {names[folder]!r} and {name!r}. Keep one.")
-    return names
-
-
-def quote_phrases(text: str) -> str:
-    """A comma followed by a space is part of a phrase. Quoting such lines makes them read as a spreadsheet's would."""
-    return re.sub(r'(?m)^([^"\t\n,;]+(?:[,;] +[^"\t\n,; ][^"\t\n,;]*)+)(?=[,;\t]*$)', r'"\1"', text)
+def _from_json_lines(path: str, text: str) -> Table:
+    try:
+        records = {number: dict(json.loads(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path!r} does not hold one JSON object a line: {error}.") from error
+    names = list(dict.fromkeys(name for record in records.values() for name in record))
+    rows = [
+        Row(n, ["" if (v := record.get(name)) is None else str(v) for name in names]) for n, record in records.items()
+    ]
+    return Table(path, [Row(0, names or [""]), *rows], ",")
 
 
 def read_text(path: str | os.PathLike) -> str:
@@ -167,13 +138,3 @@ def _fit(text: str, separator: str) -> tuple[int, bool]:
     widths = Counter(map(len, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)))
     count = max((count for width, count in widths.items() if width > 1), default=0)
     return count, count == 0 and separator == ","
-
-
-def _after_title(rows: list[Row]) -> int:
-    """The index of the first row after a title: a few lone cells on top, and then an empty row."""
-    for index in range(1, min(len(rows), 4)):
-        if len(rows[index - 1].cells) > 1:
-            break
-        if rows[index].number > rows[index - 1].number + 1:
-            return index
-    return 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from typing import TYPE_CHECKING, Any, Generic
 
 import torch
@@ -15,12 +14,12 @@ from .. import defaults
 from ..backbones.base import Backbone
 from ..backbones.features import checked_features
 from ..data.labels import MAX_CLASSES
-from ..embedding.cache import EmbeddingCache
+from ..embedding.cache import recall_path
 from ..embedding.embedder import ImageEmbedder, decode_for
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_range, some, warn
 from ..images.decoding import ImageSource, UnreadableImageError
-from ..images.sources import image_sources
+from ..images.sources import each_image, image_sources
 from .calibration import NewPhotos, warn_if_mixed
 from .explanation import Explanation, Nearest, Ranked
 from .head import DEFAULT, ODIN_SCORE, Head
@@ -70,11 +69,11 @@ class Detector(Generic[H]):
         head = self.head
         name = head.score_name(score)
         is_ood = decide(name, head.threshold_value(name))
-        for photo in self.embedder(batch_size=batch_size, use_cache=False).stream(images):
-            if photo.error:
-                yield photo.source, photo.error
-            else:
-                yield photo.source, self._predictions(head, name, [photo.source], photo.features, is_ood)[0]
+        photos = self.embedder(batch_size=batch_size, use_cache=False).stream(each_image(images, keep_going=True))
+        return (
+            (photo.given, photo.error or self._predictions(head, name, [photo.source], photo.features, is_ood)[0])
+            for photo in photos
+        )
 
     def embed(self, images: Any, *, batch_size: int | None = None) -> Tensor:
         """[N, F] in float32: all that a decision needs of each image. The images are those that `predict` takes.
@@ -134,13 +133,12 @@ class Detector(Generic[H]):
                 top=[Ranked(names[k], float(p)) for p, k in zip(*(each[:top_k] for each in ranking), strict=True)],
                 margin=None if threshold is None else prediction.id_score - threshold,
                 terms=terms or {name: prediction.id_score},
-                nearest=Nearest(names[shot[0]], shot[1], cache.recall_path(shot[2])) if shot else None,
-                against=head.against(row, cache.recall_path) if name == DEFAULT else None,
+                nearest=Nearest(names[shot[0]], shot[1], recall_path(shot[2])) if shot else None,
+                against=head.against(row, recall_path) if name == DEFAULT else None,
             )
 
-        with closing(EmbeddingCache(quiet=True)) as cache:
-            for photo in self.embedder(batch_size=batch_size, use_cache=False).stream(images):
-                yield photo.source, photo.error or explained(photo.source, photo.features)
+        photos = self.embedder(batch_size=batch_size, use_cache=False).stream(each_image(images, keep_going=True))
+        return ((photo.given, photo.error or explained(photo.source, photo.features)) for photo in photos)
 
     def review(self, images: Any, *, count: int = defaults.REVIEW_COUNT) -> Review:
         """From unlabelled photos, known and unknown mixed, up to `count` whose answers would teach the model most.

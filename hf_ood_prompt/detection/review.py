@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..images.decoding import source_path
+from ..images.decoding import as_given, source_path
 from .answers import UNKNOWN_ANSWER, write_answers
 from .head import ROWS_AT_ONCE, Head
 
@@ -72,7 +72,7 @@ def review_pool(
 
     def question(row: int) -> Question:
         image, guess = images[indices[row]], UNKNOWN_ANSWER if rejected[row] else class_names[int(labels[row])]
-        return Question(image, indices[row], source_path(image), guess, float(scores[row]))
+        return Question(as_given(image), indices[row], source_path(image), guess, float(scores[row]))
 
     order = scores.argsort(stable=True)
     lower = max(round(LOWER_SHARE * len(order)), count)

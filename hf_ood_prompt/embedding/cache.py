@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -50,15 +50,6 @@ class EmbeddingCache:
     def write(self, rows: Mapping[bytes, np.ndarray]) -> None:
         self.write_bytes({key: row.astype("<f4").tobytes() for key, row in rows.items()})
 
-    def remember_paths(self, digests: Iterable[str], sources: Iterable[ImageSource]) -> None:
-        """Where photos lie, by digest. This stays on the machine, so that saved models need hold no paths."""
-        paths = zip(digests, map(source_path, sources), strict=True)
-        self.write_bytes({f"path {key}".encode(): os.fsencode(os.path.abspath(path)) for key, path in paths if path})
-
-    def recall_path(self, digest: str) -> str | None:
-        (path,) = self.read_bytes([f"path {digest}".encode()])
-        return os.fsdecode(path) if path else None
-
     def read_bytes(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """A damaged row counts as missing, so it is made again."""
         with self._guarded():
@@ -100,6 +91,19 @@ class EmbeddingCache:
                 if not self.failed:
                     self.failed = True
                     warn(f"Going on without the embedding cache {self.file}: {error}. Free some space, or delete it.")
+
+
+def remember_paths(digests: Iterable[str], sources: Iterable[ImageSource]) -> None:
+    """Where photos lie, by digest. This stays on the machine, so that saved models need hold no paths."""
+    paths = zip(digests, map(source_path, sources), strict=True)
+    with closing(EmbeddingCache()) as cache:
+        cache.write_bytes({f"path {key}".encode(): os.fsencode(os.path.abspath(path)) for key, path in paths if path})
+
+
+def recall_path(digest: str) -> str | None:
+    with closing(EmbeddingCache(quiet=True)) as cache:
+        (path,) = cache.read_bytes([f"path {digest}".encode()])
+    return os.fsdecode(path) if path else None
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:

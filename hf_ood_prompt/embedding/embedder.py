@@ -1,15 +1,13 @@
 """From image files to features. Threads read, decode and crop while the backbone encodes."""
 
 import hashlib
-import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,16 +18,14 @@ from ..backbones.base import Backbone
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.features import FeatureExtractor
 from ..distributed import map_shares
-from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_path
+from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, decode_image, source_path
+from ..images.threads import THREADS, map_ahead, runs_of
 from ..images.views import WHOLE_PHOTO, View, cut_view, draw_views
 from ..progress import progress_bar
 from .cache import EmbeddingCache
 
-S = TypeVar("S")
-T = TypeVar("T")
 VIEW_FIELDS = len(View._fields)
 VIEWS_A_PIECE = 16
-THREADS = min(8, os.cpu_count() or 1)
 
 
 @dataclass
@@ -41,6 +37,10 @@ class EmbeddedPhoto:
     error: UnreadableImageError | None = None
     keys: list[bytes] = field(default_factory=list)
     rows: list[np.ndarray | None] = field(default_factory=list)  # a view, then its features
+
+    @property
+    def given(self) -> Any:
+        return as_given(self.source)
 
     @property
     def views(self) -> Tensor:
@@ -99,19 +99,18 @@ class ImageEmbedder:
             fingerprint = self.extractor.fingerprint() if cache else ""
             total = len(sources) if isinstance(sources, Sized) else None
             bar = stack.enter_context(progress_bar(description, total, "photo"))
-            pool = ThreadPoolExecutor(THREADS)
-            stack.callback(pool.shutdown, cancel_futures=True)
 
             def read(source: ImageSource) -> list[_Piece]:
                 return self._read(source, crops, seed, cache, fingerprint)
 
             # Two stages, so that however many crops a photo has, only a few batches of pixels wait at a time.
             views = min(1 + crops, VIEWS_A_PIECE)
-            pieces = chain.from_iterable(map_ahead(pool, read, sources, THREADS))
-            cut = map_ahead(pool, self._cut, pieces, max(THREADS, 2 * self.batch_size // views))
-            for photo in self._encode_in_order(cut, cache):
-                bar.update()
-                yield photo
+            for run in runs_of(sources, one_by_one=self.batch_size == 1):
+                pieces = chain.from_iterable(map_ahead(read, run))
+                cut = map_ahead(self._cut, pieces, max(THREADS, 2 * self.batch_size // views))
+                for photo in self._encode_in_order(cut, cache):
+                    bar.update()
+                    yield photo
 
     def embed(
         self, sources: Sequence[ImageSource], description: str = "Encoding images", shared: bool = False
@@ -204,13 +203,3 @@ def read_once(source: ImageSource) -> ImageSource:
         with suppress(OSError):  # decoding words the reason
             return {"path": path, "bytes": Path(path).read_bytes()}
     return source
-
-
-def map_ahead(pool: ThreadPoolExecutor, work: Callable[[S], T], sources: Iterable[S], ahead: int) -> Iterator[T]:
-    futures: deque[Future[T]] = deque()
-    for source in sources:
-        futures.append(pool.submit(work, source))
-        if len(futures) > ahead:
-            yield futures.popleft().result()
-    while futures:
-        yield futures.popleft().result()

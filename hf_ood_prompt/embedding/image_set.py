@@ -1,18 +1,20 @@
 """A set of photos that has been checked, and is encoded at most once."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ..data.labels import label_ids
-from ..errors import InputError
-from ..images.decoding import ImageSource, content_digest
-from ..images.sources import image_sources, readable_rows
+from ..errors import InputError, warn
+from ..images.decoding import ImageSource, content_digest, source_name
+from ..images.pixels import is_array
+from ..images.sources import image_sources, is_one_image, readable_rows, undecoded
 from .embedder import ImageEmbedder, Subset
 
 
@@ -61,12 +63,42 @@ class ImageSet:
 
 
 def with_labels(images: Any) -> Any:
-    """A folder as a data set, so that its class folders count; anything else as it is."""
-    if isinstance(images, str | os.PathLike) and os.path.isdir(images):
-        from ..data.loading import load_images
+    """Whatever may carry labels as a data set with "label", which can be read again. Bare images stay as they are."""
+    if is_one_image(images) or is_array(images):
+        return images
+    from datasets import Column, Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
+    from ..data.columns import named_label_columns
+    from ..data.loading import load_images
+    from ..data.rows import plain_dataset
+
+    if isinstance(images, str | os.PathLike):
         return load_images(images)
+    if not isinstance(images, Dataset):
+        if isinstance(images, Column | DatasetDict | IterableDatasetDict) or not isinstance(images, Iterable):
+            return images
+        first = list(islice(undecoded(images) if isinstance(images, IterableDataset) else images, 1))
+        images = chain(first, images) if isinstance(images, Iterator) else images
+        if not (first and isinstance(first[0], Mapping) and named_label_columns(first[0])):
+            return images if isinstance(images, Sized) else image_sources(images)
+        images = plain_dataset(images)
+    if len(named := named_label_columns(images.column_names)) == 1 and named != ["label"]:
+        return plain_dataset(images).rename_column(named[0], "label")
     return images
+
+
+def warn_of_shared_photos(sets: Sequence[ImageSet], class_names: Sequence[str]) -> None:
+    """Those of a set without labels are outliers."""
+    first: dict[str, tuple[str, ImageSource]] = {}
+    clashes = []
+    for photos in sets:
+        for row, digest in enumerate(photos.digests):
+            own = "outliers" if photos.labels is None else class_names[photos.labels[row]], photos.sources[row]
+            if (other := first.setdefault(digest, own))[0] != own[0]:
+                clashes.append(" and ".join(f"{source_name(source)!r} ({name})" for name, source in (other, own)))
+    if clashes:
+        more = f", and so are {len(clashes) - 1:,} more pairs" * (len(clashes) > 1)
+        warn(f"{clashes[0]} are the same photo under two classes{more}. Keep each in one.")
 
 
 def data_name(images: Any, otherwise: str) -> str:

@@ -10,10 +10,13 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..errors import InputError
 from ..text import percent, printable
 
 SEAL = "<!-- Written anew at each save, unless you edit it. "
 MOST_CLASSES_LISTED = 100
+NO_LICENSE = "unknown"
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 def as_text(value: Any) -> str:
@@ -26,7 +29,9 @@ def figure(task: str, data: str, metric: str, title: str, value: float | None) -
     """For the card's model-index; nothing where it was not measured."""
     if value is None:
         return []
-    kind = re.sub(r"[^\w./-]+", "-", data)
+    # The Hub takes ASCII with at most one slash. The hash keeps apart names that differ in other characters alone.
+    kind = "/".join(re.sub(r"[^A-Za-z0-9_-]+", "-", part).strip("-") or "data" for part in data.split("/", 1))
+    kind += "" if data.isascii() else f"-{hashlib.sha256(printable(data).encode()).hexdigest()[:6]}"
     return [EvalResult(task, kind, data, metric_type=metric, metric_name=title, metric_value=round(value, 4))]
 
 
@@ -41,17 +46,17 @@ def write_card(
     results: Mapping[str, Any] | None,
     measured: Callable[[Mapping[str, Any]], list[EvalResult]],
     library: str = "hf-ood-prompt",
-    task: str = "image-classification",
     **facts: Any,
 ) -> None:
     """`template` extends hub/card.md; `results` is the summary of an evaluation, whose figures `measured` lists."""
     backbone = config.base_model_name_or_path
-    backbone_id = backbone if backbone and not os.path.isabs(backbone) else None
+    backbone_id = backbone if backbone and HUB_ID.fullmatch(backbone) and not os.path.exists(backbone) else None
     data = ModelCardData(
         model_name=name,
         base_model=backbone_id,
         library_name=library,
-        pipeline_tag=task,
+        # No pipeline_tag: the pipelines that the Hub's tags stand for cannot run these models.
+        license=NO_LICENSE,
         tags=["hf-ood-prompt", *tags],
         eval_results=(measured(results) or None) if results else None,
     )
@@ -79,7 +84,15 @@ def _seal(text: str) -> str:
 
 def was_edited(card: Path) -> bool:
     """Whether there is a card that someone has written or edited, which is then never replaced."""
-    if not card.is_file():
+    if not card.is_file() or not (content := card.read_text(encoding="utf-8", errors="replace")).strip():
         return False
-    text, start, rest = card.read_text(encoding="utf-8", errors="replace").rpartition(SEAL)
+    text, start, rest = content.rpartition(SEAL)
     return (start + rest).strip() != _seal(text).strip()
+
+
+def set_license(card: Path, name: str) -> None:
+    """Of a card that `write_card` wrote."""
+    if not re.fullmatch(r"[a-z][a-z0-9.+-]*", name):
+        raise InputError(f"{name!r} is no licence as the Hub spells them, such as mit, apache-2.0 or cc-by-4.0.")
+    text = card.read_text(encoding="utf-8").rpartition(SEAL)[0].replace(f"license: {NO_LICENSE}", f"license: {name}", 1)
+    card.write_text(text + _seal(text), encoding="utf-8")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .. import progress
 from ..errors import InputError, warn
-from ..progress import is_main_process
 from .cards import was_edited
 from .formats import ADAPTER_CONFIG, CARD, read_json
 from .storage import replacing_model
@@ -19,14 +19,16 @@ class Shareable:
     _write_files: Callable[[Path, str, str | None], None]
     """Writes the model into an empty folder, given its name and, where it has one, its Hub id."""
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str], safe_serialization: bool = True) -> None:
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], safe_serialization: bool = True, *, is_main_process: bool = True
+    ) -> None:
         """Save the model and its card. Cut off at any point, this leaves the earlier model or the new one, whole.
 
         Under `accelerate launch`, every process may call it; the first one writes, and the others do not wait.
         """
         if not safe_serialization:
             raise InputError("Models are saved as safetensors only. Leave safe_serialization at True.")
-        if not is_main_process():
+        if not (is_main_process and progress.is_main_process()):
             return
         folder = Path(save_directory)
         with replacing_model(folder) as scratch:
@@ -43,9 +45,10 @@ class Shareable:
         token: str | bool | None = None,
         revision: str | None = None,
         commit_message: str | None = None,
+        license: str | None = None,
     ) -> Any:
         """Upload the model and its card as one commit, whose `CommitInfo` is returned. `revision` names a branch."""
-        return self._push(None, repo_id, private, token, revision, commit_message)
+        return self._push(None, repo_id, private, token, revision, commit_message, license)
 
     def _push(
         self,
@@ -55,9 +58,10 @@ class Shareable:
         token: str | bool | None = None,
         revision: str | None = None,
         commit_message: str | None = None,
+        license: str | None = None,
     ) -> Any:
         check_repo_id(repo_id)
-        if not is_main_process():
+        if not progress.is_main_process():
             return None
 
         def write(folder: Path, full_id: str) -> None:
@@ -69,7 +73,7 @@ class Shareable:
                     f"The pushed config names the local backbone {backbone!r}. Others need its weights, and --backbone."
                 )
 
-        return push_files(write, repo_id, private, token, revision, commit_message)
+        return push_files(write, repo_id, private, token, revision, commit_message, license)
 
 
 def push_saved(model: Shareable, folder: str | os.PathLike[str], repo_id: str, **options: Any) -> Any:

@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from huggingface_hub import HfApi, snapshot_download
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from ..backbones.loading import HUB_OPTIONS
 from ..errors import InputError
 from ..remote import explain_download_errors
-from .formats import ADAPTER_CONFIG, MODEL_FILES
+from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
+from .pushed_cards import settle_card
 from .storage import current_files, holds_model
 
 
@@ -47,6 +48,7 @@ def push_files(
     token: str | bool | None,
     revision: str | None,
     commit_message: str | None,
+    license: str | None,
 ) -> Any:
     """Upload what `write(folder, full repo id)` writes, as one commit, and return its `CommitInfo`."""
     api = HfApi(token=token)
@@ -62,7 +64,11 @@ def push_files(
             api.create_branch(repo_id, branch=revision, exist_ok=True)
     with TemporaryDirectory() as folder:
         write(Path(folder), repo_id)
-        with _explain_push_errors(repo_id):
+        with _explain_push_errors(repo_id), TemporaryDirectory() as downloads:
+            on_hub = None
+            with suppress(RemoteEntryNotFoundError):
+                on_hub = Path(api.hf_hub_download(repo_id, CARD, revision=revision, cache_dir=downloads))
+            settle_card(Path(folder, CARD), on_hub, license)
             message = commit_message or "Upload model"
             return api.upload_folder(repo_id=repo_id, folder_path=folder, revision=revision, commit_message=message)
 
@@ -71,6 +77,8 @@ def push_files(
 def _explain_push_errors(repo_id: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:  # The client passes on its transport's errors, which share no base class with its own.
         raise InputError(
             f"The push to {repo_id!r} failed: {' '.join(str(error).split())} "

@@ -65,7 +65,8 @@ class IDLikeConfig(PeftConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.peft_type = IDLikePeftType.IDLIKE
+        # PEFT's wrappers for tasks all expect text models, so a task_type has no effect.
+        self.peft_type, self.task_type = IDLikePeftType.IDLIKE, None
         check_choice("recipe", self.recipe, RECIPES)
         recipe = RECIPES[self.recipe]
         for name in ("num_ood_prompts", "context_init", "init_std"):

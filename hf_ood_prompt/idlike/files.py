@@ -6,6 +6,7 @@ from pathlib import Path
 from peft import PeftModel, get_peft_model_state_dict
 
 from ..backbones.base import Backbone
+from ..backbones.frozen import name_of
 from ..errors import InputError
 from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, FORMAT_VERSION, RESTORE, read_json, read_shapes
 from ..hub.weights import expects_detector, reading_detector, write_weights
@@ -18,7 +19,7 @@ def write_adapter(model: PeftModel, folder: Path, head: IDLikeHead | None = None
     """The active adapter, as PEFT itself would save it, and its head."""
     config, base_class = copy.copy(model.active_peft_config), type(model.get_base_model())
     config.inference_mode, config.format_version = True, FORMAT_VERSION
-    config.base_model_name_or_path = config.base_model_name_or_path or model.get_base_model().name_or_path or None
+    config.base_model_name_or_path = config.base_model_name_or_path or name_of(model.get_base_model()) or None
     auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
     config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
     weights = get_peft_model_state_dict(model, adapter_name=model.active_adapter, save_embedding_layers=False)

@@ -22,7 +22,7 @@ from ..detection.summary import card_figures
 from ..detection.thresholds import check_tpr
 from ..embedding.embedder import ImageEmbedder
 from ..embedding.words import embed_words
-from ..errors import InputError, some, warn
+from ..errors import InputError, check_choice, some, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
@@ -71,6 +71,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         _refuse_wrapped(backbone)
         warn_of_weak_names(config.class_names, config.readable_names)
         loaded = open_backbone(RECIPES[config.recipe].backbone if backbone is None else backbone, **options)
+        loaded.warn_if_unreadable(config.class_texts)
         config = copy.deepcopy(config)
         config.base_model_name_or_path = loaded.name or None
         config.revision = loaded.hub_options.get("revision")
@@ -198,6 +199,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         new = [word for word in clean_words(words, self.backbone) if word not in known]
         if not new:
             return
+        self.backbone.warn_if_unreadable(new)
         embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
         warn_of_captures(head, self.class_names, new, embeddings)
         self.head_owner.replace(head.with_negatives(new, embeddings))
@@ -253,7 +255,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         config = planned_config(self.active_peft_config, list(spelling.values()), as_list(remove), readable_names or {})
         new = [name for name in config.class_names if name not in self.class_names]
         words = clean_words(negatives, self.backbone) if negatives else []
-        self.head_owner.check_can_add(config.class_texts[len(config.class_names) - len(new) :])
+        self.head_owner.check_can_add(config.class_texts[len(config.class_names) - len(new) :] + words)
         lesson = Lesson.of(
             [(photo, name and spelling[name]) for photo, name in photos], self.embedder(), skip_unreadable
         )
@@ -289,6 +291,54 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         if layer.disable_adapters:
             logits = nn.functional.pad(logits, (0, self.active_peft_config.ood_count), value=-torch.inf)
         return IDLikeOutput(logits=logits, image_embeds=image_embeds, prompt_embeds=prompts)
+
+    def save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        safe_serialization: bool = True,
+        selected_adapters: Sequence[str] | None = None,
+        save_embedding_layers: str | bool = "auto",
+        is_main_process: bool = True,
+        path_initial_model_for_weight_conversion: None = None,
+        *,
+        state_dict: Mapping[str, Tensor] | None = None,
+        save_function: object = None,
+    ) -> None:
+        """Save the model and its card. Cut off at any point, this leaves the earlier model or the new one, whole.
+
+        Args:
+            save_directory: The folder.
+            safe_serialization: Must be True.
+            selected_adapters: As in PEFT, "default" goes into the folder, and any other into a subfolder of its name.
+                Without this, the active adapter goes into the folder.
+            save_embedding_layers: Has no effect, since training never changes them.
+            is_main_process: With False, nothing is written.
+            path_initial_model_for_weight_conversion: Must be None: it is about LoRA.
+            state_dict: As Accelerate passes it. It must hold the model's own learned tokens.
+            save_function: Has no effect.
+
+        Raises:
+            InputError: The folder cannot be written, or an argument asks for what cannot be done.
+        """
+        own = {name: tokens for name, tokens in self.state_dict().items() if "idlike_" in name}
+        if state_dict and not all(torch.equal(state_dict.get(name, t).cpu(), t.cpu()) for name, t in own.items()):
+            raise InputError("state_dict holds other learned tokens than the model. Load it first, and calibrate.")
+        if path_initial_model_for_weight_conversion is not None:
+            raise InputError("path_initial_model_for_weight_conversion is about LoRA. Leave it out.")
+        for name in selected_adapters or ():
+            check_choice("adapter", name, self.peft_config)
+        active, trainable = self.active_adapter, [(p, p.requires_grad) for p in self.parameters()]
+        try:
+            for name in [active] if selected_adapters is None else selected_adapters:
+                if name != self.active_adapter:
+                    self.set_adapter(name)
+                folder = Path(save_directory, "" if selected_adapters is None or name == "default" else name)
+                Shareable.save_pretrained(self, folder, safe_serialization, is_main_process=is_main_process)
+        finally:
+            if active != self.active_adapter:
+                self.set_adapter(active)
+            for parameter, was_trainable in trainable:  # which set_adapter changes
+                parameter.requires_grad_(was_trainable)
 
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
         config, head = self.active_peft_config, self.head

@@ -67,7 +67,9 @@ class IDLikeHeadOwner(HeadOwner[IDLikeHead]):
 
     def check_can_add(self, texts: list[str]) -> None:
         if texts and not self.backbone.has_text_tower:
-            raise InputError("A new class needs the text tower. Load the model without inference_only=True.")
+            raise InputError("A new class or word needs the text tower. Load the model without inference_only=True.")
+        if texts:
+            self.backbone.warn_if_unreadable(texts)
         for text in texts:
             class_prompt(self.prompts[0][: self.config.num_context_tokens], text, self.backbone)
 

@@ -1,7 +1,6 @@
 """Changing a trained model without training it again. Nothing of it changes until the last step."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -11,7 +10,7 @@ from .. import defaults
 from ..data.labels import readable_name, readable_names_of
 from ..detection.head import DEFAULT
 from ..detection.thresholds import Threshold
-from ..embedding.cache import EmbeddingCache
+from ..embedding.cache import remember_paths
 from ..embedding.words import embed_words
 from ..errors import InputError, did_you_mean, some, warn
 from ..images.decoding import source_name
@@ -83,8 +82,7 @@ class Update:
         head = self._with_thresholds(self._without_outliers_of_new_classes(head))
         head.training = self._record(head)
         change = self._change(head)
-        with closing(EmbeddingCache()) as cache:
-            cache.remember_paths(self.lesson.digests, self.lesson.sources)
+        remember_paths(self.lesson.digests, self.lesson.sources)
         self.owner.change_classes(self.config, context_rows, head)
         for contradiction in change.contradictions:
             warn(f"Contradiction: {contradiction}")

@@ -1,24 +1,31 @@
 """The one way from an image source to upright 8-bit RGB pixels."""
 
+import base64
 import hashlib
 import io
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from ..errors import InputError
+from ..errors import InputError, shortened
 from .pixels import image_from_array, is_array, to_rgb
+from .urls import Url, is_url
 
 if TYPE_CHECKING:
     import torch
 
-ImageSource: TypeAlias = Union[str, os.PathLike, Image.Image, np.ndarray, "torch.Tensor", bytes, Mapping[str, Any]]
+ImageSource: TypeAlias = Union[
+    str, os.PathLike, Image.Image, np.ndarray, "torch.Tensor", bytes, IO[bytes], Mapping[str, Any], Url, "Taken"
+]
+"""One image: a path, a PIL image, an array, a file's bytes, an open file, a data URI, or a `datasets` cell."""
 
 MAX_PIXELS = 250_000_000
 
@@ -45,6 +52,8 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _JPEG_BLOCK = 8
+# A data URI; or bare base64, known by how JPEG, PNG, GIF and WebP files start.
+_BASE64 = re.compile(r"data:[\w/+.;=-]*;base64,|(?=(?:/9j/|iVBORw0KGgo|R0lGOD|UklGR)[\w+/]{16})", re.I)
 _TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
 # A caller's image may still be tied to its file, and may be handed to several threads at once.
 _CALLERS_IMAGES = threading.Lock()
@@ -59,7 +68,35 @@ class UnreadableImageError(InputError):
         self.reason = reason
 
     def __str__(self) -> str:
-        return f"Cannot read {self.name!r}: {self.reason}."
+        return shortened(f"Cannot read {self.name!r}: {self.reason}.")
+
+
+@dataclass(eq=False)
+class Taken:
+    """An image in memory as it was when it was handed over. The caller may since have changed or closed `given`."""
+
+    given: Any
+    content: Any
+    """A copy, or the error that copying met."""
+
+
+def taken(image: Any) -> ImageSource:
+    """A source that stays as it is now. Paths and bytes already do."""
+    if isinstance(image, str | bytes | os.PathLike | Url | Taken):
+        return image
+    try:
+        content = _content(image)
+        if isinstance(content, Image.Image) or is_array(content):
+            loaded, orientation = _in_memory(content)
+            content = loaded.copy()
+            content.format, content.getexif()[ExifTags.Base.Orientation] = loaded.format, orientation
+        return Taken(image, content)
+    except Exception as error:  # It is raised when the image's turn comes, as that of a file would be.
+        return Taken(image, error)
+
+
+def as_given(source: ImageSource) -> Any:
+    return source.given if isinstance(source, Taken) else source
 
 
 def decode_image(source: ImageSource, min_side: int | None = None) -> Image.Image:
@@ -130,19 +167,22 @@ def has_image_header(path: str | os.PathLike) -> bool:
 
 def source_path(source: ImageSource) -> str | None:
     """The local file that holds the image, if it is one."""
-    content = _content(source)
-    return content if isinstance(content, str) else None
+    stored = _unwrapped(source)
+    return stored if isinstance(stored, str) and not _BASE64.match(stored) else None
 
 
 def source_name(source: ImageSource) -> str:
     """What to call an image in a message."""
-    content = _content(source)
+    source = as_given(source)
+    content = _unwrapped(source)
     if isinstance(source, Mapping) and source.get("path"):
-        return str(source["path"])
-    if isinstance(content, str):
-        return content
-    if isinstance(content, bytes):
+        return shortened(str(source["path"]))
+    if isinstance(content, str | Url):
+        return source_path(content) or (str(content) if isinstance(content, Url) else "<base64 text>")
+    if isinstance(content, bytes | bytearray | memoryview):
         return f"<{len(content):,} bytes>"
+    if hasattr(content, "read") and isinstance(getattr(content, "name", None), str):
+        return content.name
     if isinstance(content, Image.Image):
         return os.fsdecode(getattr(content, "filename", "")) or f"<{content.width}x{content.height} image>"
     return f"<array of shape {tuple(content.shape)}>" if is_array(content) else f"<{type(content).__name__}>"
@@ -164,13 +204,32 @@ def content_digest(source: ImageSource) -> str:
         return digest.hexdigest()
 
 
-def _content(source: Any) -> Any:
-    """The source with its wrapping off: a path as `str`, a file's content as `bytes`, all else as it came."""
+def _unwrapped(source: Any) -> Any:
+    """What holds the image, with a path as `str`. Nothing is read."""
+    if isinstance(source, Taken):
+        return source.content
     if isinstance(source, Mapping):
         source = source.get("path") if source.get("bytes") is None else source["bytes"]
-    if isinstance(source, os.PathLike):
-        return os.fsdecode(source)
-    return bytes(source) if isinstance(source, bytearray | memoryview) else source
+    return os.fsdecode(source) if isinstance(source, os.PathLike) else source
+
+
+def _content(source: Any) -> Any:
+    """A path as `str`, a file's content as `bytes`, all else as it came."""
+    stored = _unwrapped(source)
+    if isinstance(stored, Exception):
+        raise stored
+    if isinstance(stored, Url):
+        return stored.content
+    if is_url(stored):
+        raise ValueError("URLs are fetched only where they are given to the pipeline or to `predict` in a terminal")
+    if isinstance(stored, str) and (start := _BASE64.match(stored)):
+        return base64.b64decode(stored[start.end() :] + "==")
+    if hasattr(stored, "read"):
+        if hasattr(stored, "seekable") and stored.seekable():
+            stored.seek(0)  # as Pillow does
+        if not isinstance(stored := stored.read(), bytes):
+            raise ValueError("it is open as text; open it with 'rb'")
+    return bytes(stored) if isinstance(stored, bytearray | memoryview) else stored
 
 
 def _in_memory(content: Any) -> tuple[Image.Image, int]:

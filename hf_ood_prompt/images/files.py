@@ -1,7 +1,7 @@
 """Finding the images in folders."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from ..errors import InputError, some, warn
@@ -37,7 +37,7 @@ def images_in_folder(folder: Path) -> list[Path]:
     """All the images at any depth, of which there must be one."""
     if images := list(iter_image_paths([folder])):
         return images
-    raise _no_images(folder)
+    raise no_images(folder)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -54,24 +54,27 @@ def images_by_folder(root: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     inside = {folder.name: list(_walk(folder, enclosing | {_identity(folder)}, unsupported)) for folder in folders}
     _warn_of_unsupported(unsupported)
     if not (loose or any(inside.values())):
-        raise _no_images(root)
+        raise no_images(root)
     return loose, inside
 
 
-def _walk(folder: Path, seen: set[tuple[int, int]], unsupported: list[str], keep_going: bool = False) -> Iterator[Path]:
-    try:
-        entries = _entries(folder)
-    except InputError:
-        if not keep_going:
-            raise
-        entries = []
-        yield folder
-    for entry in entries:
-        if _is_image(entry, unsupported):
-            yield folder / entry.name
+def _walk(folder: Path, seen: set[Hashable], unsupported: list[str], keep_going: bool = False) -> Iterator[Path]:
+    """Depth first. The stack is its own, since Python's holds only a thousand folders."""
+    stack: list[Path | os.DirEntry] = [folder]
+    while stack:
+        entry = stack.pop()
+        if isinstance(entry, Path):
+            try:
+                stack += reversed(_entries(entry))
+            except InputError:
+                if not keep_going:
+                    raise
+                yield entry
+        elif _is_image(entry, unsupported):
+            yield Path(entry)
         elif os.path.isdir(entry) and (identity := _identity(entry)) not in seen:
             seen.add(identity)
-            yield from _walk(folder / entry.name, seen, unsupported, keep_going)
+            stack.append(Path(entry))
 
 
 def _entries(folder: Path) -> list[os.DirEntry]:
@@ -97,17 +100,18 @@ def _is_image(entry: os.DirEntry, unsupported: list[str]) -> bool:
     return suffix in IMAGE_SUFFIXES or has_image_header(entry.path)
 
 
-def _identity(path: os.PathLike) -> tuple[int, int]:
+def _identity(path: os.PathLike) -> Hashable:
+    """Some network and cloud drives give every file the inode 0."""
     status = os.stat(path)
-    return status.st_dev, status.st_ino
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
-def _enclosing(folder: Path) -> set[tuple[int, int]]:
+def _enclosing(folder: Path) -> set[Hashable]:
     """The folder and those above it. A link to one of them would loop, or bring in other classes and splits."""
     return {_identity(path) for path in (folder, *folder.resolve().parents)}
 
 
-def _no_images(folder: Path) -> InputError:
+def no_images(folder: Path) -> InputError:
     return InputError(
         f"No images in {str(folder)!r} or the folders inside it. "
         "Give a folder of JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC files."

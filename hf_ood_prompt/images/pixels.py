@@ -10,7 +10,7 @@ _CHANNELS = (1, 2, 3, 4)
 
 def is_array(value: Any) -> bool:
     """Whether this is a NumPy array or a torch tensor, told without importing torch."""
-    return isinstance(value, np.ndarray) or hasattr(value, "detach")
+    return isinstance(value, np.ndarray) or (hasattr(value, "detach") and hasattr(value, "ndim"))
 
 
 def image_from_array(array: Any) -> Image.Image:

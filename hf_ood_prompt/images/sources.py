@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,14 @@ from PIL import Image
 
 from ..errors import InputError, some, warn
 from ..progress import progress_bar
-from .decoding import ImageSource, UnreadableImageError, decode_image, source_name, source_path
+from .decoding import ImageSource, Taken, UnreadableImageError, decode_image, source_name, source_path, taken
 from .files import images_in_folder
 from .pixels import is_array
+from .threads import THREADS, map_ahead
+from .urls import Url
 
+_SINGLE = (bytes, bytearray, memoryview, Image.Image, Mapping, Url, Taken)
 _CHECK_SIDE = 16
-_CHECK_BATCH = 256
 _FAULTS_SHOWN = 10
 
 
@@ -35,7 +36,8 @@ class _StoredColumn(Sequence[ImageSource]):
         if isinstance(rows, range):
             return [self[row] for row in rows]
         value = self._table[rows].column(0)[0].as_py()
-        if isinstance(value, dict) and (source_path(value) or "").startswith(("zip://", "hf://")):
+        path = isinstance(value, dict) and source_path(value)
+        if path and path.startswith(("zip://", "hf://")) and "::http" not in path.lower():
             return _with_bytes(value)
         return np.asarray(value) if isinstance(value, list) else value
 
@@ -53,12 +55,23 @@ def _with_bytes(stored: dict[str, Any]) -> dict[str, Any]:
 
 def image_sources(images: Any) -> Sequence[ImageSource]:
     """The images in one source, a folder, a batch array, a `Dataset`, its column, or an iterable of sources."""
+    sources = each_image(images)
+    return sources if isinstance(sources, Sequence) else list(sources)
+
+
+def each_image(images: Any, keep_going: bool = False) -> Iterable[ImageSource]:
+    """As `image_sources`, but an iterator is read as the result is. Each image is taken before the next is asked for.
+
+    With `keep_going`, a folder without readable images comes as one unreadable image.
+    """
     if isinstance(images, _StoredColumn):
         return images
     # Whoever holds a Dataset has imported the library, and the others need not wait for it.
     if datasets := sys.modules.get("datasets"):
         if isinstance(images, datasets.DatasetDict | datasets.IterableDatasetDict):
             raise InputError(f"This data set has the splits {some(list(images))}. Give one of them.")
+        if isinstance(images, datasets.IterableDataset):
+            images = undecoded(images)
         if isinstance(images, datasets.Dataset):
             if "image" not in images.column_names:
                 raise InputError(
@@ -69,26 +82,44 @@ def image_sources(images: Any) -> Sequence[ImageSource]:
             plain = isinstance(images.source, datasets.Dataset) and images.source.format["type"] != "custom"
             # A transform that the caller has set is part of their images.
             return _StoredColumn(images.source, images.column_name) if plain else images
-    if is_array(images):
-        return list(images) if images.ndim == 4 else [images]
-    if isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image | Mapping):
+    if is_one_image(images) or isinstance(images, str | os.PathLike):
         images = [images]
     if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
         raise InputError(f"Expected images (paths, PIL images, arrays or a data set), not {type(images).__name__}.")
-    sources: list[ImageSource] = []
+    sources = _taken_in_turn(images, keep_going)
+    return list(sources) if isinstance(images, Sized) else sources
+
+
+def _taken_in_turn(images: Iterable[Any], keep_going: bool) -> Iterator[ImageSource]:
     for image in images:
         if isinstance(image, str | os.PathLike) and os.path.isdir(image):
-            sources.extend(images_in_folder(Path(image)))
+            try:
+                yield from images_in_folder(Path(image))
+            except InputError as error:
+                if not keep_going:
+                    raise
+                yield Taken(image, error)
         else:
-            sources.append(image["image"] if isinstance(image, Mapping) and "image" in image else image)
-    return sources
+            yield taken(image["image"] if isinstance(image, Mapping) and "image" in image else image)
+
+
+def undecoded(stream: Any) -> Any:
+    """An `IterableDataset` whose images come as they are stored, so that they are decoded like any other."""
+    from datasets import Image as ImageFeature
+
+    for name, feature in (stream.features or {}).items():
+        if isinstance(feature, ImageFeature):
+            stream = stream.cast_column(name, ImageFeature(decode=False))
+    return stream
 
 
 def is_one_image(images: Any) -> bool:
     """Whether the input stands for a single image, rather than for a collection of any size."""
     if isinstance(images, str | os.PathLike):
         return not os.path.isdir(images)
-    return images.ndim < 4 if is_array(images) else isinstance(images, bytes | bytearray | Image.Image | Mapping)
+    if is_array(images):
+        return images.ndim < 4 and images.dtype != object and getattr(images.dtype, "kind", "") != "U"
+    return hasattr(images, "read") or isinstance(images, _SINGLE)
 
 
 def readable_rows(
@@ -110,17 +141,12 @@ def readable_rows(
         return None
 
     def check(share: range) -> list[tuple[int, str]]:
-        found = []
-        with (
-            ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
-            progress_bar("Checking images", len(share), "image") as bar,
-        ):
-            for start in range(
-                0, len(share), _CHECK_BATCH
-            ):  # A future for each of a million rows would take gigabytes.
-                batch = [wanted[index] for index in share[start : start + _CHECK_BATCH]]
-                found += [(row, why) for row, why in zip(batch, pool.map(fault, batch), strict=True) if why]
-                bar.update(len(batch))
+        with progress_bar("Checking images", len(share), "image") as bar:
+            rows = [wanted[index] for index in share]
+            found = []
+            for row, why in zip(rows, map_ahead(fault, rows, 4 * THREADS), strict=True):
+                found += [(row, why)] if why else []
+                bar.update()
         return found
 
     wanted = [int(row) for row in rows]

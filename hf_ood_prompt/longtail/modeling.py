@@ -12,7 +12,7 @@ from transformers.utils import ModelOutput
 from ..backbones.base import Backbone
 from ..backbones.loading import DEFAULT_BACKBONE, open_backbone, saved_backbone
 from ..backbones.precision import ambient_dtype
-from ..data.labels import warn_of_weak_names
+from ..data.labels import class_texts, warn_of_weak_names
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
 from ..detection.summary import card_figures
@@ -57,6 +57,7 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         """The arguments are those of `IDLikeCLIP.from_backbone`."""
         warn_of_weak_names(config.class_names, config.readable_names)
         loaded = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone, **options)
+        loaded.warn_if_unreadable(class_texts(config.class_names, config.readable_names))
         return cls(loaded, config.on(loaded))
 
     @classmethod

@@ -117,7 +117,9 @@ class CropMiner:
 
         if not isinstance(batch["label"], list):
             raise InputError("The miner works on batches: use photos.map(miner, batched=True).")
-        labels = label_ids(Dataset.from_dict({"label": batch["label"]}), self.class_names)
+        by_position = dict(enumerate(self.class_names))
+        names = [by_position.get(label, str(label)) for label in batch["label"]]
+        labels = label_ids(Dataset.from_dict({"label": names}), self.class_names)
         return self._mine(image_sources(batch["image"]), labels).columns()
 
     def transform(self, dataset: Dataset) -> Dataset:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import chain
 from pathlib import PurePath
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..embedding.cache import EmbeddingCache
+from ..embedding.cache import recall_path
 from ..embedding.image_set import ImageSet
 from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, source_name
 from ..images.sources import image_sources
@@ -69,8 +69,7 @@ def mined_crops(examples: Sequence[Mapping[str, Any]], train_images: Any) -> lis
 
 
 def _find_photos(digests: set[str], train_images: Any) -> dict[str, ImageSource]:
-    with closing(EmbeddingCache()) as cache:
-        remembered = [path for digest in digests if (path := cache.recall_path(digest))]
+    remembered = list(filter(None, map(recall_path, digests)))
     found: dict[str, ImageSource] = {}
     for source in chain(remembered, () if train_images is None else image_sources(train_images)):
         if len(found) == len(digests):

@@ -1,37 +1,50 @@
 """The file that says which class each value of a mask stands for."""
 
-import json
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from ..data.tables import Row, Table, header_key, parse_table, quote_phrases, read_text
+from ..data.lists import is_header, is_title, parse_list, read_structured
+from ..data.tables import Row, Table, header_key, parse_table, read_text
 from ..defaults import IGNORED
-from ..errors import InputError, did_you_mean, some
+from ..errors import InputError, did_you_mean, some, warn
 
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
-_JOINED_HEADERS = {header_key(first + second) for first in _ID_HEADERS for second in _NAME_HEADERS}
 
 
 def read_class_list(path: str | os.PathLike) -> list[str]:
-    """Names by mask value: from one name a line, counted from 0, from pairs of id and name, or from JSON."""
+    """Names by mask value: from one name a line, counted from 0, from pairs of id and name, JSON, YAML or CVAT."""
     path, text = os.fspath(path), read_text(path)
-    names = _from_json(path, text) if re.match(r'\s*(\{|\[\s*["{])', text) else _from_lines(path, text)
+    names = [name for name, _ in _colour_map(text)]
+    if not names:
+        content = read_structured(path, text)
+        names = _from_lines(path, text) if content is None else _from_structured(path, content)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path!r} lists {some(repeated)} more than once. Give each value a name of its own.")
     return names
 
 
-def _from_json(path: str, text: str) -> list[str]:
+def read_class_colours(path: str | os.PathLike) -> list[str] | None:
+    """Each class's colour in masks, as "r,g,b", where the file is a labelmap.txt as CVAT exports it."""
+    return [colour.replace(" ", "") for _, colour in _colour_map(read_text(path))] or None
+
+
+def _colour_map(text: str) -> list[tuple[str, str]]:
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    found = [re.fullmatch(r"(.+?) *: *(\d+, *\d+, *\d+)(:.*)?", line) for line in lines]
+    return [(each[1], each[2]) for each in found if each] if all(found) else []
+
+
+def _from_structured(path: str, content: Any) -> list[str]:
     try:
-        content = json.loads(text)
-        pairs = enumerate(content) if isinstance(content, list) else content.get("id2label", content).items()
-        pairs = [(b, a) if isinstance(b, int) else (a, b) for a, b in pairs]
+        pairs = list(enumerate(content) if isinstance(content, list) else content.items())
+        pairs = pairs if all(str(first).isdecimal() for first, _ in pairs) else [(b, a) for a, b in pairs]
         rows = [Row(number, [str(value), name.strip()]) for number, (value, name) in enumerate(pairs, 1)]
-    except (ValueError, AttributeError) as error:
+    except AttributeError as error:
         raise InputError(f"{path!r} is no JSON list of names, nor a map between ids and names ({error}).") from error
     return _by_id(Table(path, rows, ","), rows)
 
@@ -44,25 +57,27 @@ def _from_lines(path: str, text: str) -> list[str]:
         header, columns = found
         rows = [row for row in table.below(header) if row.cells[0] != "#"]
         return _by_id(table, table.values(rows, columns, len(header.cells)))
-    table = parse_table(path, quote_phrases(text))
+    table = parse_list(path, text)
     comments = {row.number for row in table.rows if row.cells[0].startswith("#")}
     table = replace(table, rows=[row for row in table.rows if row.number not in comments])
     pairs = [_id_and_name(row) for row in table.rows]
-    if pairs[1:] and not pairs[0] and header_key("".join(table.rows[0].cells)) in _JOINED_HEADERS:
-        pairs = pairs[1:]
+    if pairs[1:] and not pairs[0] and all(pairs[1:]) and (pairs[1:] != pairs[-1:] or is_title(table.rows[0])):
+        pairs = pairs[1:]  # a title or a header
     return _by_id(table, [pair for pair in pairs if pair]) if pairs and all(pairs) else _by_line(table, comments)
 
 
 def _id_and_name(row: Row) -> Row | None:
     """From "0,sky", "0 sky", "0: sky" or "sky = 0"."""
     line = "\t".join(row.cells)
-    id_first = re.fullmatch(r"(?P<id>\d+)(\.0*)? *[:=,;\t ] *(?P<name>[^\t]+)", line)
+    id_first = re.fullmatch(r"(?P<id>\d+)(\.0*|\))? *[:=,;\t ] *(?P<name>[^\t]+)", line)
     found = id_first or re.fullmatch(r"(?P<name>[^\t]+?) *[:=,;\t] *(?P<id>\d+)", line)
     return Row(row.number, [found["id"], found["name"]]) if found else None
 
 
 def _by_line(table: Table, comments: set[int]) -> list[str]:
-    has_header = table.rows and header_key(table.rows[0].cells[0]) in map(header_key, _NAME_HEADERS)
+    if len(table.rows) == 1 and len(names := re.split(r" *[,;\t] *", "\t".join(table.rows[0].cells))) > 1:
+        return list(filter(None, names))
+    has_header = bool(table.rows) and _has_header(table, table.rows[0])
     if wide := [row for row in table.rows if len(row.cells) > 1]:
         raise table.error(wide[0], f"cannot tell id from name in {some(wide[0].cells)}. Add a header such as id,name.")
     rows = table.values(table.rows[1:] if has_header else table.rows, [0], width=1)
@@ -76,6 +91,18 @@ def _by_line(table: Table, comments: set[int]) -> list[str]:
             )
         previous = row.number
     return [" ".join(row.cells[0].split()) for row in rows]
+
+
+def _has_header(table: Table, first: Row) -> bool:
+    """A wrong guess would shift every id."""
+    text = first.cells[0]
+    if text.endswith(":"):
+        return True
+    if is_header(first, ["label"]) or (is_title(first) and not is_header(first, _NAME_HEADERS)):
+        raise table.error(first, f"{text!r} may be a title, or the class 0. Remove it, or write each line as id,name.")
+    if is_header(first, ["name", "class"]):
+        warn(f"Took {text!r} in {table.path!r} for a header. If it is the class 0, write each line as id,name.")
+    return is_header(first, _NAME_HEADERS)
 
 
 def _by_id(table: Table, rows: list[Row]) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..defaults import IGNORED, MAX_SEED
 from ..errors import InputError, check_choice, check_range, some
 from ..hub.configs import ModelConfig
-from .class_list import match_classes, read_class_list
+from .class_list import match_classes, read_class_colours, read_class_list
 
 SIZE_LIMITS = {
     "pixels": (32**2, 1536**2),
@@ -47,10 +47,16 @@ class SegmenterConfig(ModelConfig):
     adapted: bool = field(default=False, kw_only=True)
     recipe: str = field(default="default", kw_only=True)
     novel_to_base: bool = field(default=True, kw_only=True)
+    colours: list[str] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        self.class_names = _listed(self.class_names)
+        if isinstance(file := self.class_names, str | os.PathLike):
+            self.class_names, self.colours = read_class_list(file), read_class_colours(file)
         super().__post_init__()
+        if self.colours and len(set(self.colours)) != len(self.class_names):
+            raise InputError(
+                "Several classes have the same colour, so masks cannot tell them apart. Give each its own."
+            )
         check_range("The number of classes in masks", len(self.class_names), 1, IGNORED)
         for name, (low, high) in SIZE_LIMITS.items():
             check_range(name, getattr(self, name), low, high)
@@ -71,9 +77,9 @@ class SegmenterConfig(ModelConfig):
 
     def with_novel(self, novel: Any, class_names: Any, **settings: Any) -> Self:
         """That of the adapted model. Another list of classes may add some, and number them anew."""
-        names = self.class_names if class_names is None else _listed(class_names)
+        names, colours = (self.class_names, self.colours) if class_names is None else (class_names, None)
         novel = self.novel if novel is None else novel
-        adapted = replace(self, class_names=names, novel=novel, adapted=True, **settings)
+        adapted = replace(self, class_names=names, colours=colours, novel=novel, adapted=True, **settings)
         if not adapted.novel:
             raise InputError("There is no class to add. Name the novel classes with --novel (novel= in Python).")
         return adapted
@@ -103,7 +109,3 @@ class SegmenterConfig(ModelConfig):
         table[self.output_ids] = np.arange(len(self.output_ids))
         table[IGNORED] = -1
         return table
-
-
-def _listed(class_names: Any) -> Any:
-    return read_class_list(class_names) if isinstance(class_names, str | os.PathLike) else class_names

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from torch import Tensor
 
 from ..backbones.feature_maps import LEVELS, FeatureBackbone
 from ..embedding.cache import EmbeddingCache
-from ..embedding.embedder import THREADS, map_ahead, read_once
-from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image
+from ..embedding.embedder import read_once
+from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, decode_image
+from ..images.threads import map_ahead, runs_of
 from ..progress import progress_bar
 
 # The photo itself is kept at twice the resolution of the pixel map, which has four cells a patch.
@@ -69,13 +71,12 @@ class FeatureReader:
             settings = f"maps {self.backbone.fingerprint()} {self.pixels}" if cache else ""
             total = len(sources) if isinstance(sources, Sized) else None
             bar = stack.enter_context(progress_bar(description or "", total, "photo", hidden=description is None))
-            pool = ThreadPoolExecutor(THREADS)
-            stack.callback(pool.shutdown, cancel_futures=True)
-            for read in map_ahead(pool, lambda source: self._read(source, cache, settings), sources, THREADS):
+            work = partial(self._read, cache=cache, settings=settings)
+            for read in chain.from_iterable(map_ahead(work, run) for run in runs_of(sources)):
                 encoded = self._encode(read, cache)
                 if cache and cache.failed:
                     self.cache_failed = True
-                yield read.source, encoded
+                yield as_given(read.source), encoded
                 bar.update()
 
     def read(self, sources: Iterable[ImageSource], description: str | None = None) -> Iterator[Features]:

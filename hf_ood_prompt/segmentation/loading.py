@@ -13,6 +13,7 @@ from ..errors import InputError, check_choice, some, warn
 from ..images.files import images_in_folder, subfolders
 
 _FOLDERS = ("images", "masks")
+_VOC_FOLDERS = {"jpegimages": "images", "segmentationclass": "masks"}
 _COLUMNS = {
     "image": ("image", "img", "pixel_values"),
     "mask": ("mask", "segmentation", "segmentation_mask", "annotation", "label"),
@@ -20,7 +21,7 @@ _COLUMNS = {
 
 
 def load_masked_images(
-    data: str | os.PathLike | datasets.Dataset | datasets.DatasetDict,
+    data: loading.Data,
     *,
     split: str | None = None,
     image_column: str | None = None,
@@ -40,8 +41,6 @@ def load_masked_images(
         loaded, name = loading.read_parquet(path), loading.short_name(path)
     else:
         loaded, name = _from_folder(path, split, default_split)
-    if loaded.format["type"] == "custom":
-        raise InputError("A transform could treat a photo and its mask differently at each read. Apply it with map().")
     chosen = [_column(loaded, "image", image_column), _column(loaded, "mask", mask_column)]
     if chosen[0] == chosen[1]:
         raise InputError(f"The column {chosen[0]!r} cannot hold both the photos and the masks.")
@@ -85,7 +84,7 @@ def _from_folder(root: Path, split: str | None, default_split: str) -> tuple[dat
 
 
 def _inside(folder: Path) -> dict[str, Path]:
-    return {each.name.lower(): each for each in subfolders(folder)}
+    return {_VOC_FOLDERS.get(each.name.lower(), each.name.lower()): each for each in subfolders(folder)}
 
 
 def _pair_files(root: Path, image_folder: Path, mask_folder: Path) -> tuple[list[Path], list[Path]]:

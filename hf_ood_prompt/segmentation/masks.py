@@ -4,13 +4,14 @@ import numpy as np
 from PIL import Image
 
 from ..defaults import IGNORED
-from ..errors import InputError
+from ..errors import InputError, some
 from ..images.decoding import ImageSource, decode_values, source_name
 from ..images.pixels import is_array
 
 _INDEX_MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L")
 _OTHER_MODES = {"LA": "alpha", "PA": "alpha", "F": "inexact, floating-point"}
 _LOSSY = {"JPEG": "a JPEG", "MPO": "a JPEG", "AVIF": "an AVIF", "HEIF": "a HEIC"}
+_VOID_COLOUR = "224,224,192"  # of PASCAL VOC's format
 # Kelly's colours of maximum contrast, less white and black.
 _COLOURS = (
     "f3c300 875692 f38400 a1caf1 be0032 c2b280 848482 008856 e68fac 0067a5 "
@@ -18,8 +19,8 @@ _COLOURS = (
 )
 
 
-def decode_mask(source: ImageSource, class_count: int) -> np.ndarray:
-    """[H, W] of uint8: a class id, or IGNORED."""
+def decode_mask(source: ImageSource, class_count: int, colours: list[str] | None = None) -> np.ndarray:
+    """[H, W] of uint8: a class id, or IGNORED. With each class's colour as "r,g,b", the mask may be in those."""
     name = source_name(source)
     if is_array(source):
         values = np.asarray(source)
@@ -29,10 +30,17 @@ def decode_mask(source: ImageSource, class_count: int) -> np.ndarray:
         image, kind = decode_values(source)
         if kind in _LOSSY:
             raise InputError(f"The mask {name!r} is {_LOSSY[kind]}, whose compression changes ids. Export it as PNG.")
+        if colours and image.mode in ("RGB", "RGBA", "P"):
+            values, strangers = _colour_values(image, colours)
+            if not strangers:
+                return values
+            if image.mode != "P":
+                raise InputError(f"The mask {name!r} holds the colour {some(strangers)}, which no class has.")
         if image.mode not in _INDEX_MODES:
             raise InputError(
                 f"The mask {name!r} is an {_OTHER_MODES.get(image.mode, 'RGB')} image (mode {image.mode}), where "
-                "one class id a pixel is needed. Export masks as 8-bit grey or palette PNGs."
+                "one class id a pixel is needed. Export masks as 8-bit grey or palette PNGs, or give the classes with "
+                "their colours, as lines of name:r,g,b."
             )
         values = _palette_values(image, class_count) if image.mode == "P" else np.asarray(image)
     wrong = (values < 0) | ((values >= class_count) & (values != IGNORED))
@@ -44,6 +52,15 @@ def decode_mask(source: ImageSource, class_count: int) -> np.ndarray:
             f"{class_count - 1}, and {IGNORED} is ignored. Add to the list of classes, or mend the mask."
         )
     return values.astype(np.uint8)
+
+
+def _colour_values(image: Image.Image, colours: list[str]) -> tuple[np.ndarray, list[str]]:
+    """The ids, and the colours that have none."""
+    packed = np.asarray(image.convert("RGB")).astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    used, places = np.unique(packed, return_inverse=True)
+    names = [",".join(map(str, int(colour).to_bytes(3))) for colour in used]
+    ids = {_VOID_COLOUR: IGNORED} | {colour: value for value, colour in enumerate(colours)}
+    return np.array([ids.get(name, 0) for name in names], np.uint8)[places], [n for n in names if n not in ids]
 
 
 def _palette_values(image: Image.Image, class_count: int) -> np.ndarray:

@@ -23,7 +23,7 @@ from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from ..hub.weights import reading_detector, write_weights
 from ..images.decoding import ImageSource, UnreadableImageError
-from ..images.sources import image_sources
+from ..images.sources import each_image, image_sources
 from .adaptation import STEPS, Tuner
 from .config import SegmenterConfig
 from .decoder import Decoder
@@ -154,9 +154,13 @@ class FewShotSegmenter(Shareable, nn.Module):
         check_choice("keep_support", keep_support, ["local", "everywhere", "nowhere"])
         check_range("shots", shots, 1, MAX_SHOTS)
         config = self.config.with_novel(novel, class_names, recipe=recipe, novel_to_base=novel_to_base, init_seed=seed)
-        classes = len(config.class_names)
-        photos = MaskedPhotos.of(data, classes, skip_unreadable)
-        held_out = None if eval_dataset is None else MaskedPhotos.of(eval_dataset, classes, skip_unreadable)
+        photos, held_out = (
+            None
+            if each is None
+            else MaskedPhotos.of(each, len(config.class_names), skip_unreadable, colours=config.colours)
+            for each in (data, eval_dataset)
+        )
+        assert photos is not None
         added = dict(zip(config.added, config.ids(config.added), strict=True))
         model = type(self)(self.backbone, config).to(self.decoder.prompts.device).eval()
         model.load_state_dict(self.state_dict(), strict=False)
@@ -191,8 +195,11 @@ class FewShotSegmenter(Shareable, nn.Module):
     ) -> Iterator[tuple[ImageSource, Image.Image | UnreadableImageError]]:
         """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
         tuner = self._tuner() if transductive else None
-        for source, photo in self._reader(use_cache=False).stream(images, "Segmenting"):
-            yield source, photo if isinstance(photo, UnreadableImageError) else palette_image(self._mask(*photo, tuner))
+        photos = self._reader(use_cache=False).stream(each_image(images, keep_going=True), "Segmenting")
+        return (
+            (source, photo if isinstance(photo, UnreadableImageError) else palette_image(self._mask(*photo, tuner)))
+            for source, photo in photos
+        )
 
     @torch.inference_mode(False)
     def _tuner(self) -> Tuner:
@@ -223,7 +230,8 @@ class FewShotSegmenter(Shareable, nn.Module):
     ) -> SegmentationEvaluation:
         """Measure on photos with masks. Print the result, or use its `summary()` and `save_report(file)`."""
         tuner = self._tuner() if transductive else None
-        return self._evaluate(MaskedPhotos.of(data, len(self.class_names), skip_unreadable), tuner)
+        photos = MaskedPhotos.of(data, len(self.class_names), skip_unreadable, colours=self.config.colours)
+        return self._evaluate(photos, tuner)
 
     def _evaluate(self, photos: MaskedPhotos, tuner: Tuner | None = None) -> SegmentationEvaluation:
         shots = set((self._record["adaptation"] or {}).get("digests", []))
@@ -253,7 +261,6 @@ class FewShotSegmenter(Shareable, nn.Module):
             repo_id=repo_id,
             config=self.config,
             tags=["few-shot", "semantic-segmentation", "visual-prompting"],
-            task="image-segmentation",
             settings=self.config,
             measured=card_figures,
             keeps_support=bool(tensors),

@@ -1,7 +1,6 @@
 """Photos with their masks, checked before long work."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 
 from ..defaults import IGNORED
 from ..distributed import map_shares
-from ..embedding.embedder import THREADS, Subset, map_ahead
+from ..embedding.embedder import Subset
 from ..embedding.image_set import data_name
 from ..errors import InputError, warn
 from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, is_turned, source_name
 from ..images.sources import image_sources
+from ..images.threads import map_ahead
 from ..progress import progress_bar
 from .loading import load_masked_images
 from .masks import decode_mask
@@ -32,22 +32,30 @@ class MaskedPhotos:
     """Of each photo, and of its mask."""
     pixel_counts: np.ndarray  # [photos, classes]
     skipped: int
+    colours: list[str] | None = None
 
     @classmethod
-    def of(cls, data: Any, class_count: int, skip_unreadable: bool = False, shared: bool = False) -> "MaskedPhotos":
+    def of(
+        cls,
+        data: Any,
+        class_count: int,
+        skip_unreadable: bool = False,
+        shared: bool = False,
+        colours: list[str] | None = None,
+    ) -> "MaskedPhotos":
         """With `shared`, the processes of a distributed run each check a part."""
         data = load_masked_images(data)
         images, masks = image_sources(data["image"]), image_sources(data["mask"])
 
         def inspect(row: int) -> Any:
             try:
-                return _inspect(images[row], masks[row], class_count)
+                return _inspect(images[row], masks[row], class_count, colours)
             except InputError as error:
                 return error
 
         def inspect_share(rows: range) -> list[Any]:
-            with ThreadPoolExecutor(THREADS) as pool, progress_bar("Checking masks", len(rows), "photo") as bar:
-                return [(found, bar.update())[0] for found in map_ahead(pool, inspect, rows, THREADS)]
+            with progress_bar("Checking masks", len(rows), "photo") as bar:
+                return [(found, bar.update())[0] for found in map_ahead(inspect, rows)]
 
         results = map_shares(inspect_share, len(images), shared)
         _report([result for result in results if isinstance(result, InputError)], len(results), skip_unreadable)
@@ -62,13 +70,15 @@ class MaskedPhotos:
                 "be drawn on the upright photos. If your tool showed the photos unturned, remove their EXIF rotation."
             )
         name, skipped = data_name(data, "unnamed"), len(results) - len(rows)
-        return cls(name, Subset(images, rows), Subset(masks, rows), list(digests), np.array(counts)[:, :-1], skipped)
+        return cls(
+            name, Subset(images, rows), Subset(masks, rows), list(digests), np.array(counts)[:, :-1], skipped, colours
+        )
 
     def __len__(self) -> int:
         return len(self.digests)
 
     def mask(self, row: int) -> np.ndarray:
-        return decode_mask(self.masks[row], self.pixel_counts.shape[1])
+        return decode_mask(self.masks[row], self.pixel_counts.shape[1], self.colours)
 
     def select(self, rows: Sequence[int]) -> "MaskedPhotos":
         return replace(
@@ -80,9 +90,11 @@ class MaskedPhotos:
         )
 
 
-def _inspect(image: ImageSource, mask: ImageSource, class_count: int) -> tuple[tuple[str, str], np.ndarray, bool]:
+def _inspect(
+    image: ImageSource, mask: ImageSource, class_count: int, colours: list[str] | None
+) -> tuple[tuple[str, str], np.ndarray, bool]:
     """The digests; the pixels of each class, and then the ignored ones; and whether the photo alone is turned."""
-    values, size = decode_mask(mask, class_count), decode_image(image).size
+    values, size = decode_mask(mask, class_count, colours), decode_image(image).size
     turned_alone = is_turned(image) and not is_turned(mask)
     if values.shape[::-1] != size:
         mend = (

@@ -66,7 +66,8 @@ class SegmenterTrainer(BaseTrainer):
         self._reader = model._reader()
 
     def _checked_photos(self, data: Any) -> MaskedPhotos:
-        return MaskedPhotos.of(data, len(self.model.class_names), self.args.skip_unreadable, shared=True)
+        config = self.model.config
+        return MaskedPhotos.of(data, len(config.class_names), self.args.skip_unreadable, True, config.colours)
 
     @cached_property
     def data(self) -> MaskedPhotos:

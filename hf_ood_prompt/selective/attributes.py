@@ -15,8 +15,9 @@ from ..errors import InputError, did_you_mean, some, warn
 MAX_ATTRIBUTES = 4096
 _HEADER_WITHIN = 20
 _CLASS_HEADERS = dict.fromkeys(("class", "classname", "label", "name", "category", "folder"))
-_ID_HEADERS = ("id", "classid", "no", "nr", "number", "index", "row")
-_CHECKBOXES = {"TRUE": "1", "FALSE": "0"}
+_COUNTER_HEADERS = ("", "no", "nr", "number", "index", "row")
+_REMARKS = re.compile(r"(remark|note|comment|description|source)s?")
+_CHECKBOXES = {"TRUE": "1", "FALSE": "0", "YES": "1", "NO": "0"}
 _SUMMARY_ROWS = ("total", "totals", "grandtotal", "sum", "average", "mean")
 _NUMBER = re.compile(r"[+\u2212-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?\s?%?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -60,10 +61,11 @@ def _positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
     return [exact.get(name, loose.get(header_key(name), -1)) for name in names]
 
 
-def read_attributes(path: str | os.PathLike[str]) -> AttributeTable:
+def read_attributes(path: str | os.PathLike[str], known: Sequence[str] = ()) -> AttributeTable:
+    """The `known` columns are attributes, whatever they look like."""
     table = read_table(path)
     header = _find_header(table)
-    (class_column, columns), rows = _layout(table, header), table.below(header)
+    (class_column, columns), rows = _layout(table, header, known), table.below(header)
     while rows and header_key(rows[-1].cell(class_column)) in _SUMMARY_ROWS:
         row = rows.pop()
         warn(f"{table.path!r}, row {row.number}: left out {row.cell(class_column)!r}, which looks like no class.")
@@ -93,7 +95,7 @@ def _find_header(table: Table) -> Row:
     """The last row above the numbers, so that titles and group headings are passed over."""
 
     def holds_numbers(row: Row) -> bool:
-        return 2 * sum(map(_is_number, row.cells)) >= len(row.cells)
+        return sum(map(_is_number, row.cells)) >= min(2, len(row.cells) / 2)
 
     top = table.rows[:_HEADER_WITHIN]
     named = (row for row in top if len(row.cells) > 2 and _CLASS_HEADERS.keys() & map(header_key, row.cells))
@@ -105,17 +107,32 @@ def _find_header(table: Table) -> Row:
     raise InputError(f"{table.path!r} needs a header row above the numbers: the class, then two or more attributes.")
 
 
-def _layout(table: Table, header: Row) -> tuple[int, list[int]]:
+def _layout(table: Table, header: Row, known: Sequence[str]) -> tuple[int, list[int]]:
     """The column of classes, and those of attributes."""
     keys, rows = [header_key(cell) for cell in header.cells], table.below(header)
     named = [keys.index(key) for key in _CLASS_HEADERS if key in keys]
     textual = [c for c in range(len(keys)) if 2 * sum(not _is_number(row.cell(c) or "0") for row in rows) > len(rows)]
-    class_column = next(chain((column for column in named if column in textual), textual, named, [0]))
-    columns = [
-        column
-        for column, key in enumerate(keys)
-        if column != class_column and key not in _ID_HEADERS and column not in named and (key or column > class_column)
-    ]
+    unnamed = (column for column in textual if not _REMARKS.fullmatch(keys[column]))
+    class_column = next(chain((column for column in named if column in textual), unnamed, named, [0]))
+
+    def is_attribute(column: int) -> bool:
+        key, cells = keys[column], [row.cell(column) for row in rows if row.cell(column)]
+        if key in map(header_key, known):
+            return True
+        if key in ("id", "classid") or (not key and column < class_column):
+            return False
+        if key and (_REMARKS.fullmatch(key) or cells) and not any(map(_is_number, cells)):
+            reason = "it holds text"
+        elif _REMARKS.fullmatch(key) and not all(map(_is_number, cells)):
+            reason = "it holds remarks"
+        elif key and (key in _COUNTER_HEADERS or column in named) and _counts_rows(cells, column < class_column):
+            reason = "it numbers the rows"
+        else:
+            return True
+        warn(f"In {table.path!r}, the column {header.cells[column]!r} is no attribute: {reason}.")
+        return False
+
+    columns = [column for column in range(len(keys)) if column != class_column and is_attribute(column)]
     names = [header.cells[column] for column in columns]
     if not 2 <= len(names) <= MAX_ATTRIBUTES:
         raise table.error(header, f"it names {len(names):,} attributes; from 2 to {MAX_ATTRIBUTES:,} are supported.")
@@ -124,6 +141,11 @@ def _layout(table: Table, header: Row) -> tuple[int, list[int]]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise table.error(header, f"two columns are called {repeated[0]!r}. Rename or remove one.")
     return class_column, columns
+
+
+def _counts_rows(cells: list[str], may_skip: bool) -> bool:
+    numbers = {int(cell) for cell in cells if cell.isdecimal()}
+    return len(numbers) == len(cells) > 0 and (may_skip or max(numbers) - min(numbers) < len(numbers))
 
 
 def _numbers(table: Table, header: Row, rows: list[Row], columns: list[int]) -> np.ndarray:

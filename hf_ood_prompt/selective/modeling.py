@@ -17,7 +17,7 @@ from ..data.labels import class_texts, names_in_use
 from ..defaults import MAX_SEED
 from ..detection.prediction import raise_unreadable
 from ..embedding.embedder import ImageEmbedder
-from ..embedding.image_set import ImageSet, with_labels
+from ..embedding.image_set import ImageSet, warn_of_shared_photos, with_labels
 from ..errors import InputError, check_range, some
 from ..hub.cards import write_card
 from ..hub.configs import ModelConfig
@@ -26,7 +26,7 @@ from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from ..hub.weights import reading_detector, write_weights
 from ..images.decoding import ImageSource, UnreadableImageError
-from ..images.sources import image_sources
+from ..images.sources import each_image, image_sources
 from ..metrics.selective import selective_metrics
 from ..text import percent
 from .attributes import AttributeTable, read_attributes
@@ -108,6 +108,7 @@ class SelectiveZeroShot(Shareable):
         assert images.labels is not None
         if empty := [names[k] for k in np.setdiff1d(range(len(names)), images.labels)]:
             raise InputError(f"No photo of the class {some(empty)} can be read. Add one, or leave the class out.")
+        warn_of_shared_photos([images], names)
         loaded = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone, **options)
         embeddings = images.embeddings(ImageEmbedder(loaded)).double().numpy()
         chosen = cross_validate(embeddings, images.labels, values, seed, mix)
@@ -152,7 +153,8 @@ class SelectiveZeroShot(Shareable):
         return self._unseen(attributes).classes
 
     def _unseen(self, attributes: Table) -> AttributeTable:
-        table, names = read_attributes(attributes), self.config.attribute_names
+        names = self.config.attribute_names
+        table = read_attributes(attributes, names)
         seen_rows = np.array(table.rows_of(self.config.class_names, must_exist=False))
         rows = np.setdiff1d(range(len(table.classes)), seen_rows)
         if not len(rows):
@@ -195,17 +197,15 @@ class SelectiveZeroShot(Shareable):
         """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
         check_range("explain", explain, 0, 1_000_000)
         unseen, threshold = self._unseen(attributes), self._threshold(coverage, risk)
-        for photo in ImageEmbedder(self.backbone, use_cache=False).stream(images):
-            if photo.error:
-                yield photo.source, photo.error
-                continue
-            reading = self._head.read(photo.features[:, : self.backbone.embedding_size].numpy(), unseen.values)
+
+        def predicted(features: torch.Tensor) -> SelectivePrediction:
+            reading = self._head.read(features[:, : self.backbone.embedding_size].numpy(), unseen.values)
             confidence, support = float(reading.confidence(self.config.mix)[0]), reading.support[0]
             reasons = [unseen.attributes[j] for j in np.argsort(-support)[:explain] if support[j] > 0]
-            yield (
-                photo.source,
-                SelectivePrediction(unseen.classes[reading.label[0]], confidence, confidence <= threshold, reasons),
-            )
+            return SelectivePrediction(unseen.classes[reading.label[0]], confidence, confidence <= threshold, reasons)
+
+        photos = ImageEmbedder(self.backbone, use_cache=False).stream(each_image(images, keep_going=True))
+        return ((photo.given, photo.error or predicted(photo.features)) for photo in photos)
 
     def evaluate(
         self,

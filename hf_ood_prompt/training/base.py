@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterable, Sized
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,18 @@ from torch import Tensor
 from transformers import Trainer, TrainerControl
 from transformers.trainer_utils import TrainOutput
 
+from ..data.rows import plain_dataset
 from ..errors import InputError
 from ..hub.checkpoints import Run
 from ..hub.shareable import push_saved
 from .arguments import BaseTrainingArguments
+
+
+def reusable(data: Any) -> Any:
+    """With a length, which the parent wants, and fit to be read more than once."""
+    if isinstance(data, Path):
+        return str(data)
+    return plain_dataset(data) if isinstance(data, Iterable) and not isinstance(data, Sized) else data
 
 
 class BaseTrainer(Trainer, ABC):
@@ -28,8 +37,7 @@ class BaseTrainer(Trainer, ABC):
         args = copy.copy(args)
         # The parent would upload checkpoints and its pickled arguments.
         self._push_when_saved, args.push_to_hub = args.push_to_hub, False
-        if isinstance(kwargs.get("train_dataset"), Path):  # The parent wants something that has a length.
-            kwargs["train_dataset"] = str(kwargs["train_dataset"])
+        kwargs |= {name: reusable(kwargs.get(name)) for name in ("train_dataset", "eval_dataset")}
         super().__init__(model=model, args=args, **kwargs)
         self._writing_checkpoint = False
         self._logged_terms: dict[str, list[Tensor]] = defaultdict(list)

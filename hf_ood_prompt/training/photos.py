@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from ..data.labels import label_ids
-from ..embedding.cache import EmbeddingCache
+from ..embedding.cache import remember_paths
 from ..embedding.embedder import ImageEmbedder, Subset
-from ..embedding.image_set import ImageSet, data_name, with_labels
+from ..embedding.image_set import ImageSet, data_name, warn_of_shared_photos, with_labels
 from ..errors import InputError
 from ..images.decoding import source_name
 from ..images.sources import image_sources, readable_rows
@@ -50,13 +49,15 @@ class TrainingPhotos:
         if not skip_unreadable:
             # Only photos that take part are read: a large data set would take hours.
             readable_rows(sources, sorted([*shots, *held_out]), False, shared=True)
-        return cls(
+        photos = cls(
             data_name(dataset, "unnamed"),
             ImageSet("training photos", Subset(sources, shots), labels[shots], len(labels) - len(rows)),
             ImageSet("held-out photos", Subset(sources, held_out), labels[held_out], 0),
             None if outliers is None else ImageSet.of(outliers, "outliers", None, skip_unreadable, shared=True),
             np.bincount(labels[rows], minlength=len(class_names)).tolist(),
         )
+        warn_of_shared_photos([photos.shots, photos.held_out, *filter(None, [photos.outliers])], class_names)
+        return photos
 
     def mine(
         self, rows: np.ndarray, embedder: ImageEmbedder, class_texts: Tensor, crops: int, keep: int, seed: int
@@ -68,9 +69,8 @@ class TrainingPhotos:
 
     def remember_paths(self) -> None:
         """For the report's crops, and for explanations."""
-        with closing(EmbeddingCache()) as cache:
-            for photos in filter(None, (self.shots, self.outliers)):
-                cache.remember_paths(photos.digests, photos.sources)
+        for photos in filter(None, (self.shots, self.outliers)):
+            remember_paths(photos.digests, photos.sources)
 
     def write_list(self, file: Path, class_names: Sequence[str]) -> None:
         """A CSV of the photos that take part: path, label, and "shot" or "held out"."""

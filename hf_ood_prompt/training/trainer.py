@@ -20,7 +20,7 @@ from ..detection.summary import summary_text
 from ..embedding.image_set import ImageSet
 from ..errors import InputError
 from .arguments import DetectorTrainingArguments
-from .base import BaseTrainer
+from .base import BaseTrainer, reusable
 from .photos import TrainingPhotos
 
 
@@ -40,8 +40,8 @@ class DetectorTrainer(BaseTrainer):
         if isinstance(eval_dataset, Mapping):
             raise InputError("eval_dataset is one set of ID photos. Give OOD sets by name as eval_ood_datasets.")
         super().__init__(model=model, args=args, eval_dataset=eval_dataset, **kwargs)
-        self.eval_ood_datasets = dict(eval_ood_datasets or {})
-        self.outlier_dataset = outlier_dataset
+        self.eval_ood_datasets = {name: reusable(images) for name, images in (eval_ood_datasets or {}).items()}
+        self.outlier_dataset = reusable(outlier_dataset)
         self._embedder = model.embedder(batch_size=args.encode_batch_size)
 
     @abstractmethod

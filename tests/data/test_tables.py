@@ -1,7 +1,7 @@
 import pytest
 
-from hf_ood_prompt.data.tables import read_name_map, read_words
-from hf_ood_prompt.errors import InputError
+from hf_ood_prompt.data.lists import read_name_map, read_words
+from hf_ood_prompt.errors import InputError, OODPromptWarning
 
 
 @pytest.fixture
@@ -20,6 +20,10 @@ def file(tmp_path):
         '\ufeffWord\r\n fox \r\n\r\n"owl, barn"\r\nlabel\r\ncafé\r\nfox\r\n',
         "My list;\n;\nWORDS;\nfox;\nowl, barn;\nlabel;\ncafé;\n",
         "```\n# Saved today\nid;word;note\n1;fox;red\n2;owl, barn;\n3;label;\n4;café;\n```\n",
+        "Things to reject:\n- fox\n* owl, barn\n\u2022 label\n3. café\n",
+        "fox; owl, barn\nlabel | café\n",
+        'negatives:\n  - fox  # red\n  - "owl, barn"\n  - label\n  - café\n',
+        '["fox", "owl, barn", "label", "café"]',
         'fox,,\n"owl, barn",,\n,,\nlabel,,\ncafé,,\n',
     ],
 )
@@ -49,6 +53,7 @@ def test_name_map(file, text):
         (read_words, "\n \n", "is empty"),
         (read_words, "fox,1\nowl,2\n", "row 1: expected 1 column"),
         (read_words, "fox, owl, elk\n", "on one line"),
+        (read_words, "fox, owl\n", "on one line"),
         (read_words, 'fox\n"owl\nelk\n', "row 2: a quote is never closed"),
         (read_name_map, "a,fox\n\nb\n", "row 3: column 2 is empty"),
         (read_name_map, "a,fox\na,owl\n", "row 2.*both 'fox' and 'owl'"),
@@ -62,3 +67,8 @@ def test_faults(file, read, content, message):
 def test_missing_file(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         read_words(tmp_path / "none.txt")
+
+
+def test_a_first_line_that_may_be_an_entry_is_not_dropped_in_silence(file):
+    with pytest.warns(OODPromptWarning, match="'label'.*for a header"):
+        assert read_words(file("label\nbottle\n")) == ["bottle"]

@@ -1,5 +1,7 @@
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from itertools import accumulate
 
 import pytest
@@ -94,3 +96,12 @@ def test_weights_cast_once_give_what_autocast_gives(backbone):
             cast_once = towers.embed_pixels(pixels)
         assert torch.equal(cast_once, towers.embed_pixels(pixels)) and towers.model.dtype == torch.float32
         towers.model.vision_model.encoder.layers[0].mlp.fc1.weight.neg_()
+
+
+@pytest.mark.parametrize("damage", ["zeroblob(length(value))", "substr(value, 1, 21)", "'text'", "7", "x''"])
+def test_a_damaged_row_is_made_again(clip, file, empty_cache, damage):
+    expected, _ = embed(load_backbone(clip), file)
+    with closing(sqlite3.connect(empty_cache / "embeddings-v2.sqlite")) as connection, connection:
+        connection.execute(f"UPDATE rows SET value = {damage}")
+    assert torch.equal(embed(load_backbone(clip), file)[0], expected)
+    assert embed(load_backbone(clip), file)[1] == 0

@@ -68,7 +68,7 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
     assert run("calibrate", folder, data / "test").status == 0
     calibrated = LongTailDetector.from_pretrained(folder)
     assert calibrated.threshold == pytest.approx(min(p.id_score for p in expected), abs=1e-4)
-    assert "This split-conformal threshold" in (folder / "README.md").read_text()
+    assert "with probability at least" in (folder / "README.md").read_text()
     pixels = calibrated.backbone.preprocess([Image.open(data / "test/blue_sky/0.png")]).numpy()
     (score,) = onnxruntime.InferenceSession(export_onnx(calibrated, tmp_path)).run(
         ["id_score"], {"pixel_values": pixels}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hf_ood_prompt import InputError, OODPromptWarning, load_masked_images
+from hf_ood_prompt import InputError, OODPromptWarning, SegmenterConfig, load_masked_images
 from hf_ood_prompt.segmentation.class_list import read_class_list
 from hf_ood_prompt.segmentation.masks import decode_mask, palette_image
 from hf_ood_prompt.segmentation.photos import MaskedPhotos
@@ -40,6 +40,11 @@ def pairs(tmp_path):
         '{"id2label": {"1": "old boat", "0": "sea", "2": "rope, line"}}',
         '{"sea": 0, "old boat": 1, "rope, line": 2}',
         "0 sea\n1 old boat\n2 rope, line",
+        "Harbour\n0 sea\n1 old boat\n2 rope, line",
+        "Harbour classes:\n- sea\n- old boat\n- rope, line",
+        "path: ../x\nnames:\n  0: sea\n  1: old boat\n  2: rope, line\n",
+        "train: images\nnc: 3\nnames: [sea, old boat, 'rope, line']\n",
+        "# label:color_rgb:parts:actions\nsea:0,0,0::\nold boat:1,2,3::\nrope, line:9,9,9::\n",
         "0: sea\n2: rope, line\n\n1: old boat",
         'Harbour classes;;\n;;\nName;ID;Colour\nsea;0;blue\nold boat;1;red\n"rope, line";2;grey\nvoid;255;black',
     ],
@@ -53,6 +58,8 @@ def test_a_list_of_classes_as_people_write_it(text, tmp_path):
     ("text", "cause"),
     [
         ("sea\n\nboat", "row 3: there is an empty line above 'boat'"),
+        ("Harbour classes\nsea\nboat", "may be a title"),
+        ("label\nbottle\ncap", "may be a title, or the class 0"),
         ("sea\nboat\nsea", "'sea' more than once"),
         ("1,sea\n2,boat", "no class with the id 0"),
         ("1 sea\n2 boat", "no class with the id 0"),
@@ -150,3 +157,23 @@ def test_a_folder_of_splits_is_named(tmp_path):
     (tmp_path / "train").mkdir()
     with pytest.raises(InputError, match="It holds splits"):
         load_masked_images(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["sky, road, car", "sky,road,car\n", "sky; road; car"])
+def test_a_list_of_classes_on_one_line(text, tmp_path):
+    (tmp_path / "classes.txt").write_text(text)
+    assert read_class_list(tmp_path / "classes.txt") == ["sky", "road", "car"]
+
+
+def test_an_export_of_cvat(tmp_path):
+    (tmp_path / "labelmap.txt").write_text(
+        "# label:color_rgb:parts:actions\nbackground:0,0,0::\nsea:9,8,7::\nboat:1,2,3::"
+    )
+    colours = np.array([[[0, 0, 0], [9, 8, 7], [1, 2, 3]], [[224, 224, 192], [1, 2, 3], [1, 2, 3]]], np.uint8)
+    for folder, image in (("JPEGImages", PHOTO), ("SegmentationClass", Image.fromarray(colours))):
+        (tmp_path / folder).mkdir()
+        image.save(tmp_path / folder / "a.png")
+    config = SegmenterConfig(tmp_path / "labelmap.txt")
+    assert MaskedPhotos.of(tmp_path, 3, colours=config.colours).mask(0).tolist() == MASK.tolist()
+    with pytest.raises(InputError, match="colour '5,5,5'"):
+        decode_mask(Image.new("RGB", (2, 2), (5, 5, 5)), 3, config.colours)

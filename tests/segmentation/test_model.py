@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import datasets
@@ -195,3 +196,8 @@ def test_doubtful_classes_and_a_broken_cache_warn_once(dinov2, boxes, tmp_path, 
 def test_a_diverged_run_is_no_model(dinov2, boxes, tmp_path):
     with pytest.raises(InputError, match="diverged"):
         scenes.train(dinov2, boxes.train, tmp_path, learning_rate=1e30, num_train_epochs=2)
+
+
+def test_a_used_model_can_be_pickled(adapted, boxes):
+    (expected,) = adapted.predict(photo := next((boxes.test / "images").iterdir()))
+    assert pickle.loads(pickle.dumps(adapted)).predict(photo) == [expected]

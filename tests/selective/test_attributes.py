@@ -21,6 +21,8 @@ def read(tmp_path, text):
         "Birds;;Exported;2024\n;;Body\nNr;species;fur;wings\n1;red fox;0,5;-2\n2;owl;1200;0\n",
         "label,name,id,fur,wings\n0,red fox,7,0.5,-2\n1,owl,8,1200,0\n",
         "Birds, 2024\n,species,fur,wings\n0,red fox,0.5,-2\n1,owl,1200,0\n",
+        "class,fur,Remarks,wings\nred fox,0.5,seen in 2019,-2\nowl,1200,,no\n",
+        "notes,animal,fur,wings,who\nshy,red fox,0.5,-2,Ann\n2019,owl,1200,0,\n",
         "fur\twings\tname\n0.5\t-2\tred fox\n1200\t0\towl\n",
     ],
 )
@@ -52,3 +54,10 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
 def test_faults_are_named_by_row_and_column(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_a_column_named_number_is_an_attribute_unless_it_counts_the_rows(tmp_path):
+    assert read(tmp_path, "class,fur,number,no\nfox,1,4,0\nowl,0,2,0\n").attributes == ["fur", "number", "no"]
+    with pytest.warns(UserWarning, match="'number' is no attribute: it numbers the rows"):
+        assert read(tmp_path, "class,fur,number,legs\nfox,1,1,4\nowl,0,2,2\n").attributes == ["fur", "legs"]
+    assert read_attributes(tmp_path / "table.csv", known=["number"]).attributes == ["fur", "number", "legs"]

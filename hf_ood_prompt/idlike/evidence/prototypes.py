@@ -81,4 +81,4 @@ def whitening_directions(residuals: Tensor) -> Tensor:
     removed = 1 - (floor / (lengths.square() + floor)).sqrt()
     # A graph for export cannot hold an empty matrix.
     kept = max(1, int((removed > 1e-4).sum()))
-    return (removed.sqrt()[:, None] * directions)[:kept].float().contiguous()
+    return (removed.sqrt()[:, None] * directions)[:kept].float().clone(memory_format=torch.contiguous_format)

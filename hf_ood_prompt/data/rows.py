@@ -1,0 +1,113 @@
+"""Rows that can only be had one at a time, such as a stream's or a transform's, as a plain data set."""
+
+import io
+import mmap
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from tempfile import TemporaryFile
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from ..errors import InputError
+from ..images.decoding import UnreadableImageError, decode_image, decode_values, taken
+from ..images.pixels import is_array
+from ..images.sources import undecoded
+from ..progress import progress_bar
+
+_STORED = datasets.Image().pa_type
+_ARRAY_FEATURES = (datasets.Array2D, datasets.Array3D)
+
+
+def plain_dataset(rows: Any) -> datasets.Dataset:
+    """A row is a dict, an image, or a pair of image and label. Images go to a temporary file, and not into memory."""
+    features = getattr(rows, "features", None) or {}
+    if isinstance(rows, datasets.Dataset):
+        if rows.format["type"] != "custom":
+            if not any(map(_holds_arrays, features.values())):
+                return rows
+            rows = rows.with_format("numpy")
+    elif isinstance(rows, datasets.IterableDataset):
+        rows = undecoded(rows)
+    elif hasattr(rows, "iterrows"):
+        rows = rows.to_dict("records")
+    elif isinstance(rows, Mapping):
+        rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+    elif not isinstance(rows, Iterable) and not hasattr(rows, "__getitem__"):
+        raise InputError(f"Expected a folder, a CSV, a Hub id, a data set or its rows, not {type(rows).__name__}.")
+    table = _table_of(rows)
+    own = datasets.Features.from_arrow_schema(table.schema)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.type == _STORED:
+            own[name] = datasets.Image()
+        elif pa.types.is_integer(column.type) and isinstance(features.get(name), datasets.ClassLabel):
+            own[name] = features[name]
+    info = datasets.DatasetInfo(features=own, dataset_name=getattr(getattr(rows, "info", None), "dataset_name", None))
+    return datasets.Dataset(table, info=info, fingerprint=uuid.uuid4().hex)
+
+
+def _holds_arrays(feature: Any) -> bool:
+    return isinstance(feature, _ARRAY_FEATURES) or isinstance(getattr(feature, "feature", None), datasets.List)
+
+
+def _table_of(rows: Iterable[Any]) -> pa.Table:
+    """The first row says which columns hold images."""
+    others: dict[str, list[Any]] = {}
+    with TemporaryFile() as file, progress_bar("Reading rows", None, "row") as bar:
+        writer, pictures = None, []
+        for number, row in enumerate(map(_as_dict, rows)):
+            if writer is None:
+                pictures = [name for name, value in row.items() if name == "image" or _is_picture(value)]
+                others = {name: [] for name in row if name not in pictures}
+                writer = pa.ipc.new_stream(file, pa.schema(dict.fromkeys(pictures, _STORED)))
+            writer.write(
+                pa.record_batch({name: pa.array([_stored(row.get(name), number)], _STORED) for name in pictures})
+            )
+            for name, values in others.items():
+                value: Any = row.get(name)
+                values.append(value.tolist() if hasattr(value, "tolist") else value)
+            bar.update()
+        if writer is None:
+            raise InputError("The data set has no rows. A generator can be read only once.")
+        writer.close()
+        file.flush()
+        table = pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))).read_all()
+    columns = {name: table[name] for name in pictures}
+    for name, values in others.items():
+        try:
+            columns[name] = pa.array(values)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):  # paths, or numbers beside names
+            columns[name] = pa.array([None if value is None else str(value) for value in values])
+    return pa.table(columns)
+
+
+def _as_dict(row: Any) -> Mapping[str, Any]:
+    if isinstance(row, tuple | list) and len(row) == 2:
+        return {"image": row[0], "label": row[1]}
+    return row if isinstance(row, Mapping) else {"image": row}
+
+
+def _is_picture(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return value.keys() == {"bytes", "path"}
+    return value.ndim > 1 if is_array(value) else isinstance(value, Image.Image | bytes) or hasattr(value, "read")
+
+
+def _stored(image: Any, row: int) -> dict[str, Any]:
+    """As `datasets` stores an image. Pixels are encoded without loss, and those of a mask keep their mode."""
+    source = taken(np.array(image) if isinstance(image, list) else image)
+    content = getattr(source, "content", source)
+    if isinstance(content, str | os.PathLike | bytes):
+        is_bytes, name = isinstance(content, bytes), image.get("path") if isinstance(image, Mapping) else None
+        return {"bytes": content, "path": name} if is_bytes else {"bytes": None, "path": os.fspath(content)}
+    try:
+        pixels = decode_values(source)[0]
+        pixels = pixels if pixels.mode in ("1", "L", "P", "RGB") else decode_image(source)
+    except UnreadableImageError as error:
+        return {"bytes": b"", "path": f"row {row}: {error.reason}"}  # It is named, or skipped, when its turn comes.
+    pixels.save(encoded := io.BytesIO(), "PNG", compress_level=1)
+    return {"bytes": encoded.getvalue(), "path": None}
