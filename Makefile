@@ -12,14 +12,14 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,serve,app]"
 	touch $@
 
 demo: install
 	$(BIN)/accelerate launch examples/train_idlike.py
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
-"""Use an exported model with only onnxruntime, NumPy and Pillow.
+"""Use an export without this package, as a guide for other languages. `load_model` reads more kinds of photo.
 
 hf-ood-prompt export out --output exported
-python examples/predict_onnx.py exported a.jpg b.jpg
+python examples/predict_onnx.py exported a.jpg more-photos/
 """
 
 import json
@@ -12,6 +12,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
+
+
+def photos_in(folder: Path) -> list[Path]:
+    files = sorted(folder.rglob("[!.]*"))
+    return [file for file in files if file.suffix.lower() in (".jpg", ".jpeg", ".png", ".webp", ".bmp")]
 
 
 def preprocess(file: str | Path, settings: dict[str, Any]) -> np.ndarray:
@@ -32,7 +37,8 @@ def preprocess(file: str | Path, settings: dict[str, Any]) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    folder, *files = sys.argv[1:]
+    folder, *paths = sys.argv[1:]
+    files = [str(file) for path in map(Path, paths) for file in (photos_in(path) if path.is_dir() else [path])]
     config = json.loads(Path(folder, "onnx_config.json").read_text())
     session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
     for file in files:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .detection.thresholds import Threshold as Threshold
     from .errors import InputError as InputError
     from .errors import OODPromptWarning as OODPromptWarning
-    from .export import export_onnx as export_onnx
+    from .export.graph import export_onnx as export_onnx
     from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
     from .idlike.change import Change as Change
     from .idlike.config import IDLikeConfig as IDLikeConfig
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .longtail.trainer import LongTailTrainer as LongTailTrainer
     from .longtail.trainer import LongTailTrainingArguments as LongTailTrainingArguments
     from .mining.miner import CropMiner as CropMiner
+    from .runtime import ExportedDetector as ExportedDetector
     from .segmentation.config import SegmenterConfig as SegmenterConfig
     from .segmentation.loading import load_masked_images as load_masked_images
     from .segmentation.modeling import FewShotSegmenter as FewShotSegmenter
@@ -70,7 +71,8 @@ _HOMES = {
     "SelectivePrediction": "selective.modeling",
     "SelectiveZeroShot": "selective.modeling",
     "UnreadableImageError": "images.decoding",
-    "export_onnx": "export",
+    "export_onnx": "export.graph",
+    "ExportedDetector": "runtime",
     "load_images": "data.loading",
     "load_masked_images": "segmentation.loading",
     "load_model": "auto",

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from .errors import InputError
+from .runtime import ExportedDetector, is_export
 
 CLASSES = {
     "idlike": "IDLikeCLIP",
@@ -18,8 +19,25 @@ DETECTORS = ("idlike", "longtail")
 
 
 def load_model(model_id: str | os.PathLike[str], *, revision: str | None = None, **options: Any) -> Any:
-    """A saved model of any method, from a folder or the Hub. `options` are those of its class's `from_pretrained`."""
-    return load_model_of(tuple(CLASSES), model_id, revision=revision, **options)
+    """Open a saved model of any method, or an export.
+
+    Args:
+        model_id: A folder, or a repo on the Hub.
+        revision: A branch, tag or commit of that repo.
+        **options: Those of the model's own `from_pretrained`, such as `device`, `dtype` and `inference_only`.
+
+    Returns:
+        An `IDLikeCLIP`, `LongTailDetector`, `SelectiveZeroShot`, `FewShotSegmenter` or `ExportedDetector`.
+
+    Raises:
+        InputError: The model or its backbone is missing, damaged or of a newer format.
+    """
+    return load_predictor(model_id, tuple(CLASSES), revision=revision, **options)
+
+
+def load_predictor(model_id: str | os.PathLike[str], methods: tuple[str, ...] = DETECTORS, **options: Any) -> Any:
+    """A detector or its export, which holds its backbone and dtype."""
+    return ExportedDetector(model_id) if is_export(model_id) else load_model_of(methods, model_id, **options)
 
 
 def load_detector(model_id: str | os.PathLike[str], **options: Any) -> Any:
@@ -34,6 +52,8 @@ def load_model_of(
     revision: str | None = None,
     **options: Any,
 ) -> Any:
+    if is_export(model_id):
+        raise InputError(f"{os.fspath(model_id)!r} is an export, which can only predict. Give the saved model.")
     from .hub.configs import saved_method
     from .hub.transfer import locate_model
 

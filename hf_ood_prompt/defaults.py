@@ -4,6 +4,9 @@ TPR = 0.95
 FPR = 0.05
 REVIEW_COUNT = 20
 TOP_K = 3
+HOST = "127.0.0.1"
+MAX_BODY_MB, MAX_QUEUE = 32.0, 64
+MAX_CLASSES = 100_000
 MAX_SEED = 2**32 - 1
 IGNORED = 255
 """The mask value of pixels that have no class."""

@@ -4,6 +4,7 @@ import difflib
 import re
 import warnings
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 from numbers import Integral
 
 
@@ -51,3 +52,8 @@ def check_choice(what: str, value: str, choices: Collection[str]) -> None:
 def check_range(what: str, value: int, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
         raise InputError(f"{what} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+
+
+def require_extra(extra: str, what: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(f'{what} needs the {extra} extra. In the project\'s folder: pip install ".[{extra}]"')

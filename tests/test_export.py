@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,14 +11,15 @@ import pytest
 from PIL import Image
 
 import hf_ood_prompt
-from hf_ood_prompt import InputError, Prediction, export_onnx
+from hf_ood_prompt import InputError, Prediction, export_onnx, load_model
 from tests import tiny
+from tests.hub.test_storage_promise import IMAGES, SAVED
 
 EXAMPLE = Path(__file__).parents[1] / "examples/predict_onnx.py"
 WITHOUT_TORCH = "import runpy, sys; sys.modules.update(torch=None, transformers=None, hf_ood_prompt=None); "
 
 
-def test_the_example_agrees_with_pytorch_and_needs_no_torch(backbone, photos, folders, run, tmp_path):
+def test_the_example_and_the_runtime_agree_with_pytorch(backbone, photos, folders, run, tmp_path):
     model = tiny.train(
         backbone, photos, tmp_path, trainer={"negatives": ["0"], "outlier_dataset": folders.unknown / "grey"}
     )
@@ -36,6 +38,19 @@ def test_the_example_agrees_with_pytorch_and_needs_no_torch(backbone, photos, fo
     tiny.assert_same_predictions(found, expected)
     assert [p.confidence for p in found] == pytest.approx([p.confidence for p in expected], abs=1e-4)
     assert {p.is_ood for p in found} == {True, False}
+    assert len(subprocess.check_output([sys.executable, EXAMPLE, tmp_path / "onnx", folders.test]).splitlines()) == 21
+
+    red, exif = Image.open(folders.test / "red/0.png"), Image.Exif()
+    exif[0x0112] = 6
+    red.resize((1100, 1500)).save(tmp_path / "large.jpg", exif=exif)
+    red.save(tmp_path / "phone.heic")
+    images = [*files, tmp_path / "large.jpg", tmp_path / "phone.heic", red.resize((900, 3)), red.convert("LA")]
+    export = load_model(tmp_path / "onnx")
+    tiny.assert_same_predictions(export.predict(images), model.predict(images))
+    for ours, theirs in zip(export.explain(images), model.explain(images), strict=True):
+        assert {e.label: e.confidence for e in ours.top} == pytest.approx(
+            {e.label: e.confidence for e in theirs.top}, abs=1e-3
+        )
 
 
 def test_any_batch_size_and_another_score_without_text_weights_or_paths(model, folders, tmp_path):
@@ -48,3 +63,42 @@ def test_any_batch_size_and_another_score_without_text_weights_or_paths(model, f
     np.testing.assert_allclose(scores, [p.id_score for p in model.predict(files, score="idlike")], atol=1e-4)
     with pytest.raises(InputError, match="needs gradients"):
         export_onnx(model, tmp_path / "odin", score="odin")
+
+
+def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores(run, saved, model, folders, tmp_path):
+    flags = ["--quantize", "int8", "--check", folders.unknown, "--calibrate", folders.test]
+    assert "Same decision: 10 of 10" in run("export", saved, "--output", tmp_path, *flags).out
+    graph, export = onnx.load(tmp_path / "model.onnx").graph, load_model(tmp_path)
+    assert sum(each.data_type == onnx.TensorProto.INT8 for each in graph.initializer) == 2 * 6
+    ours, theirs = ([p.id_score for p in each.predict(folders.test)] for each in (export, model))
+    assert 0 < np.abs(np.subtract(ours, theirs)).max() < 0.3 * np.std(theirs)
+    assert export.threshold == min(ours)  # the first of 21 + 1 ranks
+    files = [*sorted(folders.test.glob("*/*.png")), folders.unknown / "grey/0.png"]
+    pixels = model.backbone.preprocess([Image.open(file) for file in files]).numpy()
+    _, _, scores, is_ood = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixel_values": pixels})
+    np.testing.assert_allclose(scores[:-1], ours, atol=0.02)
+    assert is_ood.tolist() == (scores < export.threshold).tolist() and is_ood[-1]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_of_export_predicts_without_torch(version, tmp_path):
+    for number, pixels in enumerate(IMAGES):
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    absent = "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None, onnx=None); "
+    command = [sys.executable, "-c", f"{absent}from hf_ood_prompt.cli import main; main()", "predict"]
+    flags = [SAVED / f"v{version}-export", tmp_path, "--format", "jsonl", "--top-k", "2"]
+    rows = map(json.loads, subprocess.check_output([*command, *flags]).splitlines())
+    expected = json.loads((SAVED / f"v{version}-default/expected.json").read_text())["predictions"]["default"]
+    for row, own in zip(rows, expected, strict=True):
+        assert [row[name] for name in Prediction._fields] == pytest.approx(own, abs=1e-3)
+        assert (row["top"][0]["label"], len(row["top"])) == (row["label"], version)
+
+
+def test_what_an_export_cannot_do_and_its_damage_are_named(run, folders, tmp_path):
+    folder = shutil.copytree(SAVED / "v2-export", tmp_path / "export")
+    assert "can only predict" in run("calibrate", folder, folders.test).err
+    assert "--score energy" in run("predict", folder, folders.test, "--score", "energy").err
+    (folder / "model.onnx").write_bytes(b"cut")
+    assert "model.onnx' is missing or damaged" in run("predict", folder, folders.test).err
+    (folder / "onnx_config.json").write_text('{"format_version": 99}')
+    assert "Upgrade" in run("predict", folder, folders.test).err

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 SCRIPT = """
 import sys
@@ -26,3 +27,7 @@ def test_predict_imports_nothing_for_training_or_reports(saved, folders):
     unwanted = {"datasets", "evaluate", "matplotlib", "onnx", "transformers.trainer", "transformers.pipelines"}
     unwanted |= {"hf_ood_prompt.metrics", "hf_ood_prompt.idlike.trainer", "transformers.models.clip.tokenization_clip"}
     assert not imported_by("predict", saved, folders.test / "red/0.png") & unwanted
+
+
+def test_the_version(run):
+    assert run("--version").out == f"hf-ood-prompt {version('hf-ood-prompt')}\n"

@@ -12,12 +12,11 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from ..images.views import trim_strip
 from .base import Backbone, Prompt
 
 # Attention over the tree is quadratic in its size; at this size it is a tenth of the work.
 TOKENS_PER_TREE = 384
-# The processor scales the short side up before it takes the central square, which would make a thin strip enormous.
-MAX_ASPECT = 16
 
 
 class PrefixTree:
@@ -56,7 +55,7 @@ class CLIPBackbone(Backbone):
         return self.model.config.text_config.max_position_embeddings - 2
 
     def preprocess(self, images: Sequence[Image]) -> Tensor:
-        return super().preprocess([_trim_strip(image) for image in images])
+        return super().preprocess([trim_strip(image) for image in images])
 
     def _framed(self, prompt: Prompt) -> list[int]:
         """With start and end tokens, cut at the first end token, where the stock model pools."""
@@ -82,10 +81,3 @@ class CLIPBackbone(Backbone):
         mask = states.new_zeros(visible.shape).masked_fill(~visible, -torch.inf)[None, None]
         states = text.encoder(inputs_embeds=states, attention_mask=mask).last_hidden_state
         return self.model.text_projection(text.final_layer_norm(states[0, ends]))
-
-
-def _trim_strip(image: Image) -> Image:
-    if max(image.size) <= MAX_ASPECT * min(image.size):
-        return image
-    left, top = (max(0, side - MAX_ASPECT * min(image.size)) // 2 for side in image.size)
-    return image.crop((left, top, image.width - left, image.height - top))

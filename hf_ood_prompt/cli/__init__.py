@@ -5,11 +5,13 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, train, update, words
+from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, serve, train, update, words
 from .output import say
 
 app = typer.Typer(
@@ -29,12 +31,27 @@ for command in (
     words.words,
     push.push,
     export.export,
+    serve.serve,
+    serve.app,
 ):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True})(update.update)  # for `--remove A B`
 app.add_typer(longtail.app, name="longtail")
 app.add_typer(selective.app, name="selective")
 app.add_typer(segment.app, name="segment")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hf-ood-prompt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -45,6 +45,8 @@ Private = Annotated[bool, Option("--private", help="Push only to a private repo.
 Paths = Annotated[list[str], Argument(help="Images, or folders to search.", metavar="PATH...")]
 JsonFile = Annotated[Path | None, Option("--json", help="Also write the figures here.")]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")]
+Host = Annotated[str, Option(help="The address to listen on. 0.0.0.0 opens it to the network.")]
+Port = Annotated[int, Option(min=0, max=65535)]
 Tpr = Annotated[float, Option(help="The share of known photos that the threshold accepts.")]
 
 
@@ -71,12 +73,12 @@ class DataReader:
         columns = {} if os.path.isdir(data) else vars(self) if labelled else {"image_column": self.image_column}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
 
-    def read_images(self, specs: list[str]) -> list[Any]:
+    def read_images(self, specs: list[str], default_split: str = "train") -> list[Any]:
         """Of each DATA, which may also be a single image."""
         from ..images.decoding import has_image_header
         from ..images.sources import image_sources
 
-        sets = ([data] if has_image_header(data) else self.read(data, None, "train", False) for data in specs)
+        sets = ([data] if has_image_header(data) else self.read(data, None, default_split, False) for data in specs)
         return [source for images in sets for source in image_sources(images)]
 
     def read_classes(self, data: str, split: str | None, default_split: str = "train") -> Any:

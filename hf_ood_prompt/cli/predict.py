@@ -29,12 +29,12 @@ def predict(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Label each image, and say whether it is none of the known classes."""
-    from ..auto import load_detector
+    from ..auto import load_predictor
 
     files = image_files(paths, "--copy-to" if copy_to else None)
     if copy_to:
         files = _outside(copy_to, paths, files)
-    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    detector = load_predictor(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     if threshold is not None:
         detector.set_threshold(threshold, score=score)
     if top_k or explain:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..defaults import MAX_CLASSES
 from ..errors import InputError, check_range, did_you_mean, some, warn
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-MAX_CLASSES = 100_000
 MAX_NAME_LENGTH = 1000
 
 

@@ -13,13 +13,13 @@ from torch import Tensor
 from .. import defaults
 from ..backbones.base import Backbone
 from ..backbones.features import checked_features
-from ..data.labels import MAX_CLASSES
 from ..embedding.cache import recall_path
-from ..embedding.embedder import ImageEmbedder, decode_for
+from ..embedding.embedder import ImageEmbedder
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_range, some, warn
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import each_image, image_sources
+from ..images.views import decode_for
 from .calibration import NewPhotos, warn_if_mixed
 from .explanation import Explanation, Nearest, Ranked
 from .head import DEFAULT, ODIN_SCORE, Head
@@ -52,6 +52,11 @@ class Detector(Generic[H]):
     def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
         """What turns images into this model's features."""
         return ImageEmbedder(self.backbone, batch_size=batch_size, use_cache=use_cache)
+
+    @property
+    def image_size(self) -> int:
+        """The side of the square that the model sees."""
+        return self.backbone.image_size
 
     @property
     def threshold(self) -> float | None:
@@ -116,7 +121,7 @@ class Detector(Generic[H]):
         batch_size: int | None = None,
     ) -> Iterator[tuple[ImageSource, Explanation | UnreadableImageError]]:
         """As `predict_each`, with explanations."""
-        check_range("top_k", top_k, 1, MAX_CLASSES)
+        check_range("top_k", top_k, 1, defaults.MAX_CLASSES)
         head, names = self.head, self.class_names
         name = head.score_name(score)
         threshold = head.threshold_value(name)
@@ -277,6 +282,6 @@ class Detector(Generic[H]):
         backbone, extractor = self.backbone, self.embedder().extractor
         return OdinScorer(
             lambda pixels: head.softmax_logits(extractor(pixels, torch.float32).cpu()),
-            lambda source: backbone.preprocess([decode_for(backbone, source)]),
+            lambda source: backbone.preprocess([decode_for(source, backbone.image_size)]),
             backbone.image_processor,
         )

@@ -18,9 +18,9 @@ from ..backbones.base import Backbone
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.features import FeatureExtractor
 from ..distributed import map_shares
-from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, decode_image, source_path
+from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, source_path
 from ..images.threads import THREADS, map_ahead, runs_of
-from ..images.views import WHOLE_PHOTO, View, cut_view, draw_views
+from ..images.views import WHOLE_PHOTO, View, cut_view, decode_for, draw_views
 from ..progress import progress_bar
 from .cache import EmbeddingCache
 
@@ -68,11 +68,6 @@ class _Pending:
     index: int
     view: View
     pixels: Tensor
-
-
-def decode_for(backbone: Backbone, source: ImageSource) -> Image:
-    """Large photos are reduced, but only so far that the smallest crop still fills the backbone's input."""
-    return decode_image(source, min_side=4 * backbone.image_size)
 
 
 class ImageEmbedder:
@@ -139,7 +134,7 @@ class ImageEmbedder:
             missing = [index for index, row in enumerate(photo.rows) if row is None]
             if not missing:
                 return [_Piece(photo, None, {})]
-            image = decode_for(self.backbone, source)
+            image = decode_for(source, self.backbone.image_size)
         except UnreadableImageError as error:
             photo.error, photo.rows = error, []
             return [_Piece(photo, None, {})]

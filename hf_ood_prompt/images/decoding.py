@@ -54,7 +54,7 @@ _UPRIGHT = {
 _JPEG_BLOCK = 8
 # A data URI; or bare base64, known by how JPEG, PNG, GIF and WebP files start.
 _BASE64 = re.compile(r"data:[\w/+.;=-]*;base64,|(?=(?:/9j/|iVBORw0KGgo|R0lGOD|UklGR)[\w+/]{16})", re.I)
-_TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+_TOO_LARGE = "it is over the limit of {} megapixels; scale it down"
 # A caller's image may still be tied to its file, and may be handed to several threads at once.
 _CALLERS_IMAGES = threading.Lock()
 
@@ -99,10 +99,11 @@ def as_given(source: ImageSource) -> Any:
     return source.given if isinstance(source, Taken) else source
 
 
-def decode_image(source: ImageSource, min_side: int | None = None) -> Image.Image:
+def decode_image(source: ImageSource, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """A new, upright, 8-bit RGB image with no metadata.
 
     With `min_side`, a large image shrinks by a whole factor that leaves its short side at least that long.
+    `max_pixels` bounds what a file is decoded to, which for a large JPEG is less than it holds.
     """
     with _naming_faults(source):
         content = _content(source)
@@ -110,6 +111,7 @@ def decode_image(source: ImageSource, min_side: int | None = None) -> Image.Imag
             with _opened(content) as opened:
                 if min_side and opened.format in ("JPEG", "MPO") and min(opened.size) >= _JPEG_BLOCK * min_side:
                     opened.draft(None, (opened.width // _JPEG_BLOCK, opened.height // _JPEG_BLOCK))
+                _check_size(opened, max_pixels)
                 opened.load()
                 image, orientation = to_rgb(opened), _orientation(opened)
         else:
@@ -244,9 +246,9 @@ def _in_memory(content: Any) -> tuple[Image.Image, int]:
         return content, _orientation(content)
 
 
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(_TOO_LARGE)
+def _check_size(image: Image.Image, max_pixels: int = MAX_PIXELS) -> None:
+    if image.width * image.height > max_pixels:
+        raise ValueError(_TOO_LARGE.format(max_pixels // 10**6))
     if min(image.size) == 0:
         raise ValueError("it has no pixels")
 
@@ -278,5 +280,5 @@ def _reason(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "it is damaged, or not an image in a supported format"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
-        return _TOO_LARGE
+        return _TOO_LARGE.format(MAX_PIXELS // 10**6)
     return " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split()).rstrip(".")

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,9 @@ from .files import images_in_folder
 from .pixels import is_array
 from .threads import THREADS, map_ahead
 from .urls import Url
+
+Images: TypeAlias = ImageSource | Iterable[Any]
+"""One image or many: also a folder, a batch array, a `datasets.Dataset` or its column, or any iterable of images."""
 
 _SINGLE = (bytes, bytearray, memoryview, Image.Image, Mapping, Url, Taken)
 _CHECK_SIDE = 16

@@ -1,4 +1,4 @@
-"""Random resized crops of a photo."""
+"""What a model sees of a photo: the whole, or a random resized crop."""
 
 import hashlib
 import math
@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from .decoding import MAX_PIXELS, ImageSource, decode_image
+
 AREA_RANGE = (0.08, 1.0)
 ASPECT_RANGE = (3 / 4, 4 / 3)
 TRIES = 10
+MAX_ASPECT = 16
 
 
 class View(NamedTuple):
@@ -23,6 +26,19 @@ class View(NamedTuple):
 
 
 WHOLE_PHOTO = View(0, 0, 1, 1, False)
+
+
+def decode_for(source: ImageSource, image_size: int, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Large photos are reduced, but only so far that the smallest crop still fills the model's input."""
+    return decode_image(source, min_side=4 * image_size, max_pixels=max_pixels)
+
+
+def trim_strip(image: Image.Image) -> Image.Image:
+    """Scaling the short side up before taking the central square would make a thin strip enormous."""
+    if max(image.size) <= MAX_ASPECT * min(image.size):
+        return image
+    left, top = (max(0, side - MAX_ASPECT * min(image.size)) // 2 for side in image.size)
+    return image.crop((left, top, image.width - left, image.height - top))
 
 
 def draw_views(image: Image.Image, count: int, seed: int) -> list[View]:

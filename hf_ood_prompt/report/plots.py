@@ -1,4 +1,4 @@
-"""Plots as data URIs. They hold only fixed labels and score names; users' text stays in the HTML."""
+"""Plots as data URIs. Of users' text, they hold only the names of scores."""
 
 import base64
 import io
@@ -14,9 +14,14 @@ COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#0
 Curve = tuple[np.ndarray, np.ndarray]
 
 
-def histogram(id_scores: np.ndarray, ood_scores: np.ndarray | None, threshold: float | None) -> str:
+def histogram(
+    id_scores: np.ndarray,
+    ood_scores: np.ndarray | None,
+    threshold: float | None,
+    titles: tuple[str, str] = ("ID", "OOD"),
+) -> str:
     axes = _axes("score", "share of the set")
-    sets = [(id_scores, "ID", COLOURS[0]), *([] if ood_scores is None else [(ood_scores, "OOD", COLOURS[5])])]
+    sets = [(id_scores, titles[0], COLOURS[0]), *([] if ood_scores is None else [(ood_scores, titles[1], COLOURS[5])])]
     edges = np.histogram_bin_edges(np.concatenate([scores for scores, *_ in sets]), 36).tolist()
     for scores, label, colour in sets:
         axes.hist(scores, edges, weights=np.full(len(scores), 1 / len(scores)), alpha=0.6, color=colour, label=label)
@@ -46,7 +51,8 @@ def _axes(x_label: str, y_label: str) -> Axes:
 
 
 def _finish(axes: Axes) -> str:
-    axes.legend(frameon=False, fontsize=9)
+    for text in axes.legend(framealpha=0.8, edgecolor="none", fontsize=9).get_texts():
+        text.set_parse_math(False)
     picture, figure = io.BytesIO(), axes.get_figure(root=True)
     assert figure
     figure.savefig(picture, format="png", dpi=150)

@@ -1,5 +1,6 @@
 """One HTML page that loads nothing, runs nothing, and shows users' text as text."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ..text import percent, printable
 
 
-def write_page(file: Path, template: str, **facts: Any) -> None:
+@cache
+def page_templates() -> Environment:
     environment = Environment(loader=PackageLoader("hf_ood_prompt", "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["percent"] = percent
     environment.finalize = lambda value: printable(value) if type(value) is str else value
-    file.write_text(environment.get_template(template).render(**facts), encoding="utf-8")
+    return environment
+
+
+def write_page(file: Path, template: str, **facts: Any) -> None:
+    file.write_text(page_templates().get_template(template).render(**facts), encoding="utf-8")

@@ -21,9 +21,9 @@ SIDE = 160
 MISTAKES_SHOWN = 8
 
 
-def thumbnail(image: Image.Image) -> str:
+def thumbnail(image: Image.Image, side: int = SIDE) -> str:
     small, picture = image.copy(), io.BytesIO()
-    small.thumbnail((SIDE, SIDE))
+    small.thumbnail((side, side))
     small.save(picture, "JPEG", quality=85)
     return data_uri(picture, "jpeg")
 

@@ -79,11 +79,11 @@ def read_attributes(path: str | os.PathLike[str], known: Sequence[str] = ()) -> 
                 f"it has {len(row.cells)} cells, and the header {len(header.cells)}. Name every column, and quote "
                 "numbers with a decimal comma or separate the columns by semicolons.",
             )
-        if not (name := row.cell(class_column)):
+        if not (name := " ".join(row.cell(class_column).split())):
             raise table.error(row, f"the class in column {class_column + 1} is empty. Name it.")
         if first_rows.setdefault(name, row.number) != row.number:
             raise table.error(row, f"the class {name!r} is already in row {first_rows[name]}. Keep one.")
-    attributes = [header.cells[column] for column in columns]
+    attributes = [" ".join(header.cells[column].split()) for column in columns]
     return AttributeTable(table.path, list(first_rows), attributes, _numbers(table, header, rows, columns))
 
 

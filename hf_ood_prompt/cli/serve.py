@@ -1,0 +1,110 @@
+"""The commands that listen on a port."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from .. import defaults
+from ..errors import InputError, require_extra
+from . import options
+from .output import say
+
+GRACE_SECONDS = 120
+
+
+def serve(
+    model: Annotated[str, Argument(help="A saved model or an export.", metavar="MODEL")],
+    host: options.Host = defaults.HOST,
+    port: options.Port = 8000,
+    token: Annotated[
+        str | None, Option(help="Requests must carry this bearer token.", envvar="HF_OOD_PROMPT_TOKEN")
+    ] = None,
+    max_mb: Annotated[float, Option(min=0, help="The largest body.")] = defaults.MAX_BODY_MB,
+    max_queue: Annotated[int, Option(min=1, help="With this many images waiting, answer 503.")] = defaults.MAX_QUEUE,
+    threshold: options.ThresholdValue = None,
+    revision: options.Revision = None,
+    backbone: options.Backbone = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Answer over HTTP, as the Hub's image-classification task does. /docs describes the routes."""
+    require_extra("serve", "`serve`", "fastapi", "uvicorn", "python_multipart")
+    if token is not None and not token.strip():
+        raise InputError("--token is empty. Give a secret, or leave it out.")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    import uvicorn
+
+    from ..auto import load_predictor
+    from ..serving.routes import create_app
+
+    with _bound(host, port) as listener:
+        detector = load_predictor(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+        if threshold is not None:
+            detector.set_threshold(threshold)
+        app = create_app(detector, token, max_mb, max_queue)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE_SECONDS))
+        # Uvicorn finishes the requests in flight, and then raises the signal again.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        listener.listen()
+        say(f"Serving on {_url(host, listener)}")
+        with suppress(KeyboardInterrupt):
+            server.run([listener])
+
+
+def app(
+    model: Annotated[str | None, Argument(help="A saved model to start from.", metavar="[MODEL]")] = None,
+    host: options.Host = defaults.HOST,
+    port: options.Port = 7860,
+    read_only: Annotated[bool, Option("--read-only", help="Visitors can only try photos.")] = False,
+    password: Annotated[
+        str | None, Option(help=f"Needed to change a model beyond {defaults.HOST}.", envvar="HF_OOD_PROMPT_PASSWORD")
+    ] = None,
+    revision: options.Revision = None,
+    backbone: Annotated[str | None, Option(help="For a new model; or MODEL's, where it has moved.")] = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Train, try, correct and save a model in the browser."""
+    require_extra("app", "`app`", "gradio")
+    with _bound(host, port) as listener:
+        port, is_local = listener.getsockname()[1], listener.getsockname()[0] in (defaults.HOST, "::1")
+        url = _url(host, listener)
+    if not (is_local or read_only or password):
+        raise InputError(
+            f"On {host}, anyone who reaches the page could change the model. Give --password or --read-only."
+        )
+    if read_only and model is None:
+        raise InputError("--read-only needs a MODEL to show.")
+    os.environ |= {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    from ..app.page import launch
+    from ..app.workspace import Workspace
+    from ..auto import load_model_of, load_predictor
+
+    loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype}
+    if read_only:
+        opened = load_predictor(str(model), inference_only=True, **loading)
+    else:
+        opened = model and load_model_of(("idlike",), model, **loading)
+    page = launch(Workspace(opened, backbone, dtype), host, port, read_only, password, is_local)
+    say(f"Open {url} in a browser. Ctrl-C stops the app, and drops what is not saved.")
+    page.block_thread()
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Before the model loads, so that a port in use is told at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --port or --host."
+        ) from error
+    return listener
+
+
+def _url(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -1,0 +1,1 @@
+"""Writing a detector as one ONNX model. runtime.py opens it."""

@@ -1,0 +1,151 @@
+"""One ONNX model from pixels to label, score and decision."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import defaults
+from ..backbones.features import FeatureExtractor
+from ..detection.calibration import NewPhotos
+from ..detection.detector import Detector
+from ..detection.head import ODIN_SCORE, Head
+from ..detection.thresholds import check_enough_photos, conformal_threshold
+from ..embedding.image_set import ImageSet
+from ..errors import InputError, check_choice, require_extra
+from ..images.sources import Images
+from ..runtime import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, ExportedDetector
+
+OUTPUTS = ("label", "confidence", "id_score", "is_ood")
+QUANTIZATIONS = ("int8",)
+MOST_BYTES_A_FILE = 2_000_000_000  # protobuf's limit
+
+
+class _PixelsToDecision(nn.Module):
+    def __init__(self, extractor: FeatureExtractor, head: Head, score: str) -> None:
+        super().__init__()
+        # Registered, so that their weights are the graph's; unused ones are left out.
+        self.towers = extractor.backbone.model
+        self.encoder = extractor.encoder and extractor.encoder.model
+        self.networks = nn.ModuleList(each for each in vars(head).values() if isinstance(each, nn.Module))
+        self.extractor, self.head, self.score = extractor, head, score
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
+        features = self.extractor(pixel_values, torch.float32)
+        probabilities = self.head.class_logits(features).softmax(-1)
+        score = self.head.scores()[self.score](features)
+        return probabilities.argmax(-1), probabilities.amax(-1), score, probabilities
+
+
+def check_export(folder: Path, overwrite: bool, quantize: str | None = None) -> None:
+    if quantize is not None:
+        check_choice("quantization", quantize, QUANTIZATIONS)
+    require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
+    if (folder / GRAPH).exists() and not overwrite:
+        raise InputError(f"{str(folder)!r} already holds {GRAPH}. Choose another folder, or pass --overwrite.")
+
+
+def export_onnx(
+    model: Detector,
+    folder: str | os.PathLike[str],
+    *,
+    score: str | None = None,
+    overwrite: bool = False,
+    quantize: str | None = None,
+    calibration: Images | None = None,
+) -> Path:
+    """Write model.onnx, and onnx_config.json with the class names and the preprocessing. `load_model` opens them.
+
+    Args:
+        model: An ID-like or long-tail model, with float32 weights on the CPU.
+        folder: Where the two files go.
+        score: Another score than the default, though not ODIN.
+        overwrite: Replace an earlier export.
+        quantize: "int8" for a smaller and faster model, whose scores differ a little.
+        calibration: New photos of the known classes, to set the threshold on the export's own scores. Otherwise it is
+            the model's.
+
+    Returns:
+        The path of model.onnx.
+
+    Raises:
+        InputError: The folder is taken, the score has no threshold, or the photos are too few.
+    """
+    folder, head, backbone = Path(folder), model.head, model.backbone
+    check_export(folder, overwrite, quantize)
+    name = head.score_name(score)
+    if name == ODIN_SCORE:
+        raise InputError("ODIN needs gradients, so it cannot be exported. Choose another score.")
+    if name not in head.thresholds:
+        raise InputError(f"The score {name!r} has no threshold to export. Set one with `calibrate`.")
+    if backbone.device.type != "cpu" or backbone.model.dtype != torch.float32:
+        raise InputError('Export from float32 weights on the CPU: load the model with device="cpu".')
+    threshold, photos = head.thresholds[name], None
+    tpr = threshold.tpr if 0 < threshold.tpr < 1 else defaults.TPR
+    if calibration is not None:
+        photos = NewPhotos.among(ImageSet.of(calibration, "calibration photos"), head, model.embedder()).sources
+        check_enough_photos(len(photos), tpr)
+    graph = _traced(model, name)
+    if quantize:
+        from .quantization import quantize_towers
+
+        quantize_towers(graph)
+    settings = {
+        "format_version": EXPORT_VERSION,
+        "class_names": model.class_names,
+        "score": name,
+        "preprocessing": backbone.preprocessing_settings(),
+        "quantization": quantize,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".exporting") as scratch:
+        _save(graph, settings | {"threshold": threshold.value}, Path(scratch))
+        if photos is not None:
+            scores = [each.id_score for each in ExportedDetector(scratch).predict(photos)]
+            _save(graph, settings | {"threshold": conformal_threshold(scores, tpr).value}, Path(scratch))
+        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == GRAPH):
+            file.replace(folder / file.name)
+    return folder / GRAPH
+
+
+def _traced(model: Detector, score: str) -> Any:
+    """An `onnx_ir.Model` whose threshold is still to be filled in."""
+    import onnx_ir as ir
+
+    module = _PixelsToDecision(model.embedder().extractor, model.head, score).eval()
+    pixels = torch.zeros(2, 3, *[model.backbone.image_size] * 2)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        module(pixels)  # fills the head's caches with real tensors, before tracing would with fake ones
+        program = torch.onnx.export(
+            module,
+            (pixels,),
+            input_names=["pixel_values"],
+            output_names=[*OUTPUTS[:3], PROBABILITIES],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    assert program is not None
+    graph = program.model.graph
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    scores, tape = graph.outputs[2], ir.tape.Tape(graph)
+    accepted = tape.op("GreaterOrEqual", [scores, tape.initializer(ir.tensor(np.array(0.0)), "threshold")])
+    # Programs unpack four outputs, so the probabilities stay a named value within.
+    graph.outputs[3] = tape.op("Not", [accepted], output=ir.val(OUTPUTS[3], ir.DataType.BOOL, scores.shape))
+    return program.model
+
+
+def _save(model: Any, settings: dict[str, Any], folder: Path) -> None:
+    import onnx_ir as ir
+
+    model.graph.initializers["threshold"].const_value = ir.tensor(np.array(settings["threshold"]), name="threshold")
+    model.metadata_props[SETTINGS] = json.dumps(settings)
+    size = sum(each.const_value.nbytes for each in model.graph.initializers.values())
+    ir.save(model, folder / GRAPH, external_data=f"{GRAPH}.data" if size > MOST_BYTES_A_FILE else None)
+    (folder / SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")

@@ -1,0 +1,172 @@
+"""Predicting from an export, with NumPy, Pillow and ONNX Runtime alone."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from . import defaults
+from .detection.explanation import Explanation, Ranked
+from .detection.prediction import Prediction, raise_unreadable
+from .errors import InputError, check_range, require_extra
+from .images.decoding import ImageSource, UnreadableImageError, as_given
+from .images.sources import Images, each_image
+from .images.threads import map_ahead, runs_of
+from .images.views import decode_for, trim_strip
+
+EXPORT_VERSION = 2
+GRAPH, SETTINGS = "model.onnx", "onnx_config.json"
+PROBABILITIES = "probabilities"
+"""A value within the graph, since format version 2."""
+
+
+def is_export(name: str | os.PathLike[str]) -> bool:
+    """A folder that also holds the saved model counts as that."""
+    has_files = any(os.path.isfile(os.path.join(name, file)) for file in (GRAPH, SETTINGS))
+    return has_files and not os.path.exists(os.path.join(name, "adapter_config.json"))
+
+
+class ExportedDetector:
+    """What `export_onnx` wrote. It imports neither torch nor transformers, and decodes photos as the source model does.
+
+    Args:
+        folder: Holds model.onnx and onnx_config.json.
+        threads: For ONNX Runtime. By default `OMP_NUM_THREADS`, or one for each core.
+
+    Attributes:
+        class_names: The classes.
+        threshold: An image is accepted from this score on.
+        image_size: The side of the square that the model sees.
+
+    Raises:
+        InputError: The export is damaged, or of a newer format.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], *, threads: int | None = None) -> None:
+        require_extra("onnx", "Opening an export", "onnxruntime")
+        self._graph, file = Path(folder, GRAPH), Path(folder, SETTINGS)
+        try:
+            settings = json.loads(file.read_bytes())
+            if (version := settings["format_version"]) <= EXPORT_VERSION:
+                self.class_names: list[str] = list(settings["class_names"])
+                self.threshold = float(settings["threshold"])
+                self._score, self._steps = settings["score"], settings["preprocessing"]
+                self.image_size: int = (self._steps["center_crop"] or self._steps["resize"])["height"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{str(file)!r} is missing or damaged ({error!r}). Copy or export it again.") from error
+        if version > EXPORT_VERSION:
+            raise InputError(f"{str(file)!r} has format version {version}. Upgrade hf_ood_prompt to open it.")
+        self._has_ranking = version >= 2
+        self._threads = threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
+        self._session = self._open(self._graph)
+        own = json.loads(self._session.get_modelmeta().custom_metadata_map.get(SETTINGS, "{}"))
+        if (len(own.get("class_names", ())), own.get("score")) != (len(self.class_names), self._score):
+            raise InputError(f"{str(file)!r} and {GRAPH} are of different exports. Copy or export both again.")
+
+    def _open(self, graph: Path | bytes) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        # Without this, int8 products overflow on x86 CPUs that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self._graph.parent)
+        )
+        try:
+            return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its errors share no base class.
+            raise InputError(
+                f"{str(self._graph)!r} is missing or damaged ({error}). Copy or export it again."
+            ) from error
+
+    def _open_ranking(self) -> None:
+        """Protobuf merges messages that follow each other, so these bytes add model.graph.output.name to the graph."""
+        if self._has_ranking and self._session.get_outputs()[-1].name != PROBABILITIES:
+            output = PROBABILITIES.encode()
+            for field in (1, 12, 7):
+                output = bytes([field << 3 | 2, len(output)]) + output
+            self._session = self._open(self._graph.read_bytes() + output)
+
+    def set_threshold(self, value: float, *, score: str | None = None) -> None:
+        """Accept an image from the score `value` on. The files stay as they are."""
+        self._check_score(score)
+        if not math.isfinite(value):
+            raise InputError(f"The threshold must be a finite number, not {value}.")
+        self.threshold = float(value)
+
+    def _check_score(self, score: str | None) -> None:
+        if score not in (None, self._score):
+            raise InputError(f"This export has the score {self._score!r} alone. Export again with --score {score}.")
+
+    def predict(self, images: Images, *, score: str | None = None) -> list[Prediction]:
+        """As `IDLikeCLIP.predict`. `score` can only be the one that was exported."""
+        return raise_unreadable(self.predict_each(images, score=score))
+
+    def predict_each(
+        self, images: Images, *, score: str | None = None, batch_size: int | None = None
+    ) -> Iterator[tuple[ImageSource, Prediction | UnreadableImageError]]:
+        """As `IDLikeCLIP.predict_each`. Images run one at a time, which on a CPU is no slower."""
+        self._check_score(score)
+        results = self._outputs(each_image(images, keep_going=True), batch_size == 1)
+        return ((given, self._prediction(each) if isinstance(each, list) else each) for given, each in results)
+
+    def explain(self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None) -> list[Explanation]:
+        """As `IDLikeCLIP.explain`, but an export knows only the ranked classes and the margin."""
+        return raise_unreadable(self.explain_each(images, top_k=top_k, score=score))
+
+    def explain_each(
+        self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None, batch_size: int | None = None
+    ) -> Iterator[tuple[ImageSource, Explanation | UnreadableImageError]]:
+        """As `predict_each`, with explanations. An export of format version 1 ranks its best class alone."""
+        check_range("top_k", top_k, 1, defaults.MAX_CLASSES)
+        self._check_score(score)
+        self._open_ranking()
+
+        def explained(outputs: list[Any]) -> Explanation:
+            prediction, shares = self._prediction(outputs), outputs[4] if self._has_ranking else np.zeros(0)
+            top = [Ranked(self.class_names[k], float(shares[k])) for k in np.argsort(-shares, kind="stable")[:top_k]]
+            margin, terms = prediction.id_score - self.threshold, {self._score: prediction.id_score}
+            return Explanation(*prediction, top or [Ranked(*prediction[:2])], margin, terms, None, None)
+
+        results = self._outputs(each_image(images, keep_going=True), batch_size == 1)
+        return ((given, explained(each) if isinstance(each, list) else each) for given, each in results)
+
+    def _prediction(self, outputs: list[Any]) -> Prediction:
+        label, confidence, score = (each.item() for each in outputs[:3])
+        return Prediction(self.class_names[label], confidence, score, not score >= self.threshold)
+
+    def _outputs(self, sources: Any, one_by_one: bool) -> Iterator[tuple[Any, list[Any] | UnreadableImageError]]:
+        def read(source: ImageSource) -> tuple[Any, Any]:
+            try:
+                return as_given(source), preprocess(decode_for(source, self.image_size), self._steps)
+            except UnreadableImageError as error:
+                return as_given(source), error
+
+        for given, pixels in chain.from_iterable(map_ahead(read, run) for run in runs_of(sources, one_by_one)):
+            if isinstance(pixels, UnreadableImageError):
+                yield given, pixels
+            else:
+                yield given, [each[0] for each in self._session.run(None, {"pixel_values": pixels[None]})]
+
+
+def preprocess(image: Image.Image, steps: dict[str, Any]) -> np.ndarray:
+    """[3, H, W], as the backbone's image processor gives it."""
+    size, crop = steps["resize"], steps["center_crop"]
+    if size and "shortest_edge" in size:
+        image = trim_strip(image)
+        width, height = (size["shortest_edge"] * side // min(image.size) for side in image.size)
+        size = {"width": width, "height": height}
+    if size:
+        image = image.resize((size["width"], size["height"]), steps["resample"])
+    if crop:
+        left, top = (image.width - crop["width"]) // 2, (image.height - crop["height"]) // 2
+        image = image.crop((left, top, left + crop["width"], top + crop["height"]))
+    pixels = (np.asarray(image) * steps["rescale"] - steps["mean"]) / steps["std"]
+    return pixels.transpose(2, 0, 1).astype(np.float32)

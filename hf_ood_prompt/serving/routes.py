@@ -1,0 +1,159 @@
+"""The routes of `serve`."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from PIL import Image
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException as Refusal
+
+from .. import __version__, defaults
+from ..detection.explanation import Explanation
+from ..detection.prediction import Prediction
+from ..errors import warn
+from ..images.decoding import UnreadableImageError
+from ..images.threads import THREADS
+from ..images.views import decode_for
+from .batcher import Batcher
+from .uploads import OPENAPI_BODY, Upload, read_uploads
+
+UNKNOWN = "unknown"
+HUB_TOP_K = 5
+# A small file can unpack to gigabytes.
+MAX_PIXELS = 64_000_000
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "No readable image. `error` has the cause."},
+    401: {"description": "The bearer token is missing or wrong."},
+    413: {"description": "The body is too large, or has too many files."},
+    503: {"description": "The queue is full. Try again."},
+}
+
+
+class LabelScore(BaseModel):
+    label: str
+    score: float
+
+
+class Predicted(BaseModel):
+    """What `predict` gives. A file of a form has its `path`, and an unreadable one its `error` instead of the rest."""
+
+    path: str | None = None
+    label: str | None = None
+    confidence: float | None = None
+    id_score: float | None = None
+    is_ood: bool | None = None
+    error: str | None = None
+
+
+def hub_ranking(result: Explanation, top_k: int) -> list[dict[str, Any]]:
+    """For a rejected image, "unknown" takes from a half to all of the score, by how far it is under the threshold."""
+    unknown = 1 / (1 + math.exp(result.margin or 0)) if result.is_ood else 0.0
+    classes = [{"label": each.label, "score": (1 - unknown) * each.confidence} for each in result.top]
+    return ([{"label": UNKNOWN, "score": unknown}] * bool(result.is_ood) + classes)[:top_k]
+
+
+class _Service:
+    """Counts the images that are being decoded or wait for the model. Only the event loop's thread changes that."""
+
+    def __init__(self, model: Any, max_queue: int) -> None:
+        self.batcher, self.decoders = Batcher(model), ThreadPoolExecutor(max(2, THREADS))
+        self.image_size, self.max_queue, self.waiting = model.image_size, max_queue, 0
+
+    def check_room(self, count: int) -> None:
+        if count > self.max_queue:
+            raise HTTPException(413, f"A request may have up to {self.max_queue} files, and this has {count}.")
+        if self.waiting + count > self.max_queue:
+            raise HTTPException(503, "The queue is full. Try again.", {"Retry-After": "1"})
+
+    async def results(self, uploads: list[Upload], top_k: int = 0) -> list[Any]:
+        """At least one of them is no error."""
+        self.check_room(len(uploads))
+        self.waiting += len(uploads)
+        try:
+            results = await asyncio.gather(*(self._result(upload.content, top_k) for upload in uploads))
+        finally:
+            self.waiting -= len(uploads)
+        if all(isinstance(each, str) for each in results):
+            raise HTTPException(400, f"Cannot read the image: {results[0]}.")
+        return results
+
+    async def _result(self, content: bytes, top_k: int) -> Any:
+        """Or the reason why there is none, which is told without waiting for the model."""
+        try:
+            image = await asyncio.wrap_future(self.decoders.submit(decode_for, content, self.image_size, MAX_PIXELS))
+            return await asyncio.wrap_future(self.batcher.submit(image, top_k))
+        except UnreadableImageError as error:
+            return error.reason
+
+
+def create_app(
+    model: Any, token: str | None = None, max_mb: float = defaults.MAX_BODY_MB, max_queue: int = defaults.MAX_QUEUE
+) -> FastAPI:
+    """`model` is a detector or an export."""
+    if UNKNOWN in model.class_names:
+        warn(f"A class is called {UNKNOWN!r}, as `POST /` calls a rejected image. `POST /predict` tells them apart.")
+    service, max_bytes = _Service(model, max_queue), round(max_mb * 1e6)
+    service.batcher.submit(Image.new("RGB", (32, 32)), 1).result()  # Loads what the first request would wait for.
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.batcher.close()
+        service.decoders.shutdown()
+
+    async def signed_in(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if not secrets.compare_digest((given.credentials if given else "").encode(), str(token).encode()):
+            raise HTTPException(401, "The bearer token is missing or wrong.", {"WWW-Authenticate": "Bearer"})
+
+    app = FastAPI(
+        title="hf-ood-prompt",
+        version=__version__,
+        summary='Classifies images, or says "none of these".',
+        lifespan=lifespan,
+    )
+    shared: dict[str, Any] = {"dependencies": [Depends(signed_in)] if token else [], "openapi_extra": OPENAPI_BODY}
+
+    @app.exception_handler(Refusal)
+    async def refused(_: Request, error: Refusal) -> JSONResponse:
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers once the model is loaded. It needs no token."""
+        return {"status": "ok"}
+
+    @app.post("/", response_model=list[LabelScore], responses=REFUSALS, **shared)
+    async def classify(request: Request) -> Any:
+        """The Hub's image-classification task, for one image. A rejected one has the label `unknown` first."""
+        service.check_room(1)
+        uploads, parameters = await read_uploads(request, max_bytes)
+        top_k = parameters.get("top_k", HUB_TOP_K)
+        if len(uploads) > 1 or type(top_k) is not int or top_k < 1:
+            raise HTTPException(400, "Send one image, and as top_k a positive whole number. /predict takes several.")
+        (result,) = await service.results(uploads, min(top_k, len(model.class_names)))
+        return hub_ranking(result, top_k)
+
+    @app.post(
+        "/predict", response_model=list[Predicted], response_model_exclude_unset=True, responses=REFUSALS, **shared
+    )
+    async def predict(request: Request) -> Any:
+        """Label, confidence, score and decision, for one image or for each file of a form."""
+        service.check_room(1)
+        uploads, _ = await read_uploads(request, max_bytes)
+        return [
+            ({} if upload.name is None else {"path": upload.name})
+            | ({"error": result} if isinstance(result, str) else {n: getattr(result, n) for n in Prediction._fields})
+            for upload, result in zip(uploads, await service.results(uploads), strict=True)
+        ]
+
+    return app
