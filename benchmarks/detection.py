@@ -1,4 +1,4 @@
-"""Prints the default detector's tables: its results, its baselines, its ablation, and how steady it is."""
+"""Prints the default detector's tables: its results, its ablation, and how steady it is."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,20 +24,12 @@ ABLATIONS = {
     "without the last layer": ["last_layer"],
     "without names, prompts and words": ["names"],
 }
-BASELINES = {
-    "relative_mahalanobis": "Relative Mahalanobis",
-    "mahalanobis": "Mahalanobis",
-    "mcm": "Zero-shot MCM",
-    "zero_shot_max_logit": "Zero-shot max logit",
-    "idlike": "The learned prompts alone (`idlike`)",
-    "knn": "The nearest shot (`knn`)",
-}
 PLAIN, UNLEARNED = ["last_layer"], [name for name in TERMS if name not in LEARNED]
 DRAWS = 20
 
 
-def near_auroc(task: Task, head: IDLikeHead, score: str = "default") -> float:
-    return auroc(head.score(task.test, score), head.score(task.near, score))
+def near_auroc(task: Task, head: IDLikeHead) -> float:
+    return auroc(head.score(task.test), head.score(task.near))
 
 
 def measure(task: Task, head: IDLikeHead) -> tuple[float, float]:
@@ -88,14 +80,12 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--encoder", help="A second image encoder. Give it a work folder of its own.")
     options = arguments.parse_args()
-    results, baselines, decisions, leads = Table(), Table(), Table(), {"all classes": [], "three classes": []}
+    results, decisions, leads = Table(), Table(), {"all classes": [], "three classes": []}
     for name in options.sets:
         photos, task = load_images(options.data / name / "train"), None
         for seed in range(options.seeds):
             model = trained(photos, options.work / f"{name}-{seed}", seed, options.encoder)
             task, head = task or Task(options.data, name, model), model.head
-            for score, title in BASELINES.items():
-                baselines.add(title, name, near_auroc(task, head, score))
             alone = replace(head, held_out=head.held_out[:0])
             rules = {
                 "": model.threshold,
@@ -116,7 +106,6 @@ def main() -> None:
             leads["all classes"].append(lead_over_plain(task, head, torch.arange(classes)))
             leads["three classes"].append(lead_over_plain(task, head, torch.tensor(sorted(three))))
     results.show("Near AUROC / accuracy")
-    baselines.show("Near AUROC")
     decisions.show("The default")
     for title, each in leads.items():
         bad = sum(lead < -0.05 for lead in each)

@@ -1,4 +1,4 @@
-"""Prints the table of docs/longtail.md.
+"""Prints the long-tail detector's table.
 
     python benchmarks/longtail.py DATA
 

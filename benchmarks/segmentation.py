@@ -1,4 +1,4 @@
-"""Prints the tables of docs/segmentation.md.
+"""Prints the segmenter's tables.
 
     python benchmarks/segmentation.py DATA
 

@@ -1,18 +1,15 @@
-"""Prints the figures of docs/performance.md.
+"""Prints the speed and memory of training.
 
-    python benchmarks/speed.py PART... [--data DATA]
+    python benchmarks/speed.py PART...
 
 CLIP is ViT-B/16 with random weights; SigLIP is the real google/siglip-base-patch16-224. Each part runs in a process of
-its own, with an empty embedding cache. Run it on an idle machine. `cache` and `onnx` need DATA, with pets/train,
-pets/test and far.
+its own, with an empty embedding cache. Run it on an idle machine.
 """
 
 import argparse
-import importlib
 import multiprocessing
 import os
 import resource
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -32,12 +29,10 @@ from hf_ood_prompt import (
     IDLikeConfig,
     IDLikeTrainer,
     IDLikeTrainingArguments,
-    export_onnx,
     load_images,
 )
 from hf_ood_prompt.backbones.precision import autocast
 from hf_ood_prompt.idlike.losses import diversity_loss, in_loss, out_loss
-from hf_ood_prompt.images.sources import image_sources
 
 SIGLIP = "google/siglip-base-patch16-224"
 
@@ -88,7 +83,7 @@ def trainer_for(model: IDLikeCLIP, photos: Path, **arguments: Any) -> IDLikeTrai
     return IDLikeTrainer(model, args, train_dataset=load_images(photos))
 
 
-def recipe(work: Path, _: Path) -> None:
+def recipe(work: Path) -> None:
     """The paper recipe at K=100, C=100 and 4 shots, extrapolated from measured steps and photos."""
     model, photos, steps = clip_model(100), 400, 1200
     dtype = model.backbone.dtype
@@ -120,7 +115,7 @@ def without_vision_layers(model: IDLikeCLIP) -> IDLikeCLIP:
     return model
 
 
-def clip_memory(work: Path, _: Path) -> None:
+def clip_memory(work: Path) -> None:
     """The paper recipe at K=1,000 and C=100, cut to one shot, M=2, Q=1 and two steps."""
     model = without_vision_layers(clip_model(1000))
     photos = write_photos(work / "photos", model.class_names, 1)
@@ -128,7 +123,7 @@ def clip_memory(work: Path, _: Path) -> None:
     print(f"CLIP, K=1,000, C=100, training: peak {peak_gb():.2f} GB")
 
 
-def siglip_memory(*_: Path) -> None:
+def siglip_memory(_: Path) -> None:
     model = IDLikeCLIP.from_backbone(SIGLIP, IDLikeConfig(class_names=class_names(1000)))
     with torch.no_grad():
         model.backbone.embed_pixels(torch.zeros(4, 3, 224, 224))  # pages the vision weights in
@@ -136,7 +131,7 @@ def siglip_memory(*_: Path) -> None:
     print(f"SigLIP, K=1,000, C=4, one step: {step:.0f} s, peak {peak_gb():.2f} GB")
 
 
-def throughput(work: Path, _: Path) -> None:
+def throughput(work: Path) -> None:
     """Rounds alternate, so that drift in the machine's speed falls on all three alike."""
     model = clip_model(1000, "default")
     backbone, rates, names = model.backbone, [], model.class_names[:1]
@@ -161,7 +156,7 @@ def throughput(work: Path, _: Path) -> None:
     print(f"Mining {mining:.2f} ({mining / tower:.0%}), predict {predicting:.2f} ({predicting / tower:.0%})")
 
 
-def scaling(work: Path, _: Path) -> None:
+def scaling(work: Path) -> None:
     """The vision layers cost the same for every crop, so they are left out: they would hide any faster growth."""
     model = without_vision_layers(clip_model(1))
     miner, mining, runs = CropMiner(model, model.class_names, crops=8, keep=2), [], []
@@ -180,60 +175,16 @@ def scaling(work: Path, _: Path) -> None:
     )
 
 
-def cache(work: Path, data: Path) -> None:
-    example = Path(__file__).parents[1] / "examples/train_idlike.py"
-    command = [sys.executable, "-m", "accelerate.commands.launch", example, data / "pets/train", "--shots", "4"]
-    command += ["--output", work / "out", "--overwrite"]
-    cold, warm = (seconds(lambda: subprocess.run(command, check=True, stdout=sys.stderr)) for _ in range(2))
-    print(f"Training on pets with 4 shots: {cold:.0f} s, and {warm:.0f} s ({warm / cold:.0%}) with a warm cache")
-
-
-def onnx(work: Path, data: Path) -> None:
-    import onnxruntime
-
-    sys.path.append(str(Path(__file__).parents[1] / "examples"))
-    preprocess = importlib.import_module("predict_onnx").preprocess
-    photos = load_images(data / "pets/train")
-    model = IDLikeCLIP.from_backbone(SIGLIP, IDLikeConfig(class_names=photos.features["label"].names), dtype="float32")
-    args = IDLikeTrainingArguments(work, shots=1, crops=2, keep=1, max_steps=2, save_strategy="no", use_cpu=True)
-    seconds(IDLikeTrainer(model, args, train_dataset=photos.select(range(0, len(photos), 4))).train)
-    file = export_onnx(model, work)
-    session, settings = onnxruntime.InferenceSession(file), model.backbone.preprocessing_settings()
-    files = [*image_sources(data / "pets/test")[::10], *image_sources(data / "far")[::5]]
-    expected, found = [], []
-    torch_time = seconds(lambda: expected.extend(model.predict(files)))
-    onnx_time = seconds(
-        lambda: found.extend(session.run(None, {"pixel_values": preprocess(f, settings)[None]}) for f in files)
-    )
-    labels, _, scores, decisions = np.array(found)[..., 0].T
-    agree = sum(
-        (model.class_names[int(k)], bool(d)) == (p.label, p.is_ood)
-        for k, d, p in zip(labels, decisions, expected, strict=True)
-    )
-    error = np.abs(scores - [prediction.id_score for prediction in expected]).max()
-    print(
-        f"ONNX, {file.stat().st_size / 1e6:.0f} MB: {agree} of {len(files)} labels and decisions agree; "
-        f"scores within {error:.0e}"
-    )
-    print(
-        f"Images a second from files: onnxruntime, "
-        f"one at a time, {len(files) / onnx_time:.2f}, PyTorch {len(files) / torch_time:.2f}"
-    )
-
-
-PARTS = {part.__name__: part for part in (recipe, clip_memory, siglip_memory, throughput, scaling, cache, onnx)}
+PARTS = {part.__name__: part for part in (recipe, clip_memory, siglip_memory, throughput, scaling)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--data", type=Path)
     options = parser.parse_args()
-    if options.data is None and {"cache", "onnx"} & set(options.parts):
-        parser.error("cache and onnx need --data")
     for name in options.parts:
         with TemporaryDirectory() as folder:
             os.environ["HF_OOD_PROMPT_CACHE"] = folder
-            child = multiprocessing.get_context("spawn").Process(target=PARTS[name], args=(Path(folder), options.data))
+            child = multiprocessing.get_context("spawn").Process(target=PARTS[name], args=(Path(folder),))
             child.start()
             child.join()
             if child.exitcode:

@@ -11,9 +11,12 @@ from .registration import register_plugins
 
 if TYPE_CHECKING:
     from .auto import load_model as load_model
+    from .benchmarking.results import Benchmark as Benchmark
+    from .benchmarking.runs import benchmark as benchmark
     from .data.loading import load_images as load_images
     from .detection.evaluation import Evaluation as Evaluation
     from .detection.explanation import Explanation as Explanation
+    from .detection.odin import OdinSettings as OdinSettings
     from .detection.odin_classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
     from .detection.review import Question as Question
@@ -35,23 +38,24 @@ if TYPE_CHECKING:
     from .mining.miner import CropMiner as CropMiner
     from .runtime import ExportedDetector as ExportedDetector
     from .segmentation.config import SegmenterConfig as SegmenterConfig
+    from .segmentation.evaluation import SegmentationEvaluation as SegmentationEvaluation
     from .segmentation.loading import load_masked_images as load_masked_images
     from .segmentation.modeling import FewShotSegmenter as FewShotSegmenter
     from .segmentation.trainer import SegmenterTrainer as SegmenterTrainer
     from .segmentation.trainer import SegmenterTrainingArguments as SegmenterTrainingArguments
+    from .selective.evaluation import SelectiveEvaluation as SelectiveEvaluation
     from .selective.modeling import SelectivePrediction as SelectivePrediction
     from .selective.modeling import SelectiveZeroShot as SelectiveZeroShot
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Benchmark": "benchmarking.results",
     "Change": "idlike.change",
-    "Explanation": "detection.explanation",
-    "Question": "detection.review",
-    "Review": "detection.review",
-    "Threshold": "detection.thresholds",
-    "Evaluation": "detection.evaluation",
     "CropMiner": "mining.miner",
+    "Evaluation": "detection.evaluation",
+    "Explanation": "detection.explanation",
+    "ExportedDetector": "runtime",
     "FewShotSegmenter": "segmentation.modeling",
     "IDLikeCLIP": "idlike.modeling",
     "IDLikeConfig": "idlike.config",
@@ -64,15 +68,21 @@ _HOMES = {
     "LongTailTrainingArguments": "longtail.trainer",
     "ODIN": "detection.odin_classifier",
     "OODPromptWarning": "errors",
+    "OdinSettings": "detection.odin",
     "Prediction": "detection.prediction",
+    "Question": "detection.review",
+    "Review": "detection.review",
+    "SegmentationEvaluation": "segmentation.evaluation",
     "SegmenterConfig": "segmentation.config",
     "SegmenterTrainer": "segmentation.trainer",
     "SegmenterTrainingArguments": "segmentation.trainer",
+    "SelectiveEvaluation": "selective.evaluation",
     "SelectivePrediction": "selective.modeling",
     "SelectiveZeroShot": "selective.modeling",
+    "Threshold": "detection.thresholds",
     "UnreadableImageError": "images.decoding",
+    "benchmark": "benchmarking.runs",
     "export_onnx": "export.graph",
-    "ExportedDetector": "runtime",
     "load_images": "data.loading",
     "load_masked_images": "segmentation.loading",
     "load_model": "auto",

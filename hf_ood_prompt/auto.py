@@ -2,8 +2,9 @@
 
 import os
 from importlib import import_module
-from typing import Any
+from typing import Any, Unpack
 
+from .backbones.options import ModelOptions
 from .errors import InputError
 from .runtime import ExportedDetector, is_export
 
@@ -18,13 +19,15 @@ PEFT_METHOD = "idlike"
 DETECTORS = ("idlike", "longtail")
 
 
-def load_model(model_id: str | os.PathLike[str], *, revision: str | None = None, **options: Any) -> Any:
+def load_model(
+    model_id: str | os.PathLike[str], *, revision: str | None = None, **options: Unpack[ModelOptions]
+) -> Any:
     """Open a saved model of any method, or an export.
 
     Args:
         model_id: A folder, or a repo on the Hub.
         revision: A branch, tag or commit of that repo.
-        **options: Those of the model's own `from_pretrained`, such as `device`, `dtype` and `inference_only`.
+        **options: Those of `ModelOptions`. An export has no use for them.
 
     Returns:
         An `IDLikeCLIP`, `LongTailDetector`, `SelectiveZeroShot`, `FewShotSegmenter` or `ExportedDetector`.

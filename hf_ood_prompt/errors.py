@@ -36,7 +36,7 @@ def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
 
 
-def some(names: Collection[str], most: int = 5) -> str:
+def quoted(names: Collection[str], most: int = 5) -> str:
     """The first few names, quoted, and a count of the rest."""
     shown = ", ".join(repr(name) for name in list(names)[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

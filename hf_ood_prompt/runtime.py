@@ -95,7 +95,15 @@ class ExportedDetector:
             self._session = self._open(self._graph.read_bytes() + output)
 
     def set_threshold(self, value: float, *, score: str | None = None) -> None:
-        """Accept an image from the score `value` on. The files stay as they are."""
+        """Set the threshold by hand. The files stay as they are.
+
+        Args:
+            value: An image is accepted from this score on.
+            score: Can only be the one that was exported.
+
+        Raises:
+            InputError: The value is not finite.
+        """
         self._check_score(score)
         if not math.isfinite(value):
             raise InputError(f"The threshold must be a finite number, not {value}.")
@@ -106,25 +114,67 @@ class ExportedDetector:
             raise InputError(f"This export has the score {self._score!r} alone. Export again with --score {score}.")
 
     def predict(self, images: Images, *, score: str | None = None) -> list[Prediction]:
-        """As `IDLikeCLIP.predict`. `score` can only be the one that was exported."""
+        """Label each image, and say whether it is none of the classes.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            score: Can only be the one that was exported.
+
+        Returns:
+            One prediction for each image, in order.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
+        """
         return raise_unreadable(self.predict_each(images, score=score))
 
     def predict_each(
         self, images: Images, *, score: str | None = None, batch_size: int | None = None
     ) -> Iterator[tuple[ImageSource, Prediction | UnreadableImageError]]:
-        """As `IDLikeCLIP.predict_each`. Images run one at a time, which on a CPU is no slower."""
+        """Stream any number of images. They run one at a time.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            score: Can only be the one that was exported.
+            batch_size: With 1, each image is answered before the next is asked for.
+
+        Returns:
+            Each image as it was given, with its result or its error.
+        """
         self._check_score(score)
         results = self._outputs(each_image(images, keep_going=True), batch_size == 1)
         return ((given, self._prediction(each) if isinstance(each, list) else each) for given, each in results)
 
     def explain(self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None) -> list[Explanation]:
-        """As `IDLikeCLIP.explain`, but an export knows only the ranked classes and the margin."""
+        """As `predict`, with the ranked classes and the margin.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            top_k: How many classes to rank.
+            score: Can only be the one that was exported.
+
+        Returns:
+            One explanation for each image. It has no nearest shot, and one term.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
+        """
         return raise_unreadable(self.explain_each(images, top_k=top_k, score=score))
 
     def explain_each(
         self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None, batch_size: int | None = None
     ) -> Iterator[tuple[ImageSource, Explanation | UnreadableImageError]]:
-        """As `predict_each`, with explanations. An export of format version 1 ranks its best class alone."""
+        """As `predict_each`, with explanations. An export of format version 1 ranks its best class alone.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            top_k: How many classes to rank.
+            score: Can only be the one that was exported.
+            batch_size: With 1, each image is answered before the next is asked for.
+
+        Returns:
+            Each image as it was given, with its result or its error.
+        """
         check_range("top_k", top_k, 1, defaults.MAX_CLASSES)
         self._check_score(score)
         self._open_ranking()

@@ -13,7 +13,8 @@ def listening(*arguments):
         try:
             said = ""
             while not (url := re.search(r"http://127.0.0.1:\d+", said)):
-                assert (line := process.stderr.readline()), said
+                line = process.stderr.readline()
+                assert line, said
                 said += line
             yield process, url[0]
         finally:

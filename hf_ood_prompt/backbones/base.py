@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from torch.utils.checkpoint import checkpoint
 
 from ..distributed import join_rows, own_share
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from ..progress import progress_bar
 from .frozen import FrozenModel, signature_of, stamp_of
 from .layer_outputs import outputs_of
@@ -154,6 +154,10 @@ class Backbone(FrozenModel):
         parts = (output.pooler_output.float(), torch.layer_norm(middle, middle.shape[-1:]).mean(1))
         return torch.cat([normalize(part, dim=-1) for part in parts], dim=1)
 
+    @abstractmethod
+    def patch_embeddings(self, pixel_values: Tensor) -> Tensor:
+        """[N, 1 + patches, D], not normalised: the image's embedding, then what each patch would give on its own."""
+
     def _with_cast_weights(self, dtype: torch.dtype) -> Any:
         """A twin whose vision layers are already in `dtype`. Autocast would cast frozen weights anew for each batch."""
         weights = self._image_weights()
@@ -183,7 +187,7 @@ class Backbone(FrozenModel):
         unknown = self.tokenizer.unk_token_id
         if unread := [name for name in names if unknown in (tokens := self.tokenize(name)) or not tokens]:
             warn(
-                f"The text encoder cannot read {some(unread)}: it does not know those characters, so such a name tells "
+                f"The text encoder cannot read {quoted(unread)}: it lacks those characters, so such a name tells "
                 "it nothing. Give English words instead (for classes with --names, or readable_names= in Python)."
             )
 

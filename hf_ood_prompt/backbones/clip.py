@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..images.views import trim_strip
 from .base import Backbone, Prompt
+from .layer_outputs import outputs_of
 
 # Attention over the tree is quadratic in its size; at this size it is a tenth of the work.
 TOKENS_PER_TREE = 384
@@ -56,6 +57,15 @@ class CLIPBackbone(Backbone):
 
     def preprocess(self, images: Sequence[Image]) -> Tensor:
         return super().preprocess([trim_strip(image) for image in images])
+
+    def patch_embeddings(self, pixel_values: Tensor) -> Tensor:
+        """In the last layer, each patch attends to itself alone."""
+        vision = self.model.vision_model
+        with outputs_of(vision.encoder.layers[-2:]) as states:
+            whole = vision(pixel_values).pooler_output
+        patches = states[0][:, 1:]
+        alone = vision.encoder.layers[-1](patches.flatten(0, 1)[:, None], None).reshape(patches.shape)
+        return self.model.visual_projection(torch.cat([whole[:, None], vision.post_layernorm(alone)], dim=1))
 
     def _framed(self, prompt: Prompt) -> list[int]:
         """With start and end tokens, cut at the first end token, where the stock model pools."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 from ..remote import explain_download_errors
 from .base import Backbone
 from .clip import CLIPBackbone
@@ -101,7 +101,7 @@ def open_feature_backbone(
 
 def _check_hub_options(hub_options: dict[str, Any]) -> None:
     if unknown := sorted(hub_options.keys() - HUB_OPTIONS):
-        raise TypeError(f"Unexpected keyword argument {some(unknown)}.")
+        raise TypeError(f"Unexpected keyword argument {quoted(unknown)}.")
 
 
 def saved_source(config: Any, backbone: Any) -> tuple[Any, str | None]:
@@ -187,7 +187,7 @@ def _load_weights(
     except Exception as error:  # A wrong config or damaged weights surface as errors of half a dozen kinds.
         raise InputError(f"Cannot load the weights of {name!r} (from safetensors only): {error}") from error
     if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{name!r} lacks the weights {some(missing, 3)}, so it is no whole {type(model).__name__}.")
+        raise InputError(f"{name!r} lacks the weights {quoted(missing, 3)}, so it is no whole {type(model).__name__}.")
     return model.requires_grad_(False).eval().to(device or best_device()), hub_options
 
 

@@ -30,6 +30,13 @@ class SiglipBackbone(Backbone):
         """SigLIP 2 was trained on lower case too, but its checkpoints name a tokenizer that keeps capitals."""
         return super().tokenize(text.lower())
 
+    def patch_embeddings(self, pixel_values: Tensor) -> Tensor:
+        """The pooling head attends to each patch alone."""
+        output = self.model.vision_model(pixel_values)
+        patches = output.last_hidden_state
+        alone = self.model.vision_model.head(patches.flatten(0, 1)[:, None]).reshape(patches.shape)
+        return torch.cat([output.pooler_output[:, None], alone], dim=1)
+
     def _chunks(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Sequence[Prompt], int]]:
         size = max(1, TOKENS_PER_CHUNK // self._length)
         for start in range(0, len(prompts), size):

@@ -11,7 +11,21 @@ import typer
 
 from .. import __version__
 from ..errors import InputError, OODPromptWarning
-from . import calibrate, evaluate, export, longtail, predict, push, segment, selective, serve, train, update, words
+from . import (
+    benchmark,
+    calibrate,
+    evaluate,
+    export,
+    longtail,
+    predict,
+    push,
+    segment,
+    selective,
+    serve,
+    train,
+    update,
+    words,
+)
 from .output import say
 
 app = typer.Typer(
@@ -25,6 +39,7 @@ for command in (
     train.train,
     predict.predict,
     evaluate.evaluate,
+    benchmark.benchmark,
     calibrate.calibrate,
     calibrate.tune_odin,
     update.review,

@@ -25,7 +25,7 @@ def calibrate(
     fpr: Annotated[float | None, Option(help=f"The share of such to accept at most. [default: {defaults.FPR}]")] = None,
     threshold: options.ThresholdValue = None,
     negatives: options.Negatives = None,
-    score: Annotated[str | None, Option(help="odin, which is slow, gets a threshold only when named here.")] = None,
+    score: Annotated[str | None, Option(help="odin and gl_mcm, which are slow, get a threshold only if named.")] = None,
     output: Output = None,
     overwrite: options.Overwrite = False,
     split: options.Split = None,

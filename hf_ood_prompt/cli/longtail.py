@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from .. import defaults
-from ..errors import check_choice, some
+from ..errors import check_choice, quoted
 from . import options
 from .destination import Destination
 from .output import say
@@ -28,7 +28,7 @@ def train(
     tail_loss: bool = True,
     head_loss: bool = True,
     logit_calibration: bool = True,
-    epochs: float = 50,
+    epochs: float = defaults.LONGTAIL_EPOCHS,
     names: options.Names = None,
     tpr: options.Tpr = defaults.TPR,
     eval_id: options.EvalId = None,
@@ -74,4 +74,4 @@ def train(
     model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
     destination.train(LongTailTrainer(model, args, train_dataset=photos, **extra_data))
     if rare := model.head.thresholds["default"].without:
-        say(f"The threshold was set without {some(rare)}: a class's only photo cannot be left out.")
+        say(f"The threshold was set without {quoted(rare)}: a class's only photo cannot be left out.")

@@ -22,7 +22,7 @@ SkipUnreadable = Annotated[
 ]
 SCORES = (
     "default, idlike, msp, mcm, max_logit, zero_shot_max_logit, energy, logit_gap, knn, prototype, mahalanobis, "
-    "relative_mahalanobis or odin."
+    "relative_mahalanobis, neglabel, gl_mcm or odin."
 )
 ScoreName = Annotated[str | None, Option(help=SCORES)]
 Dtype = Annotated[str, Option(help="auto (the fastest safe one), float32, bfloat16 or float16.")]

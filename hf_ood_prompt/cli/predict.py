@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 from . import options
 from .output import Format, stream_rows
 
@@ -63,7 +63,7 @@ def image_files(paths: list[str], needs_files: str | None = None) -> Iterator[An
         for local, run in groupby(paths, is_file)
     )
     if (first := next(files, None)) is None:
-        raise InputError(f"There are no images in {some(paths)}.")
+        raise InputError(f"There are no images in {quoted(paths)}.")
     return chain([first], files)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
+from .. import defaults
 from ..errors import InputError
 from . import options
 from .destination import Destination
@@ -48,8 +49,8 @@ def train(
         str | None, Option(help="A DINOv2, ResNet, CLIP or SigLIP model: its Hub id or folder.")
     ] = None,
     background: Annotated[str | None, Option(help="The class that stands for all else.", metavar="NAME")] = None,
-    epochs: float = 30,
-    pixels: Annotated[int, Option(help="Photos are resized to about this many pixels.")] = 616 * 462,
+    epochs: float = defaults.SEGMENTER_EPOCHS,
+    pixels: Annotated[int, Option(help="Photos are resized to about this many pixels.")] = defaults.SEGMENTER_PIXELS,
     mirror: Annotated[bool, Option(help="Also train on mirrored photos. Not for left and right classes.")] = True,
     seed: int = 0,
     eval_data: EvalData = None,
@@ -91,7 +92,7 @@ def adapt(
     output: options.Output,
     classes: Annotated[Path | None, Option(help=f"{CLASSES} By default, the model's.", metavar="FILE")] = None,
     novel: Annotated[str | None, Option(help="The classes to add, as A,B. By default, those left in training.")] = None,
-    shots: Annotated[int, Option(help="Photos for each novel class.")] = 5,
+    shots: Annotated[int, Option(help="Photos for each novel class.")] = defaults.SEGMENTER_SHOTS,
     seed: int = 0,
     recipe: Annotated[str, Option(help="default, or paper for the published adaptation.")] = "default",
     novel_to_base: Annotated[bool, Option(help="Let novel prompts attend to the base ones.")] = True,

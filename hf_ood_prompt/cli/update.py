@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
+from .. import defaults
 from ..errors import InputError
 from ..text import printable
 from . import options
@@ -64,7 +65,7 @@ def review(
     model: options.Model,
     paths: options.Paths,
     output: Annotated[Path, Option(help="The sheet to fill in.", metavar="CSV")] = Path("answers.csv"),
-    count: Annotated[int, Option(help="How many photos to ask about.")] = 20,
+    count: Annotated[int, Option(help="How many photos to ask about.")] = defaults.REVIEW_COUNT,
     groups: Annotated[Path | None, Option(help="Also write a sheet of the likely new classes.", metavar="CSV")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
     revision: options.Revision = None,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from datasets import ClassLabel, Dataset, Image
 
-from ..errors import InputError, check_choice, some, warn
+from ..errors import InputError, check_choice, quoted, warn
 from .label_table import FLAGS, LABEL_HEADERS, warn_of_rejected_rows
 from .labels import read_labels
 from .tables import header_key
@@ -54,7 +54,7 @@ def _guess_image_column(dataset: Dataset) -> str:
     found = [name for name in found or dataset.column_names if name.lower() in ("image", "img")] or found
     if len(found) != 1:
         raise InputError(
-            f"Cannot tell which of the columns {some(found or dataset.column_names, 10)} holds the images. "
+            f"Cannot tell which of the columns {quoted(found or dataset.column_names, 10)} holds the images. "
             "Choose with --image-column (image_column= in Python)."
         )
     return found[0]
@@ -76,7 +76,7 @@ def _guess_label_column(dataset: Dataset, image_column: str) -> str | None:
     )
     if len(found) > 1:
         raise InputError(
-            f"Cannot tell which of the columns {some(found, 10)} holds the labels. "
+            f"Cannot tell which of the columns {quoted(found, 10)} holds the labels. "
             "Choose with --label-column (label_column= in Python)."
         )
     return found[0] if found else None

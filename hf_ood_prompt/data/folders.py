@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from ..images.files import images_by_folder
 from .label_table import read_label_table
 
@@ -26,14 +26,14 @@ def scan_class_folders(root: Path) -> tuple[list[Path], list[str] | None]:
     _check_level(root, classes)
     if empty := [name for name, images in classes.items() if not images]:
         raise InputError(
-            f"Empty class in {str(root)!r}: no images in {some(empty)}. Add photos there, or remove the folder."
+            f"Empty class in {str(root)!r}: no images in {quoted(empty)}. Add photos there, or remove the folder."
         )
     if listed and set(listed[1] or ()) != classes.keys():
         warn(f"The classes are the folders of {str(root)!r}. For the other labels in its table, give that file itself.")
     if loose:
         warn(
             f"Left out {len(loose):,} image(s) lying beside the class folders of {str(root)!r}: "
-            f"{some([path.name for path in loose])}. Move each into the folder of its class."
+            f"{quoted([path.name for path in loose])}. Move each into the folder of its class."
         )
     paths = [path for images in classes.values() for path in images]
     return paths, [name for name, images in classes.items() for _ in images]
@@ -73,23 +73,23 @@ def _check_level(root: Path, classes: dict[str, list[Path]]) -> None:
     if (len(splits) > 1 and (only_splits or nested)) or (only_splits and nested):
         example = next((name for name in splits if "train" in name.lower()), splits[0])
         raise InputError(
-            f"{str(root)!r} holds the splits {some(splits)} where class folders were expected. "
+            f"{str(root)!r} holds the splits {quoted(splits)} where class folders were expected. "
             f"Give one of them, such as {str(root / example)!r}, or choose with --split (split= in Python)."
         )
     first = next(iter(classes))
     if len(classes) == 1 and len(inner.get(first, ())) > 1:
         raise InputError(
-            f"{str(root)!r} holds just the folder {first!r}, with the folders {some(sorted(inner[first]))}. If those "
+            f"{str(root)!r} holds just the folder {first!r}, with the folders {quoted(sorted(inner[first]))}. If those "
             f"are the classes, give {str(root / first)!r}. If {first!r} is the class, put photos directly into it."
         )
     if all(map(_is_container, classes)):
         tables = [str(file) for file in sorted(root.glob("*.[ct]sv"))]
         raise InputError(
-            f"{str(root)!r} holds {some(list(classes))} where class folders were expected. Name each folder after its "
+            f"{str(root)!r} holds {quoted(list(classes))} where class folders were expected. Name each after its "
             f"class, or give a table of file and label{f', such as {tables[0]!r}' if tables else ''}."
         )
     if len(inner) == len(classes) > 1 and len(shared := set.intersection(*inner.values())) > 1:
         warn(
-            f"The classes are {some(list(classes))}, though each holds the folders {some(sorted(shared))}. "
+            f"The classes are {quoted(list(classes))}, though each holds the folders {quoted(sorted(shared))}. "
             f"If those are the classes or splits, this is the wrong level of folders; see {str(root / first)!r}."
         )

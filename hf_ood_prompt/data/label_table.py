@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError, check_choice, some, warn
+from ..errors import InputError, check_choice, quoted, warn
 from ..images.files import IMAGE_SUFFIXES
 from .labels import check_one_label_each
 from .tables import Row, Table, header_key, read_table
@@ -42,7 +42,7 @@ def read_label_table(
         widest = max(table.rows[:20], key=lambda row: len(row.cells))
         raise InputError(
             f"{table.path!r} needs a header with {' and '.join(repr(names[0]) for names in wanted)}, but row "
-            f"{widest.number} has {some(widest.cells, 10)}. Rename the columns, or choose them with --image-column "
+            f"{widest.number} has {quoted(widest.cells, 10)}. Rename the columns, or choose them with --image-column "
             "and --label-column (image_column= and label_column= in Python)."
         )
 
@@ -80,7 +80,9 @@ def _from_one_hot(table: Table, file_headers: tuple[str, ...]) -> Table:
     for row, own in zip(table.below(header), marks, strict=True):
         names = [header.cells[column] for column, mark in zip(columns, own, strict=True) if FLAGS[mark]]
         if len(names) != 1:
-            raise table.error(row, f"it marks {some(names) or 'no class'}, and a photo has one label. Mark one class.")
+            raise table.error(
+                row, f"it marks {quoted(names) or 'no class'}, and a photo has one label. Mark one class."
+            )
         if names == ["Unlabeled"]:
             unlabelled += 1
         else:
@@ -100,7 +102,9 @@ def _in_split(table: Table, header: Row, split: str | None) -> list[Row]:
     names = sorted(set(splits))
     if split is None:
         if len(names) > 1:
-            raise InputError(f"{table.path!r} holds the splits {some(names)}. Choose with --split (split= in Python).")
+            raise InputError(
+                f"{table.path!r} holds the splits {quoted(names)}. Choose with --split (split= in Python)."
+            )
         return rows
     check_choice("split", split.lower(), names)
     return [row for row, name in zip(rows, splits, strict=True) if name == split.lower()]
@@ -137,4 +141,4 @@ def _warn_of_spellings(table: Table, labels: set[str]) -> None:
     for label in sorted(labels):
         spellings[label.casefold()].append(label)
     if alike := [label for same in spellings.values() if len(same) > 1 for label in same]:
-        warn(f"In {table.path!r}, {some(alike)} differ only in letter case, and count as separate classes.")
+        warn(f"In {table.path!r}, {quoted(alike)} differ only in letter case, and count as separate classes.")

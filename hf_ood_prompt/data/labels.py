@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..defaults import MAX_CLASSES
-from ..errors import InputError, check_range, did_you_mean, some, warn
+from ..errors import InputError, check_range, did_you_mean, quoted, warn
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -62,8 +62,8 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
     """For each row, the index of its label in `class_names`."""
     if "label" not in dataset.column_names:
         raise InputError(
-            f"The data has no 'label' column, only {some(dataset.column_names)}. Put the photos in one folder a class, "
-            "or name the column with --label-column (label_column= of load_images)."
+            f"The data has no 'label' column, only {quoted(dataset.column_names)}. Put the photos in one folder a "
+            "class, or name the column with --label-column (label_column= of load_images)."
         )
     codes, names = read_labels(dataset, "label")
     if names is None:
@@ -83,8 +83,8 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
     ids = np.array([exact.get(name, composed.get(unicodedata.normalize("NFC", name), -1)) for name in names], np.int64)
     if unknown := [names[code] for code in np.unique(codes) if ids[code] < 0]:
         raise InputError(
-            f"The model has no class {some(unknown)}.{did_you_mean(unknown[0], class_names)} "
-            f"It knows {some(class_names)}. Rename the class in the data, or take its photos out."
+            f"The model has no class {quoted(unknown)}.{did_you_mean(unknown[0], class_names)} "
+            f"It knows {quoted(class_names)}. Rename the class in the data, or take its photos out."
         )
     return ids[codes]
 
@@ -97,7 +97,7 @@ def checked_class_names(names: Any) -> list[str]:
         raise InputError("Each of class_names must be a string that is not blank.")
     check_name_lengths(names)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"class_names repeats {some(repeated)}. Name each class once.")
+        raise InputError(f"class_names repeats {quoted(repeated)}. Name each class once.")
     return [str(name) for name in names]
 
 
@@ -113,7 +113,7 @@ def readable_names_of(class_names: Sequence[str], table: Mapping[str, str]) -> d
     check_name_lengths(found.values())
     if given and not found:
         raise InputError(
-            f"The table of readable names is about {some(given)}, and none of the classes ({some(class_names)}). "
+            f"The table of readable names is about {quoted(given)}, and none of the classes ({quoted(class_names)}). "
             "Its first column holds the classes as their folders spell them."
         )
     return found
@@ -126,13 +126,13 @@ def class_texts(class_names: Sequence[str], readable_names: Mapping[str, str]) -
 
 def warn_of_weak_names(class_names: Sequence[str], readable_names: Mapping[str, str]) -> None:
     if readable_names and (missing := [name for name in class_names if name not in readable_names]):
-        warn(f"The table of readable names lacks {some(missing)}, so the text encoder reads their folder names.")
+        warn(f"The table of readable names lacks {quoted(missing)}, so the text encoder reads their folder names.")
     classes = defaultdict(list)
     for name, text in zip(class_names, class_texts(class_names, readable_names), strict=True):
         classes[text.casefold()].append(name)
     if shared := [f"{text} ({', '.join(same)})" for text, same in classes.items() if len(same) > 1]:
         warn(
-            f"Several classes share a readable name: {some(shared)}. "
+            f"Several classes share a readable name: {quoted(shared)}. "
             "Only their photos can tell them apart; give each a name of its own."
         )
 

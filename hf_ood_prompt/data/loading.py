@@ -11,7 +11,7 @@ import datasets
 import pyarrow as pa
 from datasets.exceptions import DatasetNotFoundError
 
-from ..errors import InputError, check_choice, did_you_mean, some
+from ..errors import InputError, check_choice, did_you_mean, quoted
 from ..images.decoding import has_image_header
 from ..images.files import images_in_folder, subfolders
 from .columns import standard_columns
@@ -115,7 +115,7 @@ def split_folder(root: Path, split: str) -> Path:
     names = [folder.name for folder in subfolders(root)]
     raise InputError(
         f"{str(root)!r} has no folder for the split {split!r}.{did_you_mean(split, names)} "
-        f"It holds {some(names) or 'no folders'}. Choose one, or leave out the split."
+        f"It holds {quoted(names) or 'no folders'}. Choose one, or leave out the split."
     )
 
 
@@ -181,5 +181,5 @@ def _pick_split(loaded: Any, split: str | None, default_split: str) -> Any:
         if name in names:
             return loaded[name]
     raise InputError(
-        f"The data set has no {default_split!r} split, only {some(names)}. Choose with --split (split= in Python)."
+        f"The data set has no {default_split!r} split, only {quoted(names)}. Choose with --split (split= in Python)."
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, check_range, some, warn
+from ..errors import InputError, check_range, quoted, warn
 
 DEFAULT_SHOTS = 16
 MAX_HELD_OUT = 2_000
@@ -29,13 +29,13 @@ def split_shots(
     labels = np.asarray(labels, dtype=np.int64)
     counts = np.bincount(labels, minlength=len(class_names))
     if empty := [name for name, count in zip(class_names, counts, strict=True) if count == 0]:
-        raise InputError(f"No photo of the class {some(empty)}. Add at least one, or leave the class out.")
+        raise InputError(f"No photo of the class {quoted(empty)}. Add at least one, or leave the class out.")
     if (
         shots
         and warn_if_short
         and (short := [f"{name} ({n})" for name, n in zip(class_names, counts, strict=True) if n < shots])
     ):
-        warn(f"Fewer photos than the {shots} shots asked for in {some(short)}. Using what there is.")
+        warn(f"Fewer photos than the {shots} shots asked for in {quoted(short)}. Using what there is.")
 
     chosen, spare = [], []
     by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])

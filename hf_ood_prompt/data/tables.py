@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 
 # Where two separators fit equally well, the one that is rarer inside names wins.
 _SEPARATORS = "\t;,"
@@ -62,11 +62,11 @@ class Table:
             if len(row.cells) > width:
                 expected = "1 column" if width == 1 else f"{width} columns"
                 raise self.error(
-                    row, f"expected {expected}, found {some(row.cells)}. Quote a value that holds the separator."
+                    row, f"expected {expected}, found {quoted(row.cells)}. Quote a value that holds the separator."
                 )
             for column in columns:
                 if not row.cell(column):
-                    raise self.error(row, f"column {column + 1} is empty in {some(row.cells)}. Fill it or remove it.")
+                    raise self.error(row, f"column {column + 1} is empty in {quoted(row.cells)}. Fill it or remove it.")
                 if "\n" in row.cell(column):
                     raise self.error(row, f"column {column + 1} holds a line break. Remove it, or a stray quote.")
         if not rows:

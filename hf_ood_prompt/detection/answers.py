@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..data.label_table import FILE_HEADERS, locate_file
 from ..data.tables import read_table
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 from ..text import as_cell
 
 UNKNOWN_ANSWER = "unknown"
@@ -52,7 +52,8 @@ def read_answers(file: str | os.PathLike[str], class_names: Sequence[str]) -> li
             raise table.error(row, f"{answer!r} is also a class. Give such photos with --add or --unknown instead.")
         if NO_CLASS.fullmatch(answer) and answer.casefold() not in known:
             raise table.error(
-                row, f"{answer!r} is no answer. Type a class, such as {some(class_names, 1)}, or 'unknown', or nothing."
+                row,
+                f"{answer!r} is no answer. Type a class, such as {quoted(class_names, 1)}, or 'unknown', or nothing.",
             )
         answers.append((locate_file(Path(file).parent, row.cells[0]), None if is_unknown else answer))
     return answers

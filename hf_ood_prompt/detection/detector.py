@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Generic
 
 import torch
 from numpy.typing import ArrayLike
@@ -16,14 +16,16 @@ from ..backbones.features import checked_features
 from ..embedding.cache import recall_path
 from ..embedding.embedder import ImageEmbedder
 from ..embedding.image_set import ImageSet
-from ..errors import InputError, check_range, some, warn
+from ..errors import InputError, check_range, quoted, warn
 from ..images.decoding import ImageSource, UnreadableImageError
-from ..images.sources import each_image, image_sources
+from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
 from .calibration import NewPhotos, warn_if_mixed
 from .explanation import Explanation, Nearest, Ranked
-from .head import DEFAULT, ODIN_SCORE, Head
+from .gl_mcm import gl_mcm
+from .head import DEFAULT, GL_MCM, ODIN_SCORE, PIXEL_SCORES, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
+from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .owner import H, HeadOwner
 from .prediction import Prediction, decide, raise_unreadable
 from .review import MOST_CLUSTERED, Review, review_pool
@@ -50,7 +52,15 @@ class Detector(Generic[H]):
         return self.head_owner.current()
 
     def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
-        """What turns images into this model's features."""
+        """What turns images into this model's features.
+
+        Args:
+            batch_size: Images in one pass. It changes speed and memory.
+            use_cache: Read and fill the embedding cache.
+
+        Returns:
+            Its `stream` and `embed` take images.
+        """
         return ImageEmbedder(self.backbone, batch_size=batch_size, use_cache=use_cache)
 
     @property
@@ -63,14 +73,38 @@ class Detector(Generic[H]):
         """Of the default score."""
         return self.head.threshold_value(DEFAULT)
 
-    def predict(self, images: Any, *, score: str | None = None, batch_size: int | None = None) -> list[Prediction]:
-        """One prediction for each image: paths, folders, PIL images, arrays or a `datasets` column, one or many."""
+    def predict(self, images: Images, *, score: str | None = None, batch_size: int | None = None) -> list[Prediction]:
+        """Label each image, and say whether it is none of the classes.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            score: Another score than the default, by name.
+            batch_size: Images in one pass. It changes speed and memory.
+
+        Returns:
+            One prediction for each image, in order.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
+        """
         return raise_unreadable(self.predict_each(image_sources(images), score=score, batch_size=batch_size))
 
     def predict_each(
-        self, images: Iterable[ImageSource], *, score: str | None = None, batch_size: int | None = None
+        self, images: Images, *, score: str | None = None, batch_size: int | None = None
     ) -> Iterator[tuple[ImageSource, Prediction | UnreadableImageError]]:
-        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
+        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            score: Another score than the default, by name.
+            batch_size: Images in one pass. With 1, each image is answered before the next is asked for.
+
+        Returns:
+            Each image as it was given, with its result or its error.
+
+        Raises:
+            InputError: There is no such score.
+        """
         head = self.head
         name = head.score_name(score)
         is_ood = decide(name, head.threshold_value(name))
@@ -80,19 +114,38 @@ class Detector(Generic[H]):
             for photo in photos
         )
 
-    def embed(self, images: Any, *, batch_size: int | None = None) -> Tensor:
-        """[N, F] in float32: all that a decision needs of each image. The images are those that `predict` takes.
+    def embed(self, images: Images, *, batch_size: int | None = None) -> Tensor:
+        """All that a decision needs of each image. Rows are cached on disk, by the image's content.
 
-        A row starts with the backbone's unit-length embedding. Rows are cached on disk, by the image's content.
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            batch_size: Images in one pass. It changes speed and memory.
+
+        Returns:
+            [N, F] in float32. A row starts with the backbone's unit-length embedding.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
         """
         return self.embedder(batch_size=batch_size).embed(image_sources(images))
 
     def predict_embeddings(self, features: ArrayLike, *, score: str | None = None) -> list[Prediction]:
-        """As `predict`, for rows that `embed` gave: a tensor or an array, of one row or many."""
+        """As `predict`, without encoding anything.
+
+        Args:
+            features: What `embed` gave: a tensor or an array, of one row or many.
+            score: Another score than the default, by name.
+
+        Returns:
+            One prediction for each row.
+
+        Raises:
+            InputError: The rows are of another model, or the score needs pixels.
+        """
         head = self.head
         name = head.score_name(score)
-        if name == ODIN_SCORE:
-            raise InputError("ODIN needs the pixels. Use `predict`, or choose another score.")
+        if name in PIXEL_SCORES:
+            raise InputError(f"The score {name!r} needs the pixels. Use `predict`, or choose another score.")
         rows = checked_features(features, self.embedder().extractor.width)
         return self._predictions(head, name, [], rows, decide(name, head.threshold_value(name)))
 
@@ -108,19 +161,41 @@ class Detector(Generic[H]):
         rows = zip(*(column.tolist() for column in columns), strict=True)
         return [Prediction(names[label], confidence, value, is_ood(value)) for label, confidence, value in rows]
 
-    def explain(self, images: Any, *, top_k: int = defaults.TOP_K, score: str | None = None) -> list[Explanation]:
-        """One explanation for each image: ranked classes, the margin, each term's share and the nearest shot."""
+    def explain(self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None) -> list[Explanation]:
+        """Give the reasons for each decision.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            top_k: How many classes to rank.
+            score: Another score than the default, by name.
+
+        Returns:
+            For each image: ranked classes, the margin, each term's share and the nearest shot.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
+        """
         return raise_unreadable(self.explain_each(image_sources(images), top_k=top_k, score=score))
 
     def explain_each(
         self,
-        images: Iterable[ImageSource],
+        images: Images,
         *,
         top_k: int = defaults.TOP_K,
         score: str | None = None,
         batch_size: int | None = None,
     ) -> Iterator[tuple[ImageSource, Explanation | UnreadableImageError]]:
-        """As `predict_each`, with explanations."""
+        """As `predict_each`, with explanations.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            top_k: How many classes to rank.
+            score: Another score than the default, by name.
+            batch_size: Images in one pass. With 1, each image is answered before the next is asked for.
+
+        Returns:
+            Each image as it was given, with its result or its error.
+        """
         check_range("top_k", top_k, 1, defaults.MAX_CLASSES)
         head, names = self.head, self.class_names
         name = head.score_name(score)
@@ -145,10 +220,17 @@ class Detector(Generic[H]):
         photos = self.embedder(batch_size=batch_size, use_cache=False).stream(each_image(images, keep_going=True))
         return ((photo.given, photo.error or explained(photo.source, photo.features)) for photo in photos)
 
-    def review(self, images: Any, *, count: int = defaults.REVIEW_COUNT) -> Review:
-        """From unlabelled photos, known and unknown mixed, up to `count` whose answers would teach the model most.
+    def review(self, images: Images, *, count: int = defaults.REVIEW_COUNT) -> Review:
+        """Choose the photos whose answers would teach the model most.
 
-        Near-duplicates, unreadable files and photos that it has learned are passed over. It holds 3 KB a photo.
+        Near-duplicates, unreadable files and photos that it has learned are passed over.
+
+        Args:
+            images: Unlabelled photos, known and unknown mixed.
+            count: The most questions to ask.
+
+        Returns:
+            The questions, and groups of rejected photos that may be new classes.
         """
         check_range("count", count, 1, MOST_CLUSTERED)
         head, sources, embedder = self.head, image_sources(images), self.embedder()
@@ -162,11 +244,19 @@ class Detector(Generic[H]):
                 features[len(indices)] = photo.features[0]
                 indices.append(index)
         if unreadable:
-            warn(f"Passed over {len(unreadable):,} unreadable images: {some(unreadable)}.")
+            warn(f"Passed over {len(unreadable):,} unreadable images: {quoted(unreadable)}.")
         return review_pool(head, self.class_names, sources, indices, features[: len(indices)], count)
 
     def set_threshold(self, value: float, *, score: str | None = None) -> None:
-        """Accept an image when its score is at least `value`. Nothing is then guaranteed."""
+        """Set a threshold by hand. Nothing is then guaranteed.
+
+        Args:
+            value: An image is accepted from this score on.
+            score: Another score than the default, by name.
+
+        Raises:
+            InputError: The value is not finite.
+        """
         head = self.head
         name = head.score_name(score)
         if not math.isfinite(value):
@@ -176,19 +266,29 @@ class Detector(Generic[H]):
 
     def calibrate(
         self,
-        images: Any,
+        images: Images,
         *,
         tpr: float | None = None,
         score: str | None = None,
         skip_unreadable: bool = False,
-        unknown: Any = None,
+        unknown: Images | None = None,
         fpr: float | None = None,
     ) -> Threshold:
-        """Set every score's threshold on new photos of the known classes, and return that of `score`.
+        """Set every score's threshold on new photos. A slow score is included if it is named, or has one already.
 
-        A photo from the same source is then accepted with probability at least `tpr` (0.95). With `unknown` photos,
-        one like those is instead accepted with probability at most `fpr` (0.05), and the result's `tpr` is the share
-        of `images` that this keeps. ODIN, which is slow, is included when it is named or has a threshold already.
+        Args:
+            images: Photos of the known classes alone. They need no labels.
+            tpr: A photo like these is then accepted with at least this probability. By default 0.95.
+            score: Another score than the default, by name.
+            skip_unreadable: Count and skip corrupt images, instead of stopping.
+            unknown: Photos to reject, to set it on these instead.
+            fpr: One like those is then accepted with at most this probability. By default 0.05.
+
+        Returns:
+            The threshold of `score`. With `unknown`, its `tpr` is the share of `images` that it keeps.
+
+        Raises:
+            InputError: The photos are too few for the share asked.
         """
         head, embedder = self.head, self.embedder()
         name = head.score_name(score)
@@ -217,13 +317,26 @@ class Detector(Generic[H]):
 
     def tune_odin(
         self,
-        id_images: Any,
-        ood_images: Any,
+        id_images: Images,
+        ood_images: Images,
         *,
         temperatures: Iterable[float] = TEMPERATURES,
         epsilons: Iterable[float] = EPSILONS,
     ) -> OdinSettings:
-        """Give the score "odin" the settings with the lowest FPR95 on validation images. Its threshold lapses."""
+        """Give the score "odin" the settings with the lowest FPR95 on validation images. Its threshold lapses.
+
+        Args:
+            id_images: Photos of the known classes.
+            ood_images: Images to reject.
+            temperatures: Those to try.
+            epsilons: The steps to try, in [0, 1] pixel units.
+
+        Returns:
+            The settings that were chosen.
+
+        Raises:
+            InputError: An image cannot be read, or there is nothing to try.
+        """
         head = self.head
         known, unknown = ImageSet.of(id_images, "id").sources, ImageSet.of(ood_images, "ood").sources
         head.odin = self._odin(head).search(known, unknown, temperatures, epsilons)
@@ -232,24 +345,35 @@ class Detector(Generic[H]):
 
     def evaluate(
         self,
-        id_images: Any,
-        ood_images: Mapping[str, Any] | None = None,
+        id_images: Images,
+        ood_images: Mapping[str, Images] | None = None,
         *,
-        score: str | Sequence[str] | None = None,
+        score: ScoreChoice = None,
         skip_unreadable: bool = False,
     ) -> Evaluation:
-        """Measure on ID photos (with labels, for accuracy) and on OOD sets by name, beside the zero-shot baselines.
+        """Measure accuracy and detection, beside the zero-shot baselines.
 
-        Of several scores, the first is the one that decides.
+        Args:
+            id_images: Photos of the known classes. With labels, they also give the accuracy.
+            ood_images: Sets to reject, by name.
+            score: A name; or your own functions of `embed`'s features, as `{"mine": function}`; or a list of both. The
+                first name decides, and otherwise the default.
+            skip_unreadable: Count and skip corrupt images, instead of stopping.
+
+        Returns:
+            Each image's scores, and the figures.
+
+        Raises:
+            InputError: A label is no class of the model, an image cannot be read, or a score is at fault.
         """
-        names = [self.head.score_name(name) for name in ([score] if isinstance(score, str) else score or [DEFAULT])]
+        names, own = chosen_scores(score, self.head)
         if ood_images is not None and not isinstance(ood_images, Mapping):
             ood_images = {"ood": ood_images}
         sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
         sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in (ood_images or {}).items()]
         embedder = self.embedder()
         self._warn_of_seen(sets, embedder)
-        return self._evaluate(sets, names, embedder)
+        return self._evaluate(sets, names, embedder, own=own)
 
     def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, shared: bool = False) -> None:
         for photos in sets:
@@ -258,7 +382,12 @@ class Detector(Generic[H]):
                 warn(f"{seen} of {which} were trained on, so these figures flatter the model. Evaluate on others.")
 
     def _evaluate(
-        self, sets: Sequence[ImageSet], scores: Sequence[str], embedder: ImageEmbedder, shared: bool = False
+        self,
+        sets: Sequence[ImageSet],
+        scores: Sequence[str],
+        embedder: ImageEmbedder,
+        shared: bool = False,
+        own: Mapping[str, ScoreFunction] | None = None,
     ) -> Evaluation:
         """`sets` are the ID set, then the OOD sets."""
         from .evaluation import Evaluation, ScoredSet
@@ -266,8 +395,12 @@ class Detector(Generic[H]):
         head = self.head
 
         def scored(images: ImageSet) -> ScoredSet:
-            features, names = images.features(embedder, shared), dict.fromkeys([*scores, *BASELINES])
-            values = {name: self._score(head, name, images.sources, features).numpy() for name in names}
+            features, values = images.features(embedder, shared), {}
+            for name in dict.fromkeys([*scores, *BASELINES]):
+                if own and name in own:
+                    values[name] = own_score(name, own[name], features)
+                else:
+                    values[name] = self._score(head, name, images.sources, features, use_cache=True).numpy()
             return ScoredSet(images, head.classify(features)[0].numpy(), values)
 
         known, *unknown = map(scored, sets)
@@ -275,7 +408,11 @@ class Detector(Generic[H]):
         thresholds, groups = dict(head.thresholds), head.class_groups()
         return Evaluation(self.class_names, scores[0], thresholds, head.training, groups, known, by_name)
 
-    def _score(self, head: Head, name: str, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
+    def _score(
+        self, head: Head, name: str, sources: Sequence[ImageSource], features: Tensor, use_cache: bool = False
+    ) -> Tensor:
+        if name == GL_MCM:
+            return gl_mcm(self.backbone, head.zero_shot, sources, use_cache)
         return self._odin(head).score(sources, head.odin) if name == ODIN_SCORE else head.score(features, name)
 
     def _odin(self, head: Head) -> OdinScorer:

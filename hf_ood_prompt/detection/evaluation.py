@@ -6,16 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..embedding.image_set import ImageSet
+from ..images.decoding import source_name
+from ..images.sources import Images
 from ..metrics import detection_metrics
 from ..metrics.bootstrap import detection_intervals, share_interval
 from ..metrics.selective import risk_coverage_curve
+from ..text import printable
+from .own_scores import FRAME_COLUMNS
 from .summary import summary_text
 from .thresholds import Threshold
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 SUMMARY_VERSION = 1
 COVERAGES = (0.25, 0.5, 0.75, 1.0)
@@ -47,6 +54,41 @@ class Evaluation:
     def __str__(self) -> str:
         return summary_text(self.summary())
 
+    def __repr__(self) -> str:
+        figures = {name: value for name, value in self.flat_metrics().items() if name.endswith(("accuracy", "_auroc"))}
+        shown = "".join(f", {printable(name)}={value:.3f}" for name, value in list(figures.items())[:5])
+        return f"Evaluation(score={self.score!r}, images={len(self.known.predicted)}{shown})"
+
+    def _repr_html_(self) -> str:
+        from .report import notebook_html
+
+        return notebook_html(self)
+
+    def to_pandas(self) -> "DataFrame":
+        """Each image's scores.
+
+        Returns:
+            A row an image, with `set`, `path`, `known` (whether it is of the ID set), its true `label` where that is
+            given, the `predicted` class, whether it is `accepted`, and a column for each score.
+        """
+        from pandas import DataFrame, concat
+
+        names, cut = np.array(self.class_names, object), self.threshold
+
+        def frame(scored: ScoredSet) -> DataFrame:
+            images = scored.images
+            columns = (
+                images.name,
+                [source_name(source) for source in images.sources],
+                scored is self.known,
+                None if images.labels is None else names[images.labels],
+                names[scored.predicted],
+                None if cut is None else scored.scores[self.score] >= cut.value,
+            )
+            return DataFrame(dict(zip(FRAME_COLUMNS, columns, strict=True)) | scored.scores)
+
+        return concat(map(frame, [self.known, *self.unknown.values()]), ignore_index=True)
+
     def flat_metrics(self) -> dict[str, float]:
         """Accuracy, and the model's own metrics on each OOD set, for a training log."""
         flat = {} if self.accuracy is None else {"accuracy": self.accuracy}
@@ -68,8 +110,13 @@ class Evaluation:
         """The figures, as JSON. Shares and metrics run from 0 to 1; intervals are 95% bootstrap percentiles."""
         return copy.deepcopy(self._summary)
 
-    def save_report(self, file: str | os.PathLike[str], train_images: Any = None) -> None:
-        """One self-contained HTML page. It shows mined crops where the training photos are given, or have not moved."""
+    def save_report(self, file: str | os.PathLike[str], train_images: Images | None = None) -> None:
+        """Write one self-contained HTML page.
+
+        Args:
+            file: Where it goes.
+            train_images: The training photos, for the mined crops, where they have moved.
+        """
         from .report import write_report  # which imports matplotlib
 
         write_report(self, Path(file), train_images)
@@ -121,7 +168,15 @@ class Evaluation:
         }
 
     def risk_coverage(self, unknown: ScoredSet, score: str) -> tuple[np.ndarray, np.ndarray]:
-        """Over both sets together. An accepted image is an error if it is OOD, or ID and given the wrong class."""
+        """Over both sets together. An accepted image is an error if it is OOD, or ID and given the wrong class.
+
+        Args:
+            unknown: One of the sets in `unknown`.
+            score: By name.
+
+        Returns:
+            The coverages, and the risk at each.
+        """
         correct = np.ones(len(self.known.predicted), bool) if self.known.correct is None else self.known.correct
         scores = np.concatenate([self.known.scores[score], unknown.scores[score]])
         return risk_coverage_curve(scores, np.concatenate([correct, np.zeros(len(unknown.predicted), bool)]))

@@ -15,7 +15,8 @@ from .odin import OdinSettings
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
 
-DEFAULT, ODIN_SCORE = "default", "odin"
+DEFAULT, ODIN_SCORE, GL_MCM = "default", "odin", "gl_mcm"
+PIXEL_SCORES = (ODIN_SCORE, GL_MCM)
 Score = Callable[[Tensor], Tensor]
 # Bounds the [rows, classes] and [rows, shots] matrices.
 ROWS_AT_ONCE = 256
@@ -54,7 +55,7 @@ class Head(ABC):
         """[N], in float64."""
 
     def scores(self) -> dict[str, Score]:
-        """Every score of features, by name. ODIN, which needs pixels, is not among them."""
+        """Every score of features, by name. Those that need pixels are not among them."""
 
         def of_logits(score: Score) -> Score:
             return lambda x: score(self.softmax_logits(x))
@@ -115,7 +116,7 @@ class Head(ABC):
 
     def score_name(self, name: str | None) -> str:
         """The name as `scores` spells it: "Max-Logit" is max_logit."""
-        spellings = {known.replace("_", ""): known for known in (*self.scores(), ODIN_SCORE)}
+        spellings = {known.replace("_", ""): known for known in (*self.scores(), *PIXEL_SCORES)}
         name = name or DEFAULT
         name = spellings.get("".join(filter(str.isalnum, name.lower())), name)
         check_choice("score", name, spellings.values())

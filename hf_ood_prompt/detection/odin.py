@@ -24,6 +24,8 @@ EPSILONS = (0.0, 0.0005, 0.001, 0.002, 0.0035, 0.005)
 
 @dataclass(frozen=True)
 class OdinSettings:
+    """ODIN's temperature, and its step in [0, 1] pixel units."""
+
     temperature: float = 1000.0
     epsilon: float = 0.0014
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import torch
@@ -10,16 +10,24 @@ from torch import Tensor
 
 from .. import defaults
 from ..backbones.loading import load_classifier
+from ..backbones.options import BackboneOptions
 from ..embedding.image_set import ImageSet
 from ..images.decoding import ImageSource, decode_image
-from ..images.sources import image_sources
+from ..images.sources import Images, image_sources
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .prediction import Prediction, decide
 from .thresholds import Threshold, check_enough_photos, conformal_threshold
 
 
 class ODIN:
-    """Scores an `AutoModelForImageClassification`, such as microsoft/resnet-50. Nothing is trained."""
+    """Scores an `AutoModelForImageClassification`, such as microsoft/resnet-50. Nothing is trained.
+
+    Args:
+        model: The classifier.
+        image_processor: Its processor.
+        temperature: T.
+        epsilon: The step, in [0, 1] pixel units.
+    """
 
     def __init__(
         self, model: Any, image_processor: Any, *, temperature: float = 1000.0, epsilon: float = 0.0014
@@ -31,9 +39,27 @@ class ODIN:
 
     @classmethod
     def from_pretrained(
-        cls, model_id: str | os.PathLike[str], *, temperature: float = 1000.0, epsilon: float = 0.0014, **options: Any
+        cls,
+        model_id: str | os.PathLike[str],
+        *,
+        temperature: float = 1000.0,
+        epsilon: float = 0.0014,
+        **options: Unpack[BackboneOptions],
     ) -> Self:
-        """`options`: revision, device, token, cache_dir, local_files_only."""
+        """Load a classifier.
+
+        Args:
+            model_id: A folder, or a repo on the Hub.
+            temperature: T.
+            epsilon: The step, in [0, 1] pixel units.
+            **options: `revision`, `device`, `token`, `cache_dir` and `local_files_only`.
+
+        Returns:
+            ODIN on it, without a threshold.
+
+        Raises:
+            InputError: It has no safetensors weights.
+        """
         return cls(*load_classifier(model_id, **options), temperature=temperature, epsilon=epsilon)
 
     @property
@@ -46,31 +72,77 @@ class ODIN:
     def _pixels(self, source: ImageSource) -> Tensor:
         return self.image_processor(decode_image(source), return_tensors="pt")["pixel_values"]
 
-    def score(self, images: Any) -> np.ndarray:
+    def score(self, images: Images) -> np.ndarray:
+        """Score each image.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+
+        Returns:
+            [N], higher for in-distribution images.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
+        """
         return self._scorer.score(image_sources(images), self.settings).numpy()
 
     def tune(
         self,
-        id_images: Any,
-        ood_images: Any,
+        id_images: Images,
+        ood_images: Images,
         *,
         temperatures: Iterable[float] = TEMPERATURES,
         epsilons: Iterable[float] = EPSILONS,
     ) -> OdinSettings:
-        """Take the settings with the lowest FPR95 on validation images. The threshold lapses."""
+        """Take the settings with the lowest FPR95 on validation images. The threshold lapses.
+
+        Args:
+            id_images: Photos of the known classes.
+            ood_images: Images to reject.
+            temperatures: Those to try.
+            epsilons: The steps to try, in [0, 1] pixel units.
+
+        Returns:
+            The settings that were chosen.
+
+        Raises:
+            InputError: An image cannot be read, or there is nothing to try.
+        """
         known, unknown = ImageSet.of(id_images, "id").sources, ImageSet.of(ood_images, "ood").sources
         self._settings, self.threshold = self._scorer.search(known, unknown, temperatures, epsilons), None
         return self.settings
 
-    def calibrate(self, images: Any, *, tpr: float = defaults.TPR) -> Threshold:
-        """Set the threshold on ID photos that had no part in training or tuning."""
+    def calibrate(self, images: Images, *, tpr: float = defaults.TPR) -> Threshold:
+        """Set the threshold.
+
+        Args:
+            images: In-distribution photos that had no part in training or tuning.
+            tpr: The share of known photos to accept.
+
+        Returns:
+            The threshold.
+
+        Raises:
+            InputError: The photos are too few for `tpr`.
+        """
         sources = ImageSet.of(images, "calibration").sources
         check_enough_photos(len(sources), tpr)
         threshold = conformal_threshold(self._scorer.score(sources, self.settings), tpr)
         self.threshold = threshold.value
         return threshold
 
-    def predict(self, images: Any) -> list[Prediction]:
+    def predict(self, images: Images) -> list[Prediction]:
+        """Label each image, and say whether it is out of distribution.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+
+        Returns:
+            One prediction for each image, in order.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
+        """
         sources, is_ood = image_sources(images), decide("odin", self.threshold)
         predictions = []
         for source, score in zip(sources, self._scorer.score(sources, self.settings).tolist(), strict=True):

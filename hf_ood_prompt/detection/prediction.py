@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 
 class Prediction(NamedTuple):
+    """What a detector says about one image."""
+
     label: str
     """The best known class, also where `is_ood` is true."""
     confidence: float

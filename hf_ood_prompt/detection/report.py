@@ -9,7 +9,7 @@ import numpy as np
 
 from ..metrics import roc_points
 from ..report import plots
-from ..report.rendering import write_page
+from ..report.rendering import page_templates, write_page
 from ..report.thumbnails import gallery, mined_crops
 from .summary import LEGEND, group_rows, score_rows
 
@@ -41,6 +41,21 @@ def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -
         has_crops=bool(examples),
         crops=mined_crops(examples, train_images),
     )
+
+
+def notebook_html(evaluation: Evaluation) -> str:
+    summary, known = evaluation.summary(), evaluation.known.scores
+    cut = evaluation.threshold.value if evaluation.threshold else None
+    sets = [
+        (
+            name,
+            score_rows(summary["ood"][name]),
+            plots.histogram(known[evaluation.score], each.scores[evaluation.score], cut),
+        )
+        for name, each in evaluation.unknown.items()
+    ]
+    alone = None if sets else plots.histogram(known[evaluation.score], None, cut)
+    return page_templates().get_template("detection/notebook.html").render(known=summary["id"], sets=sets, alone=alone)
 
 
 def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut: float | None) -> dict[str, Any]:

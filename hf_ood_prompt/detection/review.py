@@ -16,6 +16,8 @@ from .head import ROWS_AT_ONCE, Head
 
 # The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
 LOWER_SHARE = 0.65
+# Many questions reach further up, where the look-alikes that deceive it most are.
+PHOTOS_A_QUESTION = 3
 # Beyond this many photos, an even sample of them is clustered.
 MOST_CLUSTERED = 3000
 # In 1 - cosine. Camera frames of one scene are closer than this.
@@ -50,11 +52,27 @@ class Review(list[Question]):
         self.groups = list(groups)
 
     def save(self, file: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write the sheet that `update(answers=file)` reads once its column `answer` is filled in."""
+        """Write the sheet that `update(answers=file)` reads once its column `answer` is filled in.
+
+        Args:
+            file: The CSV file.
+            overwrite: Replace a file that is there.
+
+        Raises:
+            InputError: The file exists, or the images are no files.
+        """
         write_answers(file, [(each.path, each.guess) for each in self], overwrite)
 
     def save_groups(self, file: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """The same kind of sheet, with every photo of every group."""
+        """The same kind of sheet, with every photo of every group.
+
+        Args:
+            file: The CSV file.
+            overwrite: Replace a file that is there.
+
+        Raises:
+            InputError: The file exists, or the images are no files.
+        """
         rows = [(each.path, f"group {number}") for number, group in enumerate(self.groups, 1) for each in group]
         write_answers(file, rows, overwrite)
 
@@ -75,7 +93,7 @@ def review_pool(
         return Question(as_given(image), indices[row], source_path(image), guess, float(scores[row]))
 
     order = scores.argsort(stable=True)
-    lower = max(round(LOWER_SHARE * len(order)), count)
+    lower = max(round(LOWER_SHARE * len(order)), PHOTOS_A_QUESTION * count)
     asked = _central(head, features, _sample(order[:lower]), _sample(order[lower:]), count)
     groups = _groups(head, features, _sample(rejected.nonzero().flatten()))
     return Review(map(question, asked), ([question(row) for row in group] for group in groups))

@@ -25,3 +25,8 @@ def logit_gap(logits: Tensor) -> Tensor:
     """The top logit minus the mean of the others; 0 for a single class."""
     top = max_logit(logits)
     return (top[:, None] - logits.double()).sum(-1) / max(1, logits.shape[-1] - 1)
+
+
+def neg_label(class_cosines: Tensor, word_cosines: Tensor, temperature: float = 0.01) -> Tensor:
+    """NegLabel (Jiang et al., ICLR 2024) with one group of words: the log-odds of the classes' share of the softmax."""
+    return log_odds(class_cosines / temperature, word_cosines / temperature)

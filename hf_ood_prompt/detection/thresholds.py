@@ -8,15 +8,20 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """A score from which images are accepted, and what it rests on."""
+
     value: float
     tpr: float
+    """The share of known photos that it aims to accept."""
     photos: int
+    """How many it was set on."""
     guaranteed: bool
+    """Whether it is split-conformal, on photos that had no part in training."""
     without: list[str] = field(default_factory=list)
     """Classes that had no photo to spare for it, and that its guarantee therefore does not cover."""
     fpr: float | None = None
@@ -39,7 +44,7 @@ class Threshold:
                 f"is estimated from {self.photos} photos" if self.photos else "follows a rule that no photo has tried"
             )
             return f"It aims to accept {kept} of known photos, with no guarantee: it {basis}."
-        uncovered = f" That does not cover {some(self.without)}, which had no photo held out." if self.without else ""
+        uncovered = f" That does not cover {quoted(self.without)}, which had no photo held out." if self.without else ""
         return (
             f"It was set on {self.photos} held-out photos, and accepts a new photo of a known class with probability "
             f"at least {kept}, if that comes from the same source.{uncovered}"

@@ -15,7 +15,7 @@ from .. import defaults
 from ..backbones.features import FeatureExtractor
 from ..detection.calibration import NewPhotos
 from ..detection.detector import Detector
-from ..detection.head import ODIN_SCORE, Head
+from ..detection.head import PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_choice, require_extra
@@ -65,7 +65,7 @@ def export_onnx(
     Args:
         model: An ID-like or long-tail model, with float32 weights on the CPU.
         folder: Where the two files go.
-        score: Another score than the default, though not ODIN.
+        score: Another score than the default, though not odin or gl_mcm.
         overwrite: Replace an earlier export.
         quantize: "int8" for a smaller and faster model, whose scores differ a little.
         calibration: New photos of the known classes, to set the threshold on the export's own scores. Otherwise it is
@@ -80,8 +80,8 @@ def export_onnx(
     folder, head, backbone = Path(folder), model.head, model.backbone
     check_export(folder, overwrite, quantize)
     name = head.score_name(score)
-    if name == ODIN_SCORE:
-        raise InputError("ODIN needs gradients, so it cannot be exported. Choose another score.")
+    if name in PIXEL_SCORES:
+        raise InputError(f"The score {name!r} needs gradients or patches, so it cannot be exported. Choose another.")
     if name not in head.thresholds:
         raise InputError(f"The score {name!r} has no threshold to export. Set one with `calibrate`.")
     if backbone.device.type != "cpu" or backbone.model.dtype != torch.float32:

@@ -33,21 +33,46 @@ class ModelConfig:
         self.class_names = checked_class_names(self.class_names)
 
     def on(self, backbone: FrozenModel) -> Self:
-        """A copy that records the backbone."""
+        """A copy that records the backbone.
+
+        Args:
+            backbone: The opened backbone.
+
+        Returns:
+            The copy.
+        """
         name, revision = backbone.name or None, backbone.hub_options.get("revision")
         return replace(self, base_model_name_or_path=name, revision=revision, backbone_signature=backbone.signature())
 
     def to_dict(self) -> dict[str, Any]:
+        """As it is saved."""
         return {"method": self.method, "format_version": FORMAT_VERSION, **asdict(self)}
 
     def to_json_string(self) -> str:
+        """As it is saved."""
         return json.dumps(self.to_dict(), indent=2, default=plain_number) + "\n"
 
     def write(self, folder: Path) -> None:
+        """Write adapter_config.json.
+
+        Args:
+            folder: Where it goes.
+        """
         (folder / ADAPTER_CONFIG).write_text(self.to_json_string())
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read adapter_config.json.
+
+        Args:
+            folder: Where it is.
+
+        Returns:
+            The config.
+
+        Raises:
+            InputError: It is damaged, newer or of another method.
+        """
         file = folder / ADAPTER_CONFIG
         saved = read_json(file)
         check_format_version(saved.pop("format_version", None), repr(str(file)))

@@ -25,6 +25,14 @@ class Shareable:
         """Save the model and its card. Cut off at any point, this leaves the earlier model or the new one, whole.
 
         Under `accelerate launch`, every process may call it; the first one writes, and the others do not wait.
+
+        Args:
+            save_directory: The folder.
+            safe_serialization: Must be True.
+            is_main_process: With False, nothing is written.
+
+        Raises:
+            InputError: The folder cannot be written.
         """
         if not safe_serialization:
             raise InputError("Models are saved as safetensors only. Leave safe_serialization at True.")
@@ -47,7 +55,22 @@ class Shareable:
         commit_message: str | None = None,
         license: str | None = None,
     ) -> Any:
-        """Upload the model and its card as one commit, whose `CommitInfo` is returned. `revision` names a branch."""
+        """Upload the model and its card as one commit. A card that was edited on the Hub stays.
+
+        Args:
+            repo_id: As user/name. It is made if need be.
+            private: Push only to a private repo.
+            token: A Hub token.
+            revision: A branch.
+            commit_message: Of the commit.
+            license: For the card, such as "apache-2.0". By default, the one that the repo has.
+
+        Returns:
+            The `CommitInfo`.
+
+        Raises:
+            InputError: The Hub refuses, or a private push would go to a public repo.
+        """
         return self._push(None, repo_id, private, token, revision, commit_message, license)
 
     def _push(

@@ -59,7 +59,17 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
             check_choice("out_loss", self.out_loss, OUT_LOSSES)
 
     def mining_settings(self, recipe: Recipe) -> tuple[int, int]:
-        """(M, Q). Where only one is given, the other keeps the recipe's ratio."""
+        """(M, Q). Where only one is given, the other keeps the recipe's ratio.
+
+        Args:
+            recipe: Fills in what is left out.
+
+        Returns:
+            `crops` and `keep`.
+
+        Raises:
+            InputError: They contradict each other.
+        """
         if self.crops == 0 and not self.keep and recipe.mines_words:
             return 0, 0
         if self.crops == 0:
@@ -73,7 +83,15 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         return crops, keep
 
     def resolved(self, recipe: Recipe, token_std: float) -> Self:
-        """A copy with nothing left to the recipe."""
+        """A copy with nothing left to the recipe.
+
+        Args:
+            recipe: Fills in what is left out.
+            token_std: The spread of the backbone's tokens, which sets the learning rate.
+
+        Returns:
+            The copy.
+        """
         args = copy.copy(self)
         args.crops, args.keep = self.mining_settings(recipe)
         if self.words and not recipe.mines_words:

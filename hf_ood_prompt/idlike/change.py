@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..detection.thresholds import Threshold
-from ..errors import some
+from ..errors import quoted
 from ..text import printable
 
 MOST_LISTED = 20
@@ -46,7 +46,7 @@ class Change:
     def __str__(self) -> str:
         classes = [f"Classes: {len(self.classes_before)} -> {len(self.classes_after)}"]
         classes += [
-            f"{verb} {some(names, 10)}" for verb, names in (("added", self.added), ("retired", self.removed)) if names
+            f"{verb} {quoted(names, 10)}" for verb, names in (("added", self.added), ("retired", self.removed)) if names
         ]
         lines = ["; ".join(classes)]
         if self.decisions:

@@ -38,6 +38,7 @@ class IDLikeConfig(PeftConfig):
         num_ood_prompts: C.
         num_context_tokens: L. By default the length of `context_text`, or 16 with random initialisation.
         context_init: "text" starts the contexts as `context_text`, after random tokens where L is larger. Or "random".
+        context_text: The words that they start as.
         class_specific_context: One context for each prompt, in place of one for the ID and one for the OOD prompts.
         init_std: The spread of random tokens. In the default recipe, that of the backbone's own tokens.
         init_seed: The seed of the random tokens.

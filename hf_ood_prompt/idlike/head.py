@@ -168,6 +168,10 @@ class IDLikeHead(Head, Material):
 
     def scores(self) -> dict[str, Score]:
         named = super().scores() | {"idlike": lambda x: scores.log_odds(*self.prompt_logits(x))}
+        words = self.mined if len(self.mined) else self.blank[None]
+        named["neglabel"] = lambda x: scores.neg_label(
+            self.embeddings(x) @ self.zero_shot.T, self.embeddings(x) @ words.T
+        )
         if len(self.shots):
             named["knn"] = lambda x: scores.max_logit(self.embeddings(x) @ self.embeddings(self.shots).T)
             named["prototype"] = lambda x: scores.max_logit(self.embeddings(x) @ self.class_means.T)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import torch
 from peft import PeftModel
@@ -14,6 +14,7 @@ from transformers.utils import ModelOutput
 
 from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
+from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype, autocast
 from ..data.labels import checked_class_names, readable_name, warn_of_weak_names
 from ..detection.detector import Detector
@@ -22,11 +23,12 @@ from ..detection.summary import card_figures
 from ..detection.thresholds import check_tpr
 from ..embedding.embedder import ImageEmbedder
 from ..embedding.words import embed_words
-from ..errors import InputError, check_choice, some, warn
+from ..errors import InputError, check_choice, quoted, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
+from ..images.sources import Images
 from .change import Change
 from .config import IDLikeConfig
 from .files import read_config, read_head, write_adapter
@@ -38,6 +40,9 @@ from .recipes import RECIPES
 from .tuner import SoftTokenEmbedding
 from .update import Update, planned_config
 from .words import clean_words, warn_of_captures
+
+if TYPE_CHECKING:
+    from ..data.loading import Data
 
 
 @dataclass
@@ -61,12 +66,20 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         cls,
         backbone: str | os.PathLike[str] | nn.Module | None,
         config: IDLikeConfig,
-        **options: Any,
+        **options: Unpack[BackboneOptions],
     ) -> Self:
-        """A new adapter, on a Hub id, a folder, a model in memory, or with None the recipe's own backbone.
+        """A new adapter, to train or to `update`.
 
-        Options: `revision`, `token`, `cache_dir`, `local_files_only`; `tokenizer` and `image_processor` for a model in
-        memory; `device`; and `dtype`, that of the backbone's matrix products, by default the fastest safe one.
+        Args:
+            backbone: A Hub id, a folder or a model in memory; with None, the recipe's.
+            config: The classes and settings.
+            **options: Those of `BackboneOptions`.
+
+        Returns:
+            An untrained model.
+
+        Raises:
+            InputError: The backbone is no CLIP or SigLIP, or a name is too long for it.
         """
         _refuse_wrapped(backbone)
         warn_of_weak_names(config.class_names, config.readable_names)
@@ -89,12 +102,24 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         encoder: str | os.PathLike[str] | None = None,
         is_trainable: bool = False,
         inference_only: bool = False,
-        **options: Any,
+        **options: Unpack[LoadOptions],
     ) -> Self:
-        """A saved model, from a folder or the Hub, on the very commit of the backbone that it was trained on.
+        """A saved model, on the very commit of the backbone that it was trained on.
 
-        `backbone` gives those weights from elsewhere, and `encoder` those of a second image encoder. `inference_only`
-        drops the text tower. The other options are those of `from_backbone`.
+        Args:
+            model_id: A folder, or a repo on the Hub.
+            revision: A branch, tag or commit on the Hub.
+            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
+            encoder: The same for a second image encoder.
+            is_trainable: To train the prompts further.
+            inference_only: Drop the text tower, which training and new classes or words need.
+            **options: Those of `LoadOptions`.
+
+        Returns:
+            The model, with its thresholds.
+
+        Raises:
+            InputError: The model or its backbone is missing, damaged or of a newer format.
         """
         if inference_only and is_trainable:
             raise InputError("inference_only=True contradicts is_trainable=True: training needs the text tower.")
@@ -120,7 +145,17 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
 
     @classmethod
     def from_peft(cls, model: PeftModel) -> Self:
-        """The result of `get_peft_model` or `PeftModel.from_pretrained` as an `IDLikeCLIP`. They share all weights."""
+        """A plain PEFT model as an `IDLikeCLIP`.
+
+        Args:
+            model: From `get_peft_model` or `PeftModel.from_pretrained`.
+
+        Returns:
+            A model that shares all its weights.
+
+        Raises:
+            InputError: It has no ID-like adapter.
+        """
         if isinstance(model, cls):
             return model
         if not isinstance(model, PeftModel) or not isinstance(model.active_peft_config, IDLikeConfig):
@@ -132,7 +167,20 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
     def load_adapter(
         self, model_id: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False, **kwargs: Any
     ) -> Any:
-        """Add a saved model on this backbone, with its threshold. `set_adapter(adapter_name)` switches to it."""
+        """Add a saved model on this backbone, with its threshold. `set_adapter(adapter_name)` switches to it.
+
+        Args:
+            model_id: A folder, or a repo on the Hub.
+            adapter_name: What to call it.
+            is_trainable: To train it further.
+            **kwargs: PEFT's, and `revision`.
+
+        Returns:
+            PEFT's report on the keys.
+
+        Raises:
+            InputError: It was trained on another backbone.
+        """
         folder = locate_model(model_id, kwargs.pop("revision", None), **kwargs)
         config = read_config(folder)
         check_backbone(config, self.backbone)
@@ -148,7 +196,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         kwargs |= {"strict_adapter_check": "ignore", "torch_device": "cpu"}
         result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
         if result.unexpected_keys:
-            raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {some(result.unexpected_keys)}.")
+            raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {quoted(result.unexpected_keys)}.")
         if head:
             self._owner_of(adapter_name).restore(head, adapter_name)
         return result
@@ -177,6 +225,15 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         return owner
 
     def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
+        """What turns images into this model's features.
+
+        Args:
+            batch_size: Images in one pass. It changes speed and memory.
+            use_cache: Read and fill the embedding cache.
+
+        Returns:
+            Its `stream` and `embed` take images.
+        """
         if encoder := self.head_owner.encoder:
             encoder.model.to(self.backbone.device)
         return ImageEmbedder(self.backbone, encoder, batch_size=batch_size, use_cache=use_cache)
@@ -187,11 +244,26 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         return list(self.head_owner.stored().mined_words)
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
-        """[K + C, D] through the text tower. With `shared`, the processes of a distributed run each do a part."""
+        """Run the learned prompts through the text tower.
+
+        Args:
+            dtype: Of the matrix products.
+            shared: The processes of a distributed run each do a part, so all must make the call.
+
+        Returns:
+            [K + C, D], of unit length.
+        """
         return self.head_owner.encode_prompts(dtype, shared)
 
     def add_negatives(self, words: Sequence[str]) -> None:
-        """Teach a trained model words for things to reject. Its threshold lapses: `calibrate` sets it again."""
+        """Teach a trained model words for things to reject. Its threshold lapses: `calibrate` sets it again.
+
+        Args:
+            words: Words or phrases.
+
+        Raises:
+            InputError: The model is untrained, or a word is too long.
+        """
         head = self.head_owner.stored()
         if not len(head.shots):
             raise InputError("Train the model before adding negative words, or give them to the trainer as negatives.")
@@ -206,8 +278,8 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
 
     def update(
         self,
-        add: Any = None,
-        unknown: Any = None,
+        add: "Data | Mapping[str, Images] | None" = None,
+        unknown: Images | None = None,
         remove: str | Sequence[str] = (),
         *,
         answers: str | os.PathLike[str] | None = None,
@@ -270,9 +342,17 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False
     ) -> IDLikeOutput:
-        """Logits [N, K + C] of preprocessed pixels [N, 3, H, W], or of unit-length embeddings [N, D].
+        """The learned prompts' logits, for training. Their argmax need not be the label of `predict`.
 
         With the adapter disabled, the classes get their zero-shot prompts and the OOD logits are -inf.
+
+        Args:
+            pixel_values: Preprocessed pixels [N, 3, H, W].
+            image_embeds: Or unit-length embeddings [N, D].
+            shared: The processes of a distributed run each do a part, so all must make the call.
+
+        Returns:
+            `logits` [N, K + C], `image_embeds` and `prompt_embeds`.
         """
         backbone, layer = self.backbone, self._token_layer
         dtype = ambient_dtype(backbone.device)

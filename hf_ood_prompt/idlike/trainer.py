@@ -61,11 +61,12 @@ class IDLikeTrainer(DetectorTrainer):
     """A `Trainer` for `IDLikeCLIP`. Data sets have "image" and "label" columns, as `load_images` gives them.
 
     Args:
-        eval_dataset: ID photos, for `evaluate` and for the card.
-        eval_ood_datasets: OOD images by name, to measure detection on.
-        outlier_dataset: Example photos of things to reject.
+        model: The model to train.
+        args: The settings.
         negatives: Words for things to reject.
         vetoed_words: Words never to mine as look-alikes. `model.mined_words` lists those that were.
+        **kwargs: `train_dataset`; `eval_dataset`, known photos to measure on; `eval_ood_datasets`, sets to reject by
+            name; `outlier_dataset`, photos of things to reject; and the other arguments of `Trainer`.
     """
 
     args: IDLikeTrainingArguments

@@ -12,7 +12,7 @@ from ..detection.head import DEFAULT
 from ..detection.thresholds import Threshold
 from ..embedding.cache import remember_paths
 from ..embedding.words import embed_words
-from ..errors import InputError, did_you_mean, some, warn
+from ..errors import InputError, did_you_mean, quoted, warn
 from ..images.decoding import source_name
 from .calibration import fit_thresholds
 from .change import Change, Decision
@@ -37,10 +37,10 @@ def planned_config(
     retired = [own_spelling(name, old) for name in remove]
     if missing := [name for name in retired if name not in old]:
         raise InputError(
-            f"There is no class {some(missing)} to retire.{did_you_mean(missing[0], old)} It has {some(old)}."
+            f"There is no class {quoted(missing)} to retire.{did_you_mean(missing[0], old)} It has {quoted(old)}."
         )
     if both := [name for name in retired if name in named]:
-        raise InputError(f"The class {some(both)} is both retired and added to. Choose one.")
+        raise InputError(f"The class {quoted(both)} is both retired and added to. Choose one.")
     new = [name for name in dict.fromkeys(named) if name not in old]
     names = [name for name in old if name not in retired] + new
     if not names:
@@ -148,9 +148,7 @@ class Update:
         names_a_class = (embeddings @ new.T > SAME_TEXT_COSINE).any(-1).tolist()
         rows = [row for row, word in enumerate(words) if not (names_a_class[row] or word in self.vetoed)]
         if strangers := [word for word in self.vetoed if word not in (*words, *head.mined_words, *head.vetoed_words)]:
-            warn(
-                f"The model has no word {some(strangers)} to strike out.{did_you_mean(strangers[0], head.mined_words)}"
-            )
+            warn(f"There is no word {quoted(strangers)} to strike out.{did_you_mean(strangers[0], head.mined_words)}")
         head = head.changed(
             negatives=embeddings[rows],
             negative_words=[words[row] for row in rows],
@@ -221,8 +219,8 @@ class Update:
             self.notes.append("The threshold that you had chosen gave way to one for the same share of known photos.")
         if unshown := [name for name, count in zip(self.names, head.counts, strict=True) if not count]:
             self.notes.append(
-                f"Known by name alone, with no guarantee: {some(unshown)}. The rule: an image is accepted when such a "
-                "name fits it clearly better than a contentless prompt, better than every negative word, and not far "
+                f"Known by name alone, with no guarantee: {quoted(unshown)}. The rule: an image is accepted when such "
+                "a name fits it clearly better than a contentless prompt, better than every negative word, and not far "
                 "worse than the best look-alike word."
             )
         return Change(

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..backbones.base import TEMPLATE, Backbone
 from ..data.labels import readable_name
 from ..embedding.words import embed_words
-from ..errors import check_range, some, warn
+from ..errors import check_range, quoted, warn
 from ..mining.word_graph import spelling, wordnet
 from ..mining.words import mine_words
 from .evidence.fitting import TRIED_TRUST
@@ -44,7 +44,7 @@ def warn_of_captures(head: IDLikeHead, class_names: Sequence[str], words: Sequen
     for word, classes in zip(words, captured_classes(head, embeddings), strict=True):
         if captured := [class_names[k] for k in classes.nonzero().flatten()]:
             warn(
-                f"The negative word {word!r} captures the known class {some(captured)}: "
+                f"The negative word {word!r} captures the known class {quoted(captured)}: "
                 "it describes the training photos as well as a name does, and will count against them. Remove it."
             )
 

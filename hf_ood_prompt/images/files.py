@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from .decoding import has_image_header
 
 IMAGE_SUFFIXES = frozenset(
@@ -120,4 +120,4 @@ def no_images(folder: Path) -> InputError:
 
 def _warn_of_unsupported(paths: list[str]) -> None:
     if paths:
-        warn(f"Left out {len(paths):,} file(s) in unsupported formats: {some(paths)}. Export them as JPEG or PNG.")
+        warn(f"Left out {len(paths):,} file(s) in unsupported formats: {quoted(paths)}. Export them as JPEG or PNG.")

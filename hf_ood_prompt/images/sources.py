@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image
 
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from ..progress import progress_bar
 from .decoding import ImageSource, Taken, UnreadableImageError, decode_image, source_name, source_path, taken
 from .files import images_in_folder
@@ -72,13 +72,13 @@ def each_image(images: Any, keep_going: bool = False) -> Iterable[ImageSource]:
     # Whoever holds a Dataset has imported the library, and the others need not wait for it.
     if datasets := sys.modules.get("datasets"):
         if isinstance(images, datasets.DatasetDict | datasets.IterableDatasetDict):
-            raise InputError(f"This data set has the splits {some(list(images))}. Give one of them.")
+            raise InputError(f"This data set has the splits {quoted(list(images))}. Give one of them.")
         if isinstance(images, datasets.IterableDataset):
             images = undecoded(images)
         if isinstance(images, datasets.Dataset):
             if "image" not in images.column_names:
                 raise InputError(
-                    f"The data set has no 'image' column, only {some(images.column_names)}. Rename the one with images."
+                    f"The data set has no 'image' column, only {quoted(images.column_names)}. Rename the right one."
                 )
             images = images["image"]
         if isinstance(images, datasets.Column):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .. import defaults
 from ..errors import InputError
 from ..mining.miner import check_mining_settings
 from ..training.arguments import DetectorTrainingArguments
@@ -22,7 +23,9 @@ class LongTailTrainingArguments(DetectorTrainingArguments):
         crops: Where no outliers are given, the random crops of up to 4 photos of each class.
         keep: How many of them, those least like the class's text, become outliers.
         warm_start: Start an untrained classifier from the class names and mean photos, and not at random.
-        tpr, skip_unreadable, encode_batch_size: As in `IDLikeTrainingArguments`.
+        tpr: The share of known photos that the threshold accepts.
+        skip_unreadable: Count and skip corrupt images, instead of stopping.
+        encode_batch_size: Images in one pass of the vision tower.
     """
 
     gamma: float = 0.05
@@ -38,7 +41,7 @@ class LongTailTrainingArguments(DetectorTrainingArguments):
 
     # Other defaults than the parent's.
     learning_rate: float = 1e-3
-    num_train_epochs: float = 50
+    num_train_epochs: float = defaults.LONGTAIL_EPOCHS
     per_device_train_batch_size: int = 128
     weight_decay: float = 5e-4
     lr_scheduler_type: str = "cosine"

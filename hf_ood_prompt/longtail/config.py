@@ -12,12 +12,15 @@ MAX_HIDDEN_SIZE = 8192
 
 @dataclass
 class LongTailConfig(ModelConfig):
-    """Args:
-    class_names: The k classes, in the order of the logits.
-    outlier_class: A k+1-th output for outliers, which gives the score. Without it, the score is MSP.
-    tau: The strength of logit calibration, which lifts rare classes at inference; 0 turns it off.
-    hidden_size: The width of the residual adapter.
-    readable_names: What the text encoder reads for a class, by class name.
+    """A long-tail model's classes and parts.
+
+    Args:
+        class_names: The k classes, in the order of the logits.
+        outlier_class: A k+1-th output for outliers, which gives the score. Without it, the score is MSP.
+        tau: The strength of logit calibration, which lifts rare classes at inference; 0 turns it off.
+        hidden_size: The width of the residual adapter.
+        readable_names: What the text encoder reads for a class, by class name.
+        init_seed: Of the network's first weights.
     """
 
     method = "longtail"

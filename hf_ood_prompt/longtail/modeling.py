@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, Unpack
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from transformers.utils import ModelOutput
 
 from ..backbones.base import Backbone
 from ..backbones.loading import DEFAULT_BACKBONE, open_backbone, saved_backbone
+from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype
 from ..data.labels import class_texts, warn_of_weak_names
 from ..detection.detector import Detector
@@ -52,9 +53,24 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
 
     @classmethod
     def from_backbone(
-        cls, backbone: str | os.PathLike[str] | nn.Module | None, config: LongTailConfig, **options: Any
+        cls,
+        backbone: str | os.PathLike[str] | nn.Module | None,
+        config: LongTailConfig,
+        **options: Unpack[BackboneOptions],
     ) -> Self:
-        """The arguments are those of `IDLikeCLIP.from_backbone`."""
+        """A new model, to train.
+
+        Args:
+            backbone: A Hub id, a folder or a model in memory; with None, SigLIP.
+            config: The classes and settings.
+            **options: Those of `BackboneOptions`.
+
+        Returns:
+            An untrained model.
+
+        Raises:
+            InputError: The backbone is no CLIP or SigLIP.
+        """
         warn_of_weak_names(config.class_names, config.readable_names)
         loaded = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone, **options)
         loaded.warn_if_unreadable(class_texts(config.class_names, config.readable_names))
@@ -68,9 +84,23 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         revision: str | None = None,
         backbone: str | os.PathLike[str] | nn.Module | None = None,
         inference_only: bool = False,
-        **options: Any,
+        **options: Unpack[LoadOptions],
     ) -> Self:
-        """The arguments are those of `IDLikeCLIP.from_pretrained`."""
+        """A saved model, on the very commit of the backbone that it was trained on.
+
+        Args:
+            model_id: A folder, or a repo on the Hub.
+            revision: A branch, tag or commit on the Hub.
+            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
+            inference_only: Drop the text tower, which training and new classes or words need.
+            **options: Those of `LoadOptions`.
+
+        Returns:
+            The model, with its thresholds.
+
+        Raises:
+            InputError: The model or its backbone is missing, damaged or of a newer format.
+        """
         folder = locate_model(model_id, revision, **options)
         config = LongTailConfig.read(folder)
         with (
@@ -102,6 +132,7 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         return self.config.class_names
 
     def update(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raises an `InputError` that says what to do instead."""
         raise InputError(
             "A long-tail model takes no updates. Put the new photos into its class folders, or with its --outliers, "
             "and run `longtail train` again: it learns every photo, and the earlier ones come from the cache."
@@ -110,6 +141,16 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, output_prototypes: bool = False
     ) -> LongTailOutput:
+        """The network's outputs, for training.
+
+        Args:
+            pixel_values: Preprocessed pixels [N, 3, H, W].
+            image_embeds: Or unit-length embeddings [N, D].
+            output_prototypes: Also give those of the tail loss.
+
+        Returns:
+            `logits` before their calibration, and `features`.
+        """
         if pixel_values is not None and image_embeds is None:
             image_embeds = self.backbone.embed_pixels(pixel_values, ambient_dtype(self.backbone.device))
         elif pixel_values is not None or image_embeds is None:

@@ -18,17 +18,50 @@ Scores: TypeAlias = "ArrayLike | Tensor"
 
 
 def auroc(id_scores: Scores, ood_scores: Scores) -> float:
-    """P(ID score > OOD score), ties counting half."""
+    """P(ID score > OOD score), ties counting half.
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+
+    Returns:
+        From 0 to 1.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
+    """
     return float(roc_auc_score(*_ranked(id_scores, ood_scores)))
 
 
 def aupr_in(id_scores: Scores, ood_scores: Scores) -> float:
-    """Average precision with ID as the positive class."""
+    """Average precision with ID as the positive class.
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+
+    Returns:
+        From 0 to 1.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
+    """
     return _average_precision(*_ranked(id_scores, ood_scores))
 
 
 def aupr_out(id_scores: Scores, ood_scores: Scores) -> float:
-    """Average precision with OOD as the positive class and the scores negated."""
+    """Average precision with OOD as the positive class and the scores negated.
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+
+    Returns:
+        From 0 to 1.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
+    """
     is_id, ranks = _ranked(id_scores, ood_scores)
     return _average_precision(~is_id, -ranks)
 
@@ -37,6 +70,18 @@ def fpr_at_tpr(id_scores: Scores, ood_scores: Scores, tpr: float = 0.95, positiv
     """The share of OOD inputs accepted at the highest threshold that accepts at least `tpr` of the ID inputs.
 
     With `positive="ood"`, as in OpenOOD: the share of ID inputs rejected when at least `tpr` of the OOD inputs are.
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+        tpr: The share of the positive class to get right.
+        positive: "id" or "ood".
+
+    Returns:
+        From 0 to 1.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
     """
     check_choice("positive class", positive, ("id", "ood"))
     if not 0 < tpr <= 1:
@@ -48,20 +93,55 @@ def fpr_at_tpr(id_scores: Scores, ood_scores: Scores, tpr: float = 0.95, positiv
 
 
 def detection_error(id_scores: Scores, ood_scores: Scores) -> float:
-    """The minimum over thresholds of (1 - TPR + FPR) / 2."""
+    """The minimum over thresholds of (1 - TPR + FPR) / 2.
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+
+    Returns:
+        From 0 to 1.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
+    """
     fpr, tpr = roc_points(id_scores, ood_scores)
     return float(np.min(1 - tpr + fpr) / 2)
 
 
 def roc_points(id_scores: Scores, ood_scores: Scores) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """(FPR, TPR) with ID as positive: (0, 0), then one point for each distinct score, ending at (1, 1)."""
+    """(FPR, TPR) with ID as positive: (0, 0), then one point for each distinct score, ending at (1, 1).
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+
+    Returns:
+        Two arrays.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
+    """
     return _roc(*_ranked(id_scores, ood_scores))
 
 
 def detection_metrics(
     id_scores: Scores, ood_scores: Scores, tpr: float = 0.95, positive: str = "id"
 ) -> dict[str, float]:
-    """All five metrics by name. `tpr` and `positive` apply to `fpr_at_tpr` alone."""
+    """All five metrics by name. `tpr` and `positive` apply to `fpr_at_tpr` alone.
+
+    Args:
+        id_scores: Of the in-distribution inputs.
+        ood_scores: Of the others.
+        tpr: The share of the positive class to get right.
+        positive: "id" or "ood".
+
+    Returns:
+        Each from 0 to 1.
+
+    Raises:
+        InputError: A side is empty, or holds NaN.
+    """
     return {
         "auroc": auroc(id_scores, ood_scores),
         "aupr_in": aupr_in(id_scores, ood_scores),

@@ -12,13 +12,34 @@ _MODULES = Path(__file__).parent / "modules"
 
 
 def metric_path(name: str) -> str:
-    """The path to give `evaluate.load` or `evaluate.combine`, which take no `Path`."""
+    """The path to give `evaluate.load` or `evaluate.combine`, which take no `Path`.
+
+    Args:
+        name: Such as "ood_detection".
+
+    Returns:
+        Of the module's file.
+
+    Raises:
+        InputError: There is no such module.
+    """
     check_choice("metric", name, sorted(script.stem for script in _MODULES.glob("[!_]*.py")))
     return str(_MODULES / f"{name}.py")
 
 
 def load_metric(name: str, **options: Any) -> "evaluate.Metric":
-    """The `evaluate` module of that name, with no network. `options` go to `evaluate.load`."""
+    """An `evaluate` module, with no network.
+
+    Args:
+        name: Such as "ood_detection".
+        **options: For `evaluate.load`.
+
+    Returns:
+        The module.
+
+    Raises:
+        InputError: There is no such module.
+    """
     path = metric_path(name)
     import evaluate  # Takes seconds, which users of the plain functions need not pay.
 

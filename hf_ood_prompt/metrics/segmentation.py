@@ -64,7 +64,21 @@ def segmentation_metrics(
     novel: Iterable[int] | int = (),
     background: int | None = None,
 ) -> dict[str, Any]:
-    """The mean IoU of the base classes (all but `novel` and `background`), of the novel ones, and their mean."""
+    """The mean IoU of the base classes (all but `novel` and `background`), of the novel ones, and their mean.
+
+    Args:
+        predictions: Masks of class ids.
+        references: The true ones. 255 is left out.
+        num_labels: The number of classes.
+        novel: The ids of the novel classes.
+        background: An id that no mean counts.
+
+    Returns:
+        `per_class_iou`, `base_iou`, `novel_iou` and `mean_iou`.
+
+    Raises:
+        InputError: Masks do not fit each other or the classes.
+    """
     novel = sorted(set(novel)) if isinstance(novel, Iterable) else [novel]
     for label in [*novel, *([] if background is None else [background])]:
         check_range("A novel or background class", label, 0, num_labels - 1)

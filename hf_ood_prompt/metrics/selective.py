@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .detection import as_vector
+from .detection import Scores, as_vector
 
 
 def risk_coverage_curve(confidences: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,13 +16,36 @@ def risk_coverage_curve(confidences: np.ndarray, correct: np.ndarray) -> tuple[n
     return answered / len(errors), errors.cumsum() / answered
 
 
-def aurcc(confidences: Any, correct: Any) -> float:
-    """The area under the risk-coverage curve: the mean of its risks. Lower is better."""
+def aurcc(confidences: Scores, correct: Scores) -> float:
+    """The area under the risk-coverage curve: the mean of its risks. Lower is better.
+
+    Args:
+        confidences: One for each answer.
+        correct: Whether each answer is right.
+
+    Returns:
+        From 0 to 1.
+
+    Raises:
+        InputError: They are empty, or differ in length.
+    """
     return float(risk_coverage_curve(*_checked(confidences, correct))[1].mean())
 
 
-def selective_metrics(confidences: Any, correct: Any, threshold: float = -np.inf) -> dict[str, float]:
-    """The share answered (confidence above `threshold`), the error rate among those (0 for none), and the AURCC."""
+def selective_metrics(confidences: Scores, correct: Scores, threshold: float = -np.inf) -> dict[str, float]:
+    """How a classifier does that may abstain.
+
+    Args:
+        confidences: One for each answer.
+        correct: Whether each answer is right.
+        threshold: An answer is given above it.
+
+    Returns:
+        `coverage`, the share answered; `selective_risk`, the error rate among those (0 for none); and `aurcc`.
+
+    Raises:
+        InputError: They are empty, or differ in length.
+    """
     confidences, correct = _checked(confidences, correct)
     answered = confidences > threshold
     return {

@@ -87,11 +87,18 @@ def check_mining_settings(crops: int, keep: int, seed: int) -> None:
 
 
 class CropMiner:
-    """Draws `crops` crops of each photo, and keeps the `keep` most and the `keep` least like its class's text.
+    """Draws random crops of each photo, and keeps those most and least like its class's text.
 
-    `miner.transform(photos)` adds the fields of `MinedCrops` as columns, matching labels to `class_names` by name.
-    So does `photos.map(miner, batched=True)`, but `map` passes on label numbers alone: there, `class_names` must be
-    the data set's own, in its order. `backbone` is a Hub id, a folder, or a model.
+    `photos.map(miner, batched=True)` also works, but `map` passes on label numbers alone: there, `class_names` must be
+    the data set's own, in its order.
+
+    Args:
+        backbone: A CLIP or SigLIP model: its Hub id, folder or itself.
+        class_names: The classes.
+        crops: How many to draw of each photo.
+        keep: How many to keep at each end.
+        seed: Of the crops.
+        batch_size: Images in one pass. It changes speed and memory.
     """
 
     def __init__(
@@ -123,7 +130,18 @@ class CropMiner:
         return self._mine(image_sources(batch["image"]), labels).columns()
 
     def transform(self, dataset: Dataset) -> Dataset:
-        """Unlike `map`, this matches labels by name, and hashes no model for a cache that cannot see edited photos."""
+        """Unlike `map`, this matches labels by name, and hashes no model for a cache that cannot see edited photos.
+
+        Args:
+            dataset: With "image" and "label".
+
+        Returns:
+            It, with `embedding`, `digest`, and the `embeddings`, `boxes` and `similarities` of `id_` and `outlier_`
+            crops.
+
+        Raises:
+            InputError: A label is none of the classes, or a photo cannot be read.
+        """
         from datasets import Dataset, concatenate_datasets
 
         mined = self._mine(image_sources(dataset), label_ids(dataset, self.class_names))

@@ -10,7 +10,7 @@ from typing import Any
 from ..data.lists import is_header, is_title, parse_list, read_structured
 from ..data.tables import Row, Table, header_key, parse_table, read_text
 from ..defaults import IGNORED
-from ..errors import InputError, did_you_mean, some, warn
+from ..errors import InputError, did_you_mean, quoted, warn
 
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
@@ -24,7 +24,7 @@ def read_class_list(path: str | os.PathLike) -> list[str]:
         content = read_structured(path, text)
         names = _from_lines(path, text) if content is None else _from_structured(path, content)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path!r} lists {some(repeated)} more than once. Give each value a name of its own.")
+        raise InputError(f"{path!r} lists {quoted(repeated)} more than once. Give each value a name of its own.")
     return names
 
 
@@ -79,7 +79,9 @@ def _by_line(table: Table, comments: set[int]) -> list[str]:
         return list(filter(None, names))
     has_header = bool(table.rows) and _has_header(table, table.rows[0])
     if wide := [row for row in table.rows if len(row.cells) > 1]:
-        raise table.error(wide[0], f"cannot tell id from name in {some(wide[0].cells)}. Add a header such as id,name.")
+        raise table.error(
+            wide[0], f"cannot tell id from name in {quoted(wide[0].cells)}. Add a header such as id,name."
+        )
     rows = table.values(table.rows[1:] if has_header else table.rows, [0], width=1)
     previous = table.rows[0].number if has_header else 0
     for row in rows:
@@ -125,7 +127,7 @@ def match_classes(wanted: Sequence[str], class_names: Sequence[str], what: str, 
         alike = [own for own in class_names if header_key(own) == header_key(str(name))]
         if name not in class_names and len(alike) != 1:
             raise InputError(
-                f"{what} {name!r} is not among the classes ({some(class_names, 12)})."
+                f"{what} {name!r} is not among the classes ({quoted(class_names, 12)})."
                 f"{did_you_mean(str(name), class_names)}{mend}"
             )
         found.append(name if name in class_names else alike[0])

@@ -1,13 +1,14 @@
 """A segmenter's classes and sizes."""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from ..defaults import IGNORED, MAX_SEED
-from ..errors import InputError, check_choice, check_range, some
+from ..defaults import IGNORED, MAX_SEED, SEGMENTER_PIXELS
+from ..errors import InputError, check_choice, check_range, quoted
 from ..hub.configs import ModelConfig
 from .class_list import match_classes, read_class_colours, read_class_list
 
@@ -24,19 +25,25 @@ NORM_GROUPS = 8
 
 @dataclass
 class SegmenterConfig(ModelConfig):
-    """Args:
-    class_names: The class of each mask value, from 0, or the file that lists them.
-    novel: The classes to leave for `adapt`. In base training, their pixels are background.
-    background: The class that stands for all else. Without one, the model has an internal one.
-    pixels: Photos are resized to about this many pixels, keeping their shape.
-    width, heads, layers, feed_forward: The sizes of the decoder.
+    """A segmenter's classes and sizes.
+
+    Args:
+        class_names: The class of each mask value, from 0, or the file that lists them.
+        novel: The classes to leave for `adapt`. In base training, their pixels are background.
+        background: The class that stands for all else. Without one, the model has an internal one.
+        pixels: Photos are resized to about this many pixels, keeping their shape.
+        width: Of the decoder.
+        heads: Its attention heads.
+        layers: Its layers.
+        feed_forward: Its hidden size.
+        init_seed: Of its first weights.
     """
 
     method = "segment"
 
     novel: list[str] = field(default_factory=list)
     background: str | None = None
-    pixels: int = 616 * 462
+    pixels: int = SEGMENTER_PIXELS
     width: int = 64
     heads: int = 4
     layers: int = 3
@@ -71,20 +78,40 @@ class SegmenterConfig(ModelConfig):
         mend = " Number the masks by the model's own list of classes, with new ones added at its end."
         self.base = match_classes(self.base or others, self.class_names, "The model's base class", mend)
         if known := [name for name in self.novel if name in (*self.base, self.background)]:
-            raise InputError(f"{some(known)} cannot be novel: it is a base class of the model, or its background.")
+            raise InputError(f"{quoted(known)} cannot be novel: it is a base class of the model, or its background.")
         if not self.base:
             raise InputError("Every class is novel or background. Leave at least one base class to train on.")
 
-    def with_novel(self, novel: Any, class_names: Any, **settings: Any) -> Self:
-        """That of the adapted model. Another list of classes may add some, and number them anew."""
+    def with_novel(
+        self, novel: Iterable[str] | None, class_names: Sequence[str] | str | os.PathLike[str] | None, **settings: Any
+    ) -> Self:
+        """That of the adapted model. Another list of classes may add some, and number them anew.
+
+        Args:
+            novel: By default, those left out of base training.
+            class_names: By default, the same.
+            **settings: Other fields to change.
+
+        Returns:
+            A copy.
+
+        Raises:
+            InputError: There is no class to add.
+        """
         names, colours = (self.class_names, self.colours) if class_names is None else (class_names, None)
         novel = self.novel if novel is None else novel
-        adapted = replace(self, class_names=names, colours=colours, novel=novel, adapted=True, **settings)
+        settings |= {"class_names": names, "colours": colours, "novel": novel}
+        adapted = replace(self, adapted=True, **settings)
         if not adapted.novel:
             raise InputError("There is no class to add. Name the novel classes with --novel (novel= in Python).")
         return adapted
 
     def ids(self, names: list[str]) -> list[int]:
+        """The mask value of each name.
+
+        Args:
+            names: Classes.
+        """
         return [self.class_names.index(name) for name in names]
 
     @property

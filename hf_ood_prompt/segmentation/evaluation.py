@@ -34,6 +34,8 @@ class Example(NamedTuple):
 
 @dataclass
 class SegmentationEvaluation:
+    """What `FewShotSegmenter.evaluate` measured. `print` it."""
+
     config: SegmenterConfig
     photos: MaskedPhotos
     transductive: bool
@@ -42,6 +44,12 @@ class SegmentationEvaluation:
     spread: list[Example] = field(default_factory=list)
 
     def add(self, row: int, predicted: np.ndarray) -> None:
+        """Count one photo.
+
+        Args:
+            row: Its place among the photos.
+            predicted: Its class ids [H, W].
+        """
         config, reference = self.config, self.photos.mask(row)
         unlearned = np.isin(reference, config.ids(config.unlearned))
         # The background is the right answer for a class that the model has not learned.
@@ -72,11 +80,18 @@ class SegmentationEvaluation:
         facts = {"format_version": SUMMARY_VERSION, "name": self.photos.name, **counts}
         return {**facts, "transductive": self.transductive, **figures, "classes": classes}
 
+    def __repr__(self) -> str:
+        return f"SegmentationEvaluation(images={len(self.photos)}, mean_iou={self.summary()['mean_iou']})"
+
     def __str__(self) -> str:
         return summary_text(self.summary())
 
     def save_report(self, file: str | os.PathLike[str]) -> None:
-        """One self-contained HTML page, with overlays."""
+        """One self-contained HTML page, with overlays.
+
+        Args:
+            file: Where it goes.
+        """
         from .report import write_segmentation_report
 
         write_segmentation_report(self, class_rows(self.summary()), Path(file))

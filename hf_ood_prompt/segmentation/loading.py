@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..data import loading
 from ..data.folders import SPLIT_NAMES
-from ..errors import InputError, check_choice, some, warn
+from ..errors import InputError, check_choice, quoted, warn
 from ..images.files import images_in_folder, subfolders
 
 _FOLDERS = ("images", "masks")
@@ -30,10 +30,23 @@ def load_masked_images(
     token: str | bool | None = None,
     default_split: str = "train",
 ) -> datasets.Dataset:
-    """Load photos and their masks as a data set with the columns "image" and "mask". Decodes nothing.
+    """Load photos and their masks.
 
-    `data` is a folder with `images/` and `masks/`, whose files have the same names up to the extension; a Parquet
-    file; a Hub id; or a loaded data set. The other arguments are those of `load_images`.
+    Args:
+        data: A folder with `images/` and `masks/`, whose files have the same names up to the extension; a Parquet file;
+            a Hub id; or a loaded data set.
+        split: A subfolder, or a split of the data set.
+        image_column: Where it cannot be guessed.
+        mask_column: The same.
+        revision: A branch, tag or commit on the Hub.
+        token: A Hub token.
+        default_split: The split of a data set to take when `split` is None.
+
+    Returns:
+        A data set with the columns "image" and "mask".
+
+    Raises:
+        InputError: A photo has no mask, or the layout is unclear.
     """
     if not isinstance(data, str | os.PathLike) or loading.is_hub_id(data):
         loaded, name = loading.open_split(data, split, default_split, revision, token)
@@ -59,7 +72,7 @@ def _column(dataset: datasets.Dataset, role: str, given: str | None) -> str:
             if name.lower() == wanted and not isinstance(feature, datasets.ClassLabel):
                 return name
     raise InputError(
-        f"Cannot tell which of the columns {some(dataset.column_names, 10)} holds the {role}s. "
+        f"Cannot tell which of the columns {quoted(dataset.column_names, 10)} holds the {role}s. "
         f"Choose with --{role}-column ({role}_column= in Python)."
     )
 
@@ -72,11 +85,11 @@ def _from_folder(root: Path, split: str | None, default_split: str) -> tuple[dat
     if missing := [name for name in _FOLDERS if name not in inside]:
         splits = sorted(inside.keys() & SPLIT_NAMES, key=lambda name: (name != default_split, name == "train", name))
         mend = f"It holds splits: give one, such as {str(inside[splits[0]])!r}." if splits else "Put both side by side."
-        raise InputError(f"{str(root)!r} needs the folders images/ and masks/, and lacks {some(missing)}. {mend}")
+        raise InputError(f"{str(root)!r} needs the folders images/ and masks/, and lacks {quoted(missing)}. {mend}")
     folders = [inside[name] if split is None else loading.split_folder(inside[name], split) for name in _FOLDERS]
     if len(splits := sorted(_inside(folders[0]).keys() & SPLIT_NAMES)) > 1:
         raise InputError(
-            f"{str(folders[0])!r} holds the splits {some(splits)}. Choose with --split (split= in Python)."
+            f"{str(folders[0])!r} holds the splits {quoted(splits)}. Choose with --split (split= in Python)."
         )
     columns = dict(zip(_COLUMNS, map(loading.file_column, _pair_files(root, *folders)), strict=True))
     info = datasets.DatasetInfo(features=datasets.Features({name: datasets.Image() for name in columns}))
@@ -92,12 +105,12 @@ def _pair_files(root: Path, image_folder: Path, mask_folder: Path) -> tuple[list
     if unmasked := [stem for stem in images if stem not in masks]:
         alike = [masks[stem].name for stem in masks if stem.startswith(unmasked[0]) and stem not in images]
         raise InputError(
-            f"The mask is missing for {some([str(images[stem].relative_to(root)) for stem in unmasked])} in "
+            f"The mask is missing for {quoted([str(images[stem].relative_to(root)) for stem in unmasked])} in "
             f"{str(root)!r}. Give each photo a mask of the same name, such as {unmasked[0] + '.png'!r}"
             f"{f' in place of {alike[0]!r}' if alike else ''}, or take the photo out."
         )
     if unused := [str(path.relative_to(root)) for stem, path in masks.items() if stem not in images]:
-        warn(f"Left out {len(unused):,} mask(s) without a photo of the same name: {some(unused)}.")
+        warn(f"Left out {len(unused):,} mask(s) without a photo of the same name: {quoted(unused)}.")
     return list(images.values()), [masks[stem] for stem in images]
 
 

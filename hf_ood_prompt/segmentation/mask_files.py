@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, PngImagePlugin
 
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 
 _MARK = ("Software", "hf_ood_prompt")
 
@@ -30,12 +30,12 @@ def plan_mask_files(photos: Iterable[Path], folder: Path, overwrite: bool) -> di
         raise InputError(f"{str(folder)!r} holds only predicted masks. Give the photos.")
     sources = {photo.resolve() for photo in plan}
     if own := [str(file) for file in plan.values() if file.resolve() in sources]:
-        raise InputError(f"Masks would replace the photos {some(own)}. Choose another folder for --output.")
+        raise InputError(f"Masks would replace the photos {quoted(own)}. Choose another folder for --output.")
     if not overwrite and (
         others := [str(file) for file in plan.values() if file.exists() and not _is_prediction(file)]
     ):
         raise InputError(
-            f"Masks would replace {some(others)}, which this command did not write. "
+            f"Masks would replace {quoted(others)}, which this command did not write. "
             "Choose another folder, or pass --overwrite."
         )
     return plan

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from ..defaults import IGNORED
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 from ..images.decoding import ImageSource, decode_values, source_name
 from ..images.pixels import is_array
 
@@ -35,7 +35,7 @@ def decode_mask(source: ImageSource, class_count: int, colours: list[str] | None
             if not strangers:
                 return values
             if image.mode != "P":
-                raise InputError(f"The mask {name!r} holds the colour {some(strangers)}, which no class has.")
+                raise InputError(f"The mask {name!r} holds the colour {quoted(strangers)}, which no class has.")
         if image.mode not in _INDEX_MODES:
             raise InputError(
                 f"The mask {name!r} is an {_OTHER_MODES.get(image.mode, 'RGB')} image (mode {image.mode}), where "

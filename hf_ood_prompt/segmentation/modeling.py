@@ -2,10 +2,10 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.loading import DEFAULT_FEATURE_BACKBONE, check_backbone, open_feature_backbone, saved_source
-from ..defaults import IGNORED
+from ..backbones.options import BackboneOptions, LoadOptions
+from ..data.loading import Data
+from ..defaults import IGNORED, SEGMENTER_SHOTS
 from ..detection.prediction import raise_unreadable
 from ..errors import InputError, check_choice, check_range, warn
 from ..hub.cards import write_card
@@ -23,7 +25,7 @@ from ..hub.shareable import Shareable
 from ..hub.transfer import locate_model
 from ..hub.weights import reading_detector, write_weights
 from ..images.decoding import ImageSource, UnreadableImageError
-from ..images.sources import each_image, image_sources
+from ..images.sources import Images, each_image, image_sources
 from .adaptation import STEPS, Tuner
 from .config import SegmenterConfig
 from .decoder import Decoder
@@ -65,11 +67,23 @@ class FewShotSegmenter(Shareable, nn.Module):
 
     @classmethod
     def from_backbone(
-        cls, backbone: str | os.PathLike[str] | nn.Module | None, config: SegmenterConfig, **options: Any
+        cls,
+        backbone: str | os.PathLike[str] | nn.Module | None,
+        config: SegmenterConfig,
+        **options: Unpack[BackboneOptions],
     ) -> Self:
-        """An untrained model on a DINOv2 (for None, facebook/dinov2-small), ResNet, CLIP or SigLIP model.
+        """A new model, to train on the base classes.
 
-        `options` are `revision`, `device`, `dtype`, `image_processor`, `token`, `cache_dir` and `local_files_only`.
+        Args:
+            backbone: A DINOv2, ResNet, CLIP or SigLIP model: its Hub id, folder or itself. With None, DINOv2-small.
+            config: The classes and settings.
+            **options: Those of `BackboneOptions`.
+
+        Returns:
+            An untrained model.
+
+        Raises:
+            InputError: The backbone is of another family.
         """
         loaded = open_feature_backbone(DEFAULT_FEATURE_BACKBONE if backbone is None else backbone, **options)
         return cls(loaded, replace(config.on(loaded), adapted=False)).to(loaded.device)
@@ -82,11 +96,22 @@ class FewShotSegmenter(Shareable, nn.Module):
         revision: str | None = None,
         backbone: str | os.PathLike[str] | nn.Module | None = None,
         inference_only: bool = False,
-        **options: Any,
+        **options: Unpack[LoadOptions],
     ) -> Self:
-        """From a folder or a Hub id. `backbone` says where the same weights are now; `options` are as above.
+        """A saved model, on the very commit of the backbone that it was trained on.
 
-        `inference_only` changes nothing, since there is no text tower to drop.
+        Args:
+            model_id: A folder, or a repo on the Hub.
+            revision: A branch, tag or commit on the Hub.
+            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
+            inference_only: Changes nothing, since there is no text tower to drop.
+            **options: Those of `LoadOptions`.
+
+        Returns:
+            A base model or an adapted one.
+
+        Raises:
+            InputError: The model or its backbone is missing, damaged or of a newer format.
         """
         folder = locate_model(model_id, revision, **options)
         config = SegmenterConfig.read(folder)
@@ -110,7 +135,14 @@ class FewShotSegmenter(Shareable, nn.Module):
         return self.config.class_names
 
     def forward(self, batches: list[Features]) -> list[Tensor]:
-        """For each batch of one shape, the logits [N, classes, H, W], in the order of `config.output_ids`."""
+        """The logits, for training.
+
+        Args:
+            batches: Feature maps of photos, in batches of one shape.
+
+        Returns:
+            For each batch [N, classes, H, W], in the order of `config.output_ids`.
+        """
         scenes = (self.decoder.scene(self.fusion(features)) for features in batches)
         return [self.novel(self.decoder, scene) if self.novel else self.decoder(scene) for scene in scenes]
 
@@ -124,28 +156,38 @@ class FewShotSegmenter(Shareable, nn.Module):
     @torch.inference_mode(False)
     def adapt(
         self,
-        data: Any,
+        data: Data,
         novel: Iterable[str] | None = None,
         *,
-        class_names: Any = None,
-        shots: int = 5,
+        class_names: Sequence[str] | str | os.PathLike[str] | None = None,
+        shots: int = SEGMENTER_SHOTS,
         seed: int = 0,
         recipe: str = "default",
         novel_to_base: bool = True,
         keep_support: str = "local",
-        eval_dataset: Any = None,
+        eval_dataset: Data | None = None,
         skip_unreadable: bool = False,
     ) -> Self:
-        """A new model that also knows the `novel` classes: by default, those left out of base training.
+        """Add novel classes, from a few masks each.
 
         Args:
-            data: Photos with masks, of which `shots` are chosen for each class. Only the novel pixels' labels are used.
+            data: Photos with masks. Only the novel pixels' labels are used.
+            novel: The classes to add. By default, those left out of base training.
             class_names: The classes of these masks, or their file, where they are not the model's.
+            shots: Photos for each novel class.
+            seed: Of their draw.
             recipe: "default", or "paper" for the published adaptation.
             novel_to_base: Whether novel prompts attend to the base ones.
             keep_support: Where the support's feature maps go, which transduction needs and from which the photos can be
                 recovered: "local" (saved, but never pushed), "everywhere" or "nowhere".
             eval_dataset: Photos with masks to measure on, for the card.
+            skip_unreadable: Count and skip corrupt images, instead of stopping.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Raises:
+            InputError: This is no trained base model, or no mask shows a class.
         """
         if self.config.adapted:
             raise InputError("This model is adapted already. Adapt the base model again, with all novel classes.")
@@ -183,17 +225,33 @@ class FewShotSegmenter(Shareable, nn.Module):
         facts = {"data": photos.name, "photos": len(photos), "shots": shots, "steps": STEPS}
         self._record["adaptation"] = facts | {"digests": [photo for photo, _ in photos.digests]}
 
-    def predict(self, images: Any, *, transductive: bool = False) -> list[Image.Image]:
-        """For each image, a palette image of its upright size whose indices are class ids; 255 is none of the classes.
+    def predict(self, images: Images, *, transductive: bool = False) -> list[Image.Image]:
+        """Give every pixel a class.
 
-        With `transductive`, the prompts are first tuned on each image, on its own.
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            transductive: First tune the prompts on each image, on its own. Far slower.
+
+        Returns:
+            For each image, a palette image of its upright size whose indices are class ids. 255 is none of the classes.
+
+        Raises:
+            UnreadableImageError: An image cannot be read.
         """
         return raise_unreadable(self.predict_each(image_sources(images), transductive=transductive))
 
     def predict_each(
-        self, images: Iterable[ImageSource], *, transductive: bool = False
+        self, images: Images, *, transductive: bool = False
     ) -> Iterator[tuple[ImageSource, Image.Image | UnreadableImageError]]:
-        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on."""
+        """Stream any number of images in flat memory. An unreadable one comes with its error, and the rest go on.
+
+        Args:
+            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
+            transductive: First tune the prompts on each image, on its own. Far slower.
+
+        Returns:
+            Each image as it was given, with its result or its error.
+        """
         tuner = self._tuner() if transductive else None
         photos = self._reader(use_cache=False).stream(each_image(images, keep_going=True), "Segmenting")
         return (
@@ -226,9 +284,21 @@ class FewShotSegmenter(Shareable, nn.Module):
         return values[possible][best_class_at(logits[0, possible.tolist()].float(), shape)]
 
     def evaluate(
-        self, data: Any, *, transductive: bool = False, skip_unreadable: bool = False
+        self, data: Data, *, transductive: bool = False, skip_unreadable: bool = False
     ) -> SegmentationEvaluation:
-        """Measure on photos with masks. Print the result, or use its `summary()` and `save_report(file)`."""
+        """Measure the IoU of base and novel classes.
+
+        Args:
+            data: Photos with masks.
+            transductive: First tune the prompts on each image, on its own. Far slower.
+            skip_unreadable: Count and skip corrupt images, instead of stopping.
+
+        Returns:
+            The figures.
+
+        Raises:
+            InputError: A mask does not fit its photo or the classes.
+        """
         tuner = self._tuner() if transductive else None
         photos = MaskedPhotos.of(data, len(self.class_names), skip_unreadable, colours=self.config.colours)
         return self._evaluate(photos, tuner)

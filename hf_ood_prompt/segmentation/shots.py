@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from .photos import MaskedPhotos
 
 
@@ -10,7 +10,7 @@ def choose_support(photos: MaskedPhotos, novel: dict[str, int], shots: int, seed
     """For each class (a name and its mask value), `shots` rows among the half of its photos that show it largest."""
     if absent := [name for name, value in novel.items() if not photos.pixel_counts[:, value].any()]:
         raise InputError(
-            f"The novel class {some(absent)} is absent from the support: no mask of {photos.name!r} holds the value "
+            f"The novel class {quoted(absent)} is absent from the support: no mask of {photos.name!r} holds the value "
             f"{novel[absent[0]]}. Add photos that show it, or check the list of classes."
         )
     chosen: set[int] = set()

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..errors import InputError, some
+from ..errors import InputError, quoted
 from .config import SegmenterConfig
 from .map_fusion import FusedMaps
 from .resampling import resized
@@ -57,7 +57,7 @@ class Support:
         counts = self.pixel_counts(len(config.output_ids))[novel, None]
         if lost := [name for name, count in zip(config.added, counts, strict=True) if not count]:
             raise InputError(
-                f"The novel class {some(lost)} is too small in every support photo to be seen at the model's "
+                f"The novel class {quoted(lost)} is too small in every support photo to be seen at the model's "
                 "resolution. Use closer photos, or train the base model with more --pixels."
             )
 

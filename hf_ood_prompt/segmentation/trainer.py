@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
+from .. import defaults
 from ..data.tables import header_key
 from ..distributed import map_shares
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from ..training.arguments import BaseTrainingArguments
 from ..training.base import BaseTrainer
 from .features import Features
@@ -25,11 +26,13 @@ from .photos import MaskedPhotos
 
 @dataclass
 class SegmenterTrainingArguments(BaseTrainingArguments):
-    """Args:
-    mirror: Train on mirrored photos too. Turn it off where left and right are different classes.
-    channel_dropout: The share of the backbone's channels that each step leaves out.
-    class_balance: A pixel weighs its class's pixel count to the power of minus this.
-    skip_unreadable: Leave out photos that cannot be read, instead of stopping.
+    """`TrainingArguments`, and the following.
+
+    Args:
+        mirror: Train on mirrored photos too. Turn it off where left and right are different classes.
+        channel_dropout: The share of the backbone's channels that each step leaves out.
+        class_balance: A pixel weighs its class's pixel count to the power of minus this.
+        skip_unreadable: Leave out photos that cannot be read, instead of stopping.
     """
 
     mirror: bool = True
@@ -37,7 +40,7 @@ class SegmenterTrainingArguments(BaseTrainingArguments):
     class_balance: float = 0.5
 
     # Other defaults than the parent's.
-    num_train_epochs: float = 30
+    num_train_epochs: float = defaults.SEGMENTER_EPOCHS
     per_device_train_batch_size: int = 4
     learning_rate: float = 2e-3
     weight_decay: float = 0.05
@@ -79,7 +82,7 @@ class SegmenterTrainer(BaseTrainer):
             raise InputError(f"No mask of {photos.name!r} shows a base class. Check the list of classes.")
         if absent := [name for name, count in counts.items() if not count]:
             warn(
-                f"No mask shows {some(absent)}. Check that {config.class_names[0]!r}, the first class listed, "
+                f"No mask shows {quoted(absent)}. Check that {config.class_names[0]!r}, the first class listed, "
                 "has the mask value 0. A base class is only learned from masks that show it."
             )
         if config.background is None and (named := [name for name in config.base if header_key(name) == "background"]):

@@ -10,7 +10,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from ..data.tables import Row, Table, header_key, read_table
-from ..errors import InputError, did_you_mean, some, warn
+from ..errors import InputError, did_you_mean, quoted, warn
 
 MAX_ATTRIBUTES = 4096
 _HEADER_WITHIN = 20
@@ -35,12 +35,12 @@ class AttributeTable:
         rows = _positions(names, self.classes)
         if must_exist and (missing := [name for name, row in zip(names, rows, strict=True) if row < 0]):
             raise InputError(
-                f"{self.path!r} has no row for the class {some(missing)} in its column of classes."
+                f"{self.path!r} has no row for the class {quoted(missing)} in its column of classes."
                 f"{did_you_mean(missing[0], self.classes)} Add the row, or spell it as the folder."
             )
         if shared := [self.classes[row] for row, count in Counter(rows).items() if count > 1 and row >= 0]:
             raise InputError(
-                f"Several classes match the row {some(shared)} of {self.path!r}. Give each a row of its own."
+                f"Several classes match the row {quoted(shared)} of {self.path!r}. Give each a row of its own."
             )
         return rows
 
@@ -48,7 +48,7 @@ class AttributeTable:
         columns = _positions(names, self.attributes)
         if missing := [name for name, column in zip(names, columns, strict=True) if column < 0]:
             raise InputError(
-                f"{self.path!r} lacks the column {some(missing)}, which the model was trained with. Add it."
+                f"{self.path!r} lacks the column {quoted(missing)}, which the model was trained with. Add it."
             )
         return columns
 

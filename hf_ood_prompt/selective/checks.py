@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..errors import InputError, some, warn
+from ..errors import InputError, quoted, warn
 from .attributes import AttributeTable
 
 DOMINANT_SHARE = 0.8
@@ -35,9 +35,9 @@ def check_new_rows(
         warn(f"In {unseen.path!r}, the new classes' values are on another scale than in training. Check their units.")
     if 0.5 < present.mean() < 1:
         absent = [name for name, found in zip(seen_names, present, strict=True) if not found]
-        warn(f"{unseen.path!r} lacks the seen class {some(absent)}. Under another spelling, it becomes a candidate.")
+        warn(f"{unseen.path!r} lacks the seen class {quoted(absent)}. Under another spelling, it becomes a candidate.")
     by_values = defaultdict(list)
     for name, row in zip(unseen.classes, unseen.values, strict=True):
         by_values[row.tobytes()].append(name)
     if twins := [" = ".join(names) for names in by_values.values() if len(names) > 1]:
-        warn(f"In {unseen.path!r}, {some(twins)} have the same attributes, so only the first can ever be predicted.")
+        warn(f"In {unseen.path!r}, {quoted(twins)} have the same attributes, so at most their names tell them apart.")

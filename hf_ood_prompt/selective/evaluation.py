@@ -26,6 +26,8 @@ def card_figures(results: Mapping[str, Any]) -> list[EvalResult]:
 
 @dataclass
 class SelectiveEvaluation:
+    """What `SelectiveZeroShot.evaluate` measured. `print` it."""
+
     class_names: list[str]
     images: ImageSet
     threshold: float
@@ -38,7 +40,14 @@ class SelectiveEvaluation:
         return self.answers[OWN]
 
     def marked(self, kind: str = OWN) -> tuple[np.ndarray, np.ndarray]:
-        """Confidences, and whether each answer is right."""
+        """Each image's answer.
+
+        Args:
+            kind: Of confidence: a key of `answers`.
+
+        Returns:
+            The confidences, and whether each answer is right.
+        """
         predicted, confidences = self.answers[kind]
         return confidences, predicted == self.images.labels
 
@@ -62,11 +71,17 @@ class SelectiveEvaluation:
         }
 
     def rows(self) -> list[list[str]]:
+        """The table as text, with a header."""
         kinds = self.summary()["confidences"].items()
         return [
             ["Confidence", "Accuracy", "AURCC"],
             *([k, percent(f["accuracy"]), f"{f['aurcc']:.3f}"] for k, f in kinds),
         ]
+
+    def __repr__(self) -> str:
+        return "SelectiveEvaluation(images={images}, accuracy={accuracy:.3f}, aurcc={aurcc:.3f})".format(
+            **self.summary()
+        )
 
     def __str__(self) -> str:
         summary = self.summary()
@@ -78,7 +93,11 @@ class SelectiveEvaluation:
         )
 
     def save_report(self, file: str | os.PathLike[str]) -> None:
-        """One self-contained HTML page."""
+        """One self-contained HTML page.
+
+        Args:
+            file: Where it goes.
+        """
         from .report import write_selective_report
 
         write_selective_report(self, Path(file))

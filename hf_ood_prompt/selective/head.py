@@ -14,10 +14,16 @@ class Reading(NamedTuple):
     label: np.ndarray  # [N], among the candidates
     defined: np.ndarray  # [N]: conf_d, the cosine of the image's attributes to that class's
     residual: np.ndarray  # [N]: conf_r, how far both kinds of attribute agree on which seen classes the image is like
-    support: np.ndarray  # [N, attributes]: each one's part in conf_d, where the class has more of it than is usual
+    cosines: np.ndarray  # [N, candidates]
+    attributes: np.ndarray  # [N, attributes], of the images
+    classes: np.ndarray  # [candidates, attributes]
 
     def confidence(self, mix: float) -> np.ndarray:
         return (1 - mix) * self.defined + mix * self.residual
+
+    def support(self, labels: np.ndarray) -> np.ndarray:
+        """[N, attributes]: each one's part in the cosine to that class, if the class has more than is usual."""
+        return self.attributes * self.classes[labels].clip(min=0)
 
 
 @dataclass
@@ -35,10 +41,9 @@ class AttributeHead:
             unit_columns((candidates - self.seen_table.mean(axis=0)).T),
         )
         d = unit_columns(self.to_attributes @ x)
-        label = (classes.T @ d).argmax(axis=0)
-        parts = d * classes[:, label]
+        cosines = d.T @ classes
         agreement = unit_columns(self.attributes_to_seen @ d) * unit_columns(self.residual_to_seen @ x)
-        return Reading(label, parts.sum(axis=0), agreement.sum(axis=0), (parts * (classes[:, label] > 0)).T)
+        return Reading(cosines.argmax(1), cosines.max(1), agreement.sum(axis=0), cosines, d.T, classes.T)
 
 
 def fit_heads(

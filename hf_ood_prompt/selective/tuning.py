@@ -8,6 +8,7 @@ from ..errors import InputError, warn
 from ..metrics.selective import aurcc, risk_coverage_curve
 from ..progress import progress_bar
 from .head import fit_heads
+from .names import NameEvidence, fit_names
 
 FOLDS, REPEATS = 3, 3
 MIN_CLASSES = 2 * FOLDS
@@ -22,6 +23,7 @@ class Validation:
     mix: float
     confidences: np.ndarray
     correct: np.ndarray
+    names: NameEvidence | None
 
 
 def residual_size(residuals_a_class: float, classes: int) -> int:
@@ -29,10 +31,18 @@ def residual_size(residuals_a_class: float, classes: int) -> int:
 
 
 def cross_validate(
-    embeddings: np.ndarray, labels: np.ndarray, table: np.ndarray, seed: int, mix: float | None
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    table: np.ndarray,
+    seed: int,
+    mix: float | None,
+    ahead: np.ndarray | None = None,
 ) -> Validation:
-    """The simplest settings whose AURCC is within a standard error of the best. Folds are few, so the best is noisy."""
-    rng, trials = np.random.default_rng(seed), []
+    """The simplest settings whose AURCC is within a standard error of the best. Folds are few, so the best is noisy.
+
+    With how far each name is `ahead` [photos, classes], the names join in if they lower the AURCC by more than that.
+    """
+    rng, trials, folds = np.random.default_rng(seed), [], []
     with progress_bar("Choosing settings", REPEATS * FOLDS, "fold") as bar:
         for order in (rng.permutation(len(table)) for _ in range(REPEATS)):
             for unseen in (order[fold::FOLDS] for fold in range(FOLDS)):
@@ -43,6 +53,7 @@ def cross_validate(
                 )
                 readings = [head.read(embeddings[held_out], table[unseen]) for head in heads]
                 trials.append((readings, unseen[readings[0].label] == labels[held_out]))
+                folds.append((held_out, unseen))
                 bar.update()
     grid = [(each, size) for each in (MIXES if mix is None else [mix]) for size in range(len(RESIDUALS_A_CLASS))]
     areas = np.array(
@@ -51,8 +62,20 @@ def cross_validate(
     excess = areas - areas[areas.mean(axis=1).argmin()]
     # Repeats reuse the same classes, so only the folds count as independent.
     mix, size = grid[int(np.argmax(excess.mean(axis=1) <= excess.std(axis=1, ddof=1) / np.sqrt(FOLDS)))]
-    confidences = np.concatenate([readings[size].confidence(mix) for readings, _ in trials])
-    return Validation(RESIDUALS_A_CLASS[size], mix, confidences, np.concatenate([right for _, right in trials]))
+    answers, names = [(readings[size].confidence(mix), right) for readings, right in trials], None
+    if ahead is not None:
+        tried = [
+            (readings[size], ahead[rows][:, unseen], (labels[rows, None] == unseen).argmax(1))
+            for (readings, _), (rows, unseen) in zip(trials, folds, strict=True)
+        ]
+        fitted = fit_names(tried, mix)
+        named = [(fitted.answer(reading, own, mix), truth) for reading, own, truth in tried]
+        with_names = [(confidences, predicted == truth) for (predicted, confidences), truth in named]
+        gains = np.array([aurcc(*plain) - aurcc(*each) for plain, each in zip(answers, with_names, strict=True)])
+        if gains.mean() > gains.std(ddof=1) / np.sqrt(FOLDS):
+            answers, names = with_names, fitted
+    confidences, correct = map(np.concatenate, zip(*answers, strict=True))
+    return Validation(RESIDUALS_A_CLASS[size], mix, confidences, correct, names)
 
 
 def check_aim(coverage: float | None, risk: float | None) -> None:

@@ -2,11 +2,15 @@ import json
 import shutil
 from itertools import product
 
+import numpy as np
 import pytest
 from huggingface_hub import ModelCard
 
 from hf_ood_prompt import InputError, OODPromptWarning, SelectiveZeroShot
+from hf_ood_prompt.backbones.loading import open_backbone
+from hf_ood_prompt.embedding.embedder import ImageEmbedder
 from hf_ood_prompt.metrics import aurcc
+from hf_ood_prompt.selective import modeling
 from tests import tiny
 
 # A class is a colour, and its attributes are its channels.
@@ -116,3 +120,30 @@ def test_tables_that_would_mislead(fitted, data, clip, tmp_path):
             assert "Red" in fitted.candidates(table(colours))
     with pytest.warns(OODPromptWarning, match="'reddish' varies far more"):
         SelectiveZeroShot.fit(data / "seen", table({k: (50 * r, g, b) for k, (r, g, b) in COLOURS.items()}), clip)
+
+
+def test_names_that_fit_decide_between_twins_and_codes_change_nothing(clip, data, tmp_path, monkeypatch):
+    """The tiny text tower knows no word, so each name is given the direction of its own photos."""
+    files = sorted(data.glob("*seen/*/*.png"))
+    embeddings = ImageEmbedder(open_backbone(clip)).embed(files)[:, :24].double().numpy()
+    means = {f.parent.name: embeddings[[g.parent == f.parent for g in files]].mean(0) for f in files}
+
+    def directions(_, names):
+        """Each name leads by 12 logits on the mean of its photos, and by none on the others."""
+        known = np.array([means.get(name, np.zeros(24)) for name in names])
+        return 12 * np.linalg.pinv(known, rcond=0.01)
+
+    monkeypatch.setattr(modeling, "name_directions", directions)
+    vague = write_table(tmp_path / "vague.csv", {name: (r, g, 0) for name, (r, g, _) in COLOURS.items()})
+    paper = SelectiveZeroShot.fit(data / "seen", vague, clip, recipe="paper")
+    SelectiveZeroShot.fit(data / "seen", vague, clip).save_pretrained(tmp_path / "model")
+    model = SelectiveZeroShot.from_pretrained(tmp_path / "model", inference_only=True)
+    assert model.config.uses_names and model.backbone.has_text_tower and not paper.config.uses_names
+    twins = write_table(tmp_path / "twins.csv", UNSEEN | {"Green": UNSEEN["Red"]})
+    with pytest.warns(OODPromptWarning, match="same attributes"):
+        accuracies = [each.evaluate(data / "unseen", twins).summary()["accuracy"] for each in (model, paper)]
+    assert accuracies[0] == 1 and accuracies[1] < 0.7
+    codes = write_table(tmp_path / "codes.csv", dict(zip("xyz", UNSEEN.values(), strict=True)))
+    assert [p[:2] for p in model.predict(data / "unseen", codes)] == [
+        p[:2] for p in paper.predict(data / "unseen", codes)
+    ]

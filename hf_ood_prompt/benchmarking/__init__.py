@@ -1,0 +1,1 @@
+"""Every score over several seeds and numbers of shots, on the user's own photos."""

@@ -1,0 +1,108 @@
+"""A benchmark's figures, as a table and a plot."""
+
+import csv
+import io
+import json
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+from ..errors import check_choice
+from ..hub.cards import as_text
+from ..text import as_cell, percent
+
+BENCHMARK_VERSION = 1
+METRICS = {"auroc": "AUROC", "fpr_at_tpr": "FPR95", "accuracy": "Accuracy"}
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+@dataclass
+class Benchmark:
+    """What `benchmark` measured. Printed, it is a Markdown table.
+
+    Attributes:
+        runs: For each run, its `shots`, `seed` and `held_out_classes`, and the fields of `Evaluation.summary`.
+    """
+
+    runs: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        return f"Benchmark({len(self.runs)} runs)"
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The table.
+
+        Returns:
+            For each OOD `set`, number of `shots` and `score`: the means of `auroc`, `fpr_at_tpr` and the model's
+            `accuracy`, from 0 to 1, and as `auroc_std` and so on their sample standard deviations over the seeds.
+        """
+        groups = defaultdict(list)
+        for run in self.runs:
+            for name, unknown in run["ood"].items():
+                for score, metrics in unknown["scores"].items():
+                    groups[name, run["shots"], score].append(metrics | {"accuracy": run["id"]["accuracy"]})
+        rows, sets = [], list(self.runs[0]["ood"])
+        for name, shots, score in sorted(groups, key=lambda key: (sets.index(key[0]), key[1])):
+            row = {"set": name, "shots": shots, "score": score}
+            for metric in METRICS:
+                values = [each[metric] for each in groups[name, shots, score]]
+                row |= {metric: mean(values), f"{metric}_std": stdev(values) if len(values) > 1 else 0.0}
+            rows.append(row)
+        return rows
+
+    def __str__(self) -> str:
+        lines = [["OOD set", "Shots", "Score", *METRICS.values()]]
+        for row in self.rows():
+            figures = [f"{percent(row[metric])} ± {percent(row[f'{metric}_std'])}" for metric in METRICS]
+            if row["score"] != self.runs[0]["score"]:
+                figures[-1] = ""  # The label does not depend on the score.
+            lines.append([as_text(row["set"]), str(row["shots"]), as_text(row["score"]), *figures])
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+    def to_json(self) -> str:
+        """The `rows` and the `runs`, with a `format_version`."""
+        return json.dumps({"format_version": BENCHMARK_VERSION, "rows": self.rows(), "runs": self.runs}, indent=2)
+
+    def to_csv(self) -> str:
+        """The `rows`, with a header."""
+        rows, text = self.rows(), io.StringIO()
+        cells = ([as_cell(value) if isinstance(value, str) else value for value in row.values()] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows([rows[0], *cells])
+        return text.getvalue()
+
+    def save_plot(self, file: str | os.PathLike[str]) -> None:
+        """Each score's AUROC, with its spread, for each number of shots.
+
+        Args:
+            file: Ends in .png, .svg or .pdf.
+        """
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+        from ..report.plots import COLOURS
+
+        check_choice("kind of plot", Path(file).suffix.lower(), PLOT_SUFFIXES)
+        rows = self.rows()
+        sets, counts, scores = (list(dict.fromkeys(row[key] for row in rows)) for key in ("set", "shots", "score"))
+        with rc_context({"text.parse_math": False}):
+            figure = Figure(figsize=(2.4 + 3.6 * len(sets), 1.4 + 0.3 * len(scores)), layout="constrained")
+            for name, axes in zip(sets, figure.subplots(1, len(sets), sharey=True, squeeze=False)[0], strict=True):
+                axes.set_prop_cycle(color=COLOURS)
+                for place, count in enumerate(counts):
+                    own = [row for row in rows if (row["set"], row["shots"]) == (name, count)]
+                    heights = [scores.index(row["score"]) + 0.5 * ((place + 0.5) / len(counts) - 0.5) for row in own]
+                    means, spreads = ([100 * row[key] for row in own] for key in ("auroc", "auroc_std"))
+                    axes.errorbar(means, heights, xerr=spreads, fmt="o", label=f"{count}-shot")
+                axes.set(title=name, xlabel="AUROC, %", ylim=(len(scores) - 0.5, -0.5))
+                axes.set_yticks(range(len(scores)), scores)
+                axes.grid(alpha=0.3)
+            figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+            figure.savefig(file, dpi=150)

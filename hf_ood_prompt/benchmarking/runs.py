@@ -1,0 +1,135 @@
+"""Training and evaluating once for each seed and number of shots."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import product
+from tempfile import TemporaryDirectory
+from typing import Any, Unpack
+
+import numpy as np
+from datasets import ClassLabel, Dataset
+from transformers import PrinterCallback
+
+from .. import defaults
+from ..backbones.options import BackboneOptions
+from ..data.labels import label_ids, names_in_use
+from ..data.loading import Data, load_images
+from ..data.sampling import split_shots
+from ..detection.head import DEFAULT, GL_MCM
+from ..detection.own_scores import ScoreChoice, chosen_scores
+from ..embedding.image_set import ImageSet
+from ..errors import InputError, OODPromptWarning, check_range, quoted, warn
+from ..idlike.arguments import IDLikeTrainingArguments
+from ..idlike.config import IDLikeConfig
+from ..idlike.modeling import IDLikeCLIP
+from ..idlike.trainer import IDLikeTrainer
+from ..images.sources import Images, image_sources
+from ..progress import progress_bar
+from .results import Benchmark
+
+HELD_OUT_CLASSES = "held-out classes"
+FOLDS = 3
+MOST_RUNS = 1000
+
+
+def benchmark(
+    data: Data,
+    id_images: Data | None = None,
+    ood_images: Mapping[str, Images] | None = None,
+    *,
+    shots: int | Sequence[int] = defaults.BENCHMARK_SHOTS,
+    seeds: int = defaults.BENCHMARK_SEEDS,
+    backbone: str | os.PathLike[str] | None = None,
+    score: ScoreChoice = None,
+    crops: int | None = None,
+    readable_names: Mapping[str, str] | None = None,
+    **options: Unpack[BackboneOptions],
+) -> Benchmark:
+    """Train the default recipe for each seed and number of shots, and measure every score.
+
+    Args:
+        data: Labelled photos, as `load_images` takes them.
+        id_images: Photos of the same classes to measure on. Otherwise, those of `data` beyond the most shots.
+        ood_images: Sets to reject, by name. Otherwise each seed holds out another third of the classes as unknown.
+        shots: The numbers of photos a class to train on.
+        seeds: How many draws of the shots.
+        backbone: A Hub id or a folder.
+        score: As for `evaluate`. By default, every score but ODIN. Your own functions are measured beside them.
+        crops: As for training; 0 is the quick way.
+        readable_names: What the text encoder reads, by class name.
+        **options: Those of `IDLikeCLIP.from_backbone`.
+
+    Returns:
+        Each run's figures, and their table and plot.
+
+    Raises:
+        InputError: There are too few classes, or no photos are left to measure on.
+    """
+    counts = sorted({shots} if isinstance(shots, int) else set(shots))
+    check_range("The number of runs", seeds * len(counts), 1, MOST_RUNS)
+    check_range("shots", counts[0], 1, defaults.MAX_CLASSES)
+    photos, test = load_images(data), None if id_images is None else load_images(id_images, default_split="test")
+    names = names_in_use(photos)
+    if not ood_images and len(names) < FOLDS:
+        raise InputError(f"Holding classes out takes at least {FOLDS} classes. Add some, or give OOD sets (--ood).")
+    given = {name: image_sources(images) for name, images in (ood_images or {}).items()}
+    plans = [_plan(photos, test, names, counts[-1], seed, hold_out=not given) for seed in range(seeds)]
+    for name, images in {"id": plans[0][1], **(given or plans[0][2])}.items():
+        ImageSet.of(images, name)  # An unreadable one is named before the first training.
+    texts = IDLikeConfig(class_names=names, readable_names=dict(readable_names or {})).readable_names
+    runs, said = [], set[str]()
+    with progress_bar("Benchmark", seeds * len(counts), "run") as bar, TemporaryDirectory() as scratch:
+        for (seed, (train, known, unknown)), count in product(enumerate(plans), counts):
+            classes = train.features["label"].names
+            config = IDLikeConfig(
+                class_names=classes, init_seed=seed, readable_names={n: texts[n] for n in classes if n in texts}
+            )
+            args = IDLikeTrainingArguments(
+                scratch, shots=count, seed=seed, crops=crops, save_strategy="no", disable_tqdm=True
+            )
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", OODPromptWarning)
+                model = IDLikeCLIP.from_backbone(backbone, config, **options)
+                trainer = IDLikeTrainer(model, args, train_dataset=train)
+                trainer.remove_callback(PrinterCallback)
+                _ = trainer.data  # whose warnings are about the photos
+                with warnings.catch_warnings(action="ignore"):  # What training says of its model, the table shows.
+                    trainer.train()
+                asked, own = chosen_scores(score, model.head)
+                if score is None or isinstance(score, Mapping):
+                    asked = [DEFAULT, *model.head.scores(), GL_MCM]
+                evaluation = model.evaluate(known, given or unknown, score=[*(n for n in asked if n not in own), own])
+            for message in {str(each.message) for each in caught if each.category is OODPromptWarning} - said:
+                said.add(message)
+                warn(message)
+            held_out = [name for name in names if name not in classes]
+            runs.append({"shots": count, "seed": seed, "held_out_classes": held_out, **evaluation.summary()})
+            bar.update()
+    return Benchmark(runs)
+
+
+def _plan(
+    photos: Dataset, test: Dataset | None, names: list[str], shots: int, seed: int, hold_out: bool
+) -> tuple[Dataset, Dataset, dict[str, Any]]:
+    """The photos to train on, the known ones to measure on, and those of held-out classes."""
+    if test is None:
+        # Fewer shots are drawn from these, so every number of shots is measured on the same photos.
+        first, rest = split_shots(label_ids(photos, names), names, shots, seed, warn_if_short=False)
+        photos, test = photos.select(first), photos.select(rest)
+    labels = label_ids(test, names) if len(test) else np.zeros(0, int)
+    order = np.random.default_rng(seed // FOLDS).permutation(len(names))
+    unknown = order[seed % FOLDS :: FOLDS] if hold_out else order[:0]
+    is_unknown = np.isin(labels, unknown)
+    if is_unknown.all() or (hold_out and not is_unknown.any()):
+        lacking = [name for label, name in enumerate(names) if label not in labels]
+        raise InputError(
+            f"With {shots} shots, no photos of {quoted(lacking)} are left to measure on. "
+            "Add photos, lower the shots, or give others to measure on (--id)."
+        )
+    kept = [name for label, name in enumerate(names) if label not in unknown]
+    own = label_ids(photos, names)
+    rows = np.flatnonzero(~np.isin(own, unknown))
+    train = photos.select(rows).remove_columns("label")
+    train = train.add_column("label", [kept.index(names[k]) for k in own[rows]], feature=ClassLabel(names=kept))
+    return train, test.select(np.flatnonzero(~is_unknown)), {HELD_OUT_CLASSES: test.select(np.flatnonzero(is_unknown))}

@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from .. import defaults
+from ..errors import InputError, check_choice
+from . import options
+from .output import say
+
+
+def benchmark(
+    data: options.Data,
+    id_data: Annotated[str | None, Option("--id", help="Known photos to measure on.", metavar="DATA")] = None,
+    ood: Annotated[list[str] | None, Option(help="A set to reject. Repeatable.", metavar="NAME=DATA")] = None,
+    shots: Annotated[str, Option(help="The numbers of shots.")] = ",".join(map(str, defaults.BENCHMARK_SHOTS)),
+    seeds: Annotated[int, Option(min=1, help="How many draws of the shots.")] = defaults.BENCHMARK_SEEDS,
+    backbone: options.NewBackbone = None,
+    score: Annotated[list[str] | None, Option(help="Repeatable. [default: every score but odin]")] = None,
+    crops: Annotated[int | None, Option(help="As for train; 0 is the quick way.")] = None,
+    names: options.Names = None,
+    json_file: options.JsonFile = None,
+    csv: Annotated[Path | None, Option(help="Also write the table here.")] = None,
+    markdown: Annotated[Path | None, Option(help="Also write the table here.")] = None,
+    plot: Annotated[Path | None, Option(help="Also draw the AUROCs here: .png, .svg or .pdf.")] = None,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    backbone_revision: options.BackboneRevision = None,
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Measure every score over seeds and shots. Without --ood, some classes are held out as the unknowns."""
+    from ..benchmarking.results import PLOT_SUFFIXES
+
+    if not (counts := shots.replace(",", " ").split()) or not all(map(str.isdecimal, counts)):
+        raise InputError(f"--shots is a list of numbers, such as 1,4, not {shots!r}.")
+    options.check_writable(json_file, csv, markdown, plot)
+    if plot:
+        check_choice("kind of plot", plot.suffix.lower(), PLOT_SUFFIXES)
+    reader = options.DataReader(image_column, label_column)
+    reader.check_local(data, id_data)
+    unknown, photos = reader.read_named(ood), reader.read_classes(data, split)
+    known = reader.read_classes(id_data, None, "test") if id_data else None
+
+    from ..benchmarking.runs import benchmark as run
+
+    results = run(
+        photos,
+        known,
+        unknown,
+        shots=list(map(int, counts)),
+        seeds=seeds,
+        backbone=backbone,
+        score=score or None,
+        crops=crops,
+        readable_names=options.readable_names(names, photos),
+        revision=backbone_revision,
+        dtype=dtype,
+    )
+    print(results)
+    say(f"In percent: the mean and standard deviation over {seeds} seed(s). FPR95 takes known photos as positive.")
+    for file in filter(None, (json_file, csv, markdown, plot)):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    for target, text in ((json_file, results.to_json()), (csv, results.to_csv()), (markdown, str(results))):
+        if target:
+            target.write_text(text.rstrip("\n") + "\n", encoding="utf-8")
+    if plot:
+        results.save_plot(plot)
