@@ -5,14 +5,14 @@ BIN := $(VENV)/bin
 # The release that the tests and the figures were run on. For another: make test TORCH=torch
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,serve,app]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,docs,onnx,serve,app]"
 	touch $@
 
 demo: install
@@ -26,3 +26,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict

@@ -48,7 +48,7 @@ def figures(results: dict[str, Any]) -> list[float]:
     near, far = (results["ood"][name]["scores"]["default"] for name in ("near", "far"))
     accuracies = [results["id"]["accuracy"], *(group["accuracy"] for group in results["groups"].values())]
     rejected = [1 - results["id"]["accepted"], results["groups"]["tail"]["rejected"]]
-    return [*accuracies, near["auroc"], near["fpr_at_tpr"], far["auroc"], *rejected, near["accepted"]]
+    return [*accuracies, near["auroc"], near["fpr_at_tpr"], far["auroc"], *rejected, near["ood_accepted"]]
 
 
 def cell(column: str, seeds: np.ndarray) -> str:

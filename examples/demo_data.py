@@ -1,6 +1,10 @@
-"""Draws the demo's photos, so that it downloads no data: white symbols on coloured signs, in a landscape."""
+"""Draws the demo's photos, so that it downloads no data: white symbols on coloured signs, in a landscape.
+
+python examples/demo_data.py FOLDER
+"""
 
 import random
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -51,3 +55,7 @@ def place(sign: Image.Image, landscape: Image.Image, rng: random.Random) -> Imag
     sign = sign.rotate(rng.uniform(-12, 12), Image.Resampling.BICUBIC, expand=True).resize((width, width))
     photo.paste(sign, (rng.randint(0, SIZE - width), rng.randint(0, SIZE - width)), sign)
     return photo
+
+
+if __name__ == "__main__":
+    make_demo_data(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
