@@ -40,7 +40,12 @@ def files(tmp_path_factory):
         dict(zip(["apple", "lemon", "orange"], tiny.KNOWN.values(), strict=True)),
     )
     folders = {"photos/train": (fruit, 12), "photos/test": (fruit, 7), "shop/start": (fruit, 12)}
-    folders |= {"photos/near": (tiny.UNKNOWN, 10), "photos/new": ({"apple": fruit["apple"]}, 2), "photos/far": (tiny.UNKNOWN, 1), "photos/other-things": (tiny.UNKNOWN, 2)}
+    folders |= {
+        "photos/near": (tiny.UNKNOWN, 10),
+        "photos/new": ({"apple": fruit["apple"]}, 2),
+        "photos/far": (tiny.UNKNOWN, 1),
+        "photos/other-things": (tiny.UNKNOWN, 2),
+    }
     folders |= {"shop/new": ({"kiwi": (150, 120, 40)}, 4), "shop/camera": (fruit | tiny.UNKNOWN, 3)}
     folders |= {"validation/known": (fruit, 1), "validation/unknown": (tiny.UNKNOWN, 1)}
     folders |= {"photos/seen": (selective.COLOURS, 2), "photos/unseen": (selective.UNSEEN, 2)}

@@ -10,13 +10,12 @@ from typing import Any
 
 from transformers import PrinterCallback, TrainerCallback
 
-from ..data.labels import checked_class_names
-from ..detection.answers import UNKNOWN_ANSWER
+from ..data.labels import checked_class_names, own_spelling
+from ..detection.answers import means_unknown
 from ..detection.explanation import Explanation
 from ..detection.review import Question
 from ..errors import InputError, OODPromptWarning, warn
 from ..hub.storage import check_output_folder
-from ..idlike.lesson import own_spelling
 from ..idlike.quality import quality_text
 from ..images.decoding import has_image_header
 from ..images.sources import readable_rows
@@ -140,7 +139,7 @@ class Workspace:
         """None is for none of the classes."""
         if file is None:
             raise InputError("There is no photo to answer for.")
-        if name is None or (name.strip().casefold() == UNKNOWN_ANSWER and name not in self.class_names):
+        if name is None or (means_unknown(name) and name not in self.class_names):
             self._update(unknown=file)
         else:
             self._update(add={(name := self._spelled(name)): file})

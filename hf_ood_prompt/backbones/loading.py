@@ -128,6 +128,9 @@ def saved_backbone(
     move_later = inference_only and not isinstance(backbone, torch.nn.Module)
     loaded = open_backbone(source, revision=revision, device="cpu" if move_later else device, **options)
     check_backbone(config, loaded)
+    if os.path.isabs(old := config.base_model_name_or_path or "") and not os.path.isdir(old) and loaded.name:
+        # So that a model that is saved again finds its backbone.
+        config.base_model_name_or_path, config.revision = loaded.name, loaded.hub_options.get("revision")
     yield loaded
     if inference_only:
         loaded.drop_text_tower()

@@ -69,8 +69,7 @@ class DataReader:
         from ..data.loading import load_images
 
         data, split = without_split(data, split)
-        # A folder has no columns, whatever the other data sets of the command have.
-        columns = {} if os.path.isdir(data) else vars(self) if labelled else {"image_column": self.image_column}
+        columns = vars(self) if labelled else {"image_column": self.image_column}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
 
     def read_images(self, specs: list[str], default_split: str = "train") -> list[Any]:

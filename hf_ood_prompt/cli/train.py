@@ -56,7 +56,7 @@ def train(
     options.check_writable(list_shots)
     if data is None and (classes is None or recipe == "paper" or eval_id or list_shots):
         raise InputError("Give DATA, the photos to train on; or for a model of names alone, just --classes FILE.")
-    named = read_words(classes) if classes else []
+    named = read_words(classes, are_classes=True) if classes else []
     if names:
         read_text(names)  # missed now, and not after a download
     if named and eval_id:
@@ -70,7 +70,7 @@ def train(
     readable_names = options.readable_names(names, photos)
 
     from .. import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainingArguments
-    from ..idlike.lesson import own_spelling
+    from ..data.labels import own_spelling
     from ..idlike.recipes import RECIPES
 
     config = IDLikeConfig(
@@ -98,7 +98,7 @@ def train(
     model = IDLikeCLIP.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
     if photos is None:
         lesson = {"unknown": extra_data["outlier_dataset"], "negatives": negative_words, "veto": veto or []}
-        change = model.update(**lesson, tpr=tpr, skip_unreadable=skip_unreadable)
+        change = model.update(**lesson, words=words, tpr=tpr, skip_unreadable=skip_unreadable)
         return destination.save(model, str(change))
     extra_data |= {"negatives": negative_words, "vetoed_words": veto or []}
     trainer = IDLikeTrainer(model, args, train_dataset=photos, **extra_data)
@@ -108,6 +108,6 @@ def train(
     def add_named() -> None:
         if new := [name for name in named if own_spelling(name, model.class_names) not in model.class_names]:
             table = {name: text for name, text in readable_names.items() if name in new}
-            say(str(model.update(classes=new, readable_names=table)))
+            say(str(model.update(classes=new, words=words, readable_names=table)))
 
     destination.train(trainer, add_named)

@@ -1,7 +1,7 @@
 """The commands by which a model learns from its owner."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -18,7 +18,9 @@ def update(
     context: Context,
     model: options.Model,
     output: options.Output,
-    add: Annotated[str | None, Option(help="Labelled photos, of known or new classes.", metavar="DATA")] = None,
+    add: Annotated[
+        list[str] | None, Option(help="Labelled photos, of known or new classes. Repeatable.", metavar="DATA")
+    ] = None,
     unknown: Annotated[list[str] | None, Option(help="Photos to reject. Repeatable.", metavar="DATA")] = None,
     remove: Annotated[list[str] | None, Option(help="Classes to retire.", metavar="NAME...")] = None,
     answers: Annotated[Path | None, Option(help="A sheet from `review`, filled in.", metavar="CSV")] = None,
@@ -41,16 +43,16 @@ def update(
     from ..hub.storage import check_output_folder
 
     if context.args and not remove:
-        raise InputError(f"Unexpected argument {context.args[0]!r}. Give photos with --add or --unknown.")
+        raise InputError(f"Unexpected argument {context.args[0]!r}. Repeat --add or --unknown, or give a folder.")
     if not (add or unknown or remove or answers or classes or negatives or veto or tpr):
         raise InputError("There is nothing to learn. Give --add, --unknown, --remove, --answers or --classes.")
     check_output_folder(output, overwrite)
     reader = options.DataReader(image_column, label_column)
     lesson = {
-        "add": reader.read_classes(add, None) if add else None,
+        "add": _by_class([reader.read_classes(data, None) for data in add or []]),
         "unknown": reader.read_images(unknown or []),
         "remove": [*(remove or []), *context.args],
-        "classes": read_words(classes) if classes else [],
+        "classes": read_words(classes, are_classes=True) if classes else [],
         "readable_names": read_name_map(names) if names else {},
         "negatives": read_words(negatives) if negatives else [],
     }
@@ -59,6 +61,16 @@ def update(
     detector.save_pretrained(output)
     print(change)
     say(f"Saved the model in {output}")
+
+
+def _by_class(datasets: list[Any]) -> dict[str, list[Any]]:
+    from ..images.sources import image_sources
+
+    photos: dict[str, list[Any]] = {}
+    for dataset in datasets:
+        for image, label in zip(image_sources(dataset), dataset["label"], strict=True):
+            photos.setdefault(dataset.features["label"].names[label], []).append(image)
+    return photos
 
 
 def review(

@@ -1,8 +1,8 @@
 """The classes in a folder of class folders, and the signs that it is the wrong level of folders."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError, quoted, warn
 from ..images.files import images_by_folder
@@ -10,16 +10,29 @@ from .label_table import read_label_table
 
 SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"})
 # These say what a folder holds, and not what its photos show.
-_CONTAINERS = re.compile(r"(jpeg)?images?|imgs?|masks?|annotations?|labels|data(set)?|sets?|split|seg|\d+")
+_CONTAINERS = re.compile(
+    r"(jpeg)?images?|imgs?|photos|pictures|pics|files|masks?|annotations?|labels|data(set)?|sets?|split|seg|\d+"
+)
 # Under these names, `datasets` and labelling tools leave the labels beside the photos.
 _TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv", "labels.csv")
 
 
-def scan_class_folders(root: Path) -> tuple[list[Path], list[str] | None]:
-    """The images under `root` and the class of each: the name of its top folder, or None for a flat folder."""
+def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str] | None]:
+    """The images under `root` and the class of each: the name of its top folder, or None for a flat folder.
+
+    `columns` are for a table of labels that lies there.
+    """
     loose, classes = images_by_folder(root)
-    listed = _listed_labels(root)
-    if listed and sum(bool(images) and not _is_container(name) for name, images in classes.items()) < 2:
+    has_classes, listed = sum(bool(images) and not _is_container(name) for name, images in classes.items()) > 1, None
+    for table in filter(Path.is_file, (root / name for name in _TABLES)):
+        try:
+            listed = listed or read_label_table(table, **columns)
+        except InputError as error:  # Such a table may hold captions, or anything else.
+            if classes and all(map(_is_container, classes)):
+                raise
+            if not has_classes:
+                warn(f"The labels in {table.name} were not used: {error}")
+    if listed and not has_classes:
         return listed
     if not any(classes.values()):
         return loose, None
@@ -39,19 +52,13 @@ def scan_class_folders(root: Path) -> tuple[list[Path], list[str] | None]:
     return paths, [name for name, images in classes.items() for _ in images]
 
 
-def _listed_labels(root: Path) -> tuple[list[Path], list[str] | None] | None:
-    for name in _TABLES:
-        with suppress(InputError):  # Such a table may hold captions, or anything else.
-            return read_label_table(root / name)
-    return None
-
-
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z][a-z]+|[^\W\d_]+|\d+", name)]
 
 
 def _is_container(name: str) -> bool:
-    return not name[:1].isdigit() and all(map(_CONTAINERS.fullmatch, _words(name.lower()) or [""]))
+    """With a number, as in "Set 1", it may well be a class."""
+    return not re.search(r"\d", name) and all(map(_CONTAINERS.fullmatch, _words(name.lower()) or [""]))
 
 
 def _is_split(name: str) -> bool:
@@ -88,7 +95,9 @@ def _check_level(root: Path, classes: dict[str, list[Path]]) -> None:
             f"{str(root)!r} holds {quoted(list(classes))} where class folders were expected. Name each after its "
             f"class, or give a table of file and label{f', such as {tables[0]!r}' if tables else ''}."
         )
-    if len(inner) == len(classes) > 1 and len(shared := set.intersection(*inner.values())) > 1:
+    if lone := [name for name in nested if len(inner[name]) > 1]:
+        warn(f"{str(root / lone[0])!r} is taken for a class, but holds only folders. If it is a split, give it.")
+    elif len(inner) == len(classes) > 1 and len(shared := set.intersection(*inner.values())) > 1:
         warn(
             f"The classes are {quoted(list(classes))}, though each holds the folders {quoted(sorted(shared))}. "
             f"If those are the classes or splits, this is the wrong level of folders; see {str(root / first)!r}."

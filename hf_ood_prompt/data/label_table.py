@@ -29,7 +29,7 @@ def read_label_table(
     wanted: list[tuple[str, ...]] = [(image_column,) if image_column else FILE_HEADERS]
     if labelled:
         wanted.append((label_column,) if label_column else LABEL_HEADERS)
-    if labelled and not (label_column or table.find_header(*wanted)):
+    if labelled and not label_column and (path.name == "_classes.csv" or not table.find_header(*wanted)):
         table = _from_one_hot(table, wanted[0])
     first = table.rows[0]
     if found := table.find_header(*wanted):

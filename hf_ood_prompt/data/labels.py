@@ -22,6 +22,20 @@ def readable_name(name: str) -> str:
     return " ".join(name.replace("_", " ").replace("-", " ").split()) or name
 
 
+def own_spelling(name: str, class_names: Sequence[str]) -> str:
+    """The class that `name` means, or itself. Letter case, `_` for a space and macOS's accents make no other class."""
+    if name in class_names:
+        return name
+    alike = [own for own in class_names if _key(own) == _key(name)]
+    if len(alike) > 1:
+        raise InputError(f"{name!r} could mean the class {alike[0]!r} or {alike[1]!r}. Spell it exactly.")
+    return alike[0] if alike else name
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", re.sub(r"(?<=\w)-(?=\w)|[_\s]+", " ", name).strip()).casefold()
+
+
 def check_one_label_each(labels: Collection[str], where: str) -> None:
     """A cell that lists several labels would become a class of its own."""
     for label in sorted(labels):
@@ -30,6 +44,8 @@ def check_one_label_each(labels: Collection[str], where: str) -> None:
         by_bar, by_comma = ([part.strip() in labels for part in re.split(mark, label)] for mark in ("[;|]", ","))
         if bracketed or (len(by_bar) > 1 and any(by_bar)) or (len(by_comma) > 1 and all(by_comma)):
             raise InputError(f"{where} has the label {label!r}, which is a list. Give each photo one label, by name.")
+    if odd := sorted(label for label in labels if re.search(r"[;|]|^\[.*\]$", label)):
+        warn(f"{where} has {quoted(odd)}, each taken as one class. If they are lists, give each photo one label.")
 
 
 def read_labels(dataset: "Dataset", column: str) -> tuple[np.ndarray, list[str] | None]:
@@ -67,26 +83,40 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
         )
     codes, names = read_labels(dataset, "label")
     if names is None:
-        # Numbers that classes are named by mean those classes. Any others count the classes from 0.
-        by_number = {int(name): index for index, name in enumerate(class_names) if name.isdecimal()}
-        if by_number.keys() >= set(codes.tolist()):
-            return np.array([by_number[code] for code in codes.tolist()], np.int64)
-        if len(codes) and codes.max() >= len(class_names):
-            raise InputError(
-                f"The label {codes.max()} is out of range: the {len(class_names)} classes are numbered from 0 to "
-                f"{len(class_names) - 1}. Use those numbers, or class names."
-            )
-        return codes.copy()
-    # macOS stores accents in folder names decomposed. An exact match still comes first.
-    exact = {name: index for index, name in enumerate(class_names)}
-    composed = {unicodedata.normalize("NFC", name): index for name, index in exact.items()}
-    ids = np.array([exact.get(name, composed.get(unicodedata.normalize("NFC", name), -1)) for name in names], np.int64)
+        return _numbered_classes(codes, class_names)
+    places, used = {name: index for index, name in enumerate(class_names)}, set(codes.tolist())
+    spelled = (
+        name if name in places or code not in used else own_spelling(name, class_names)
+        for code, name in enumerate(names)
+    )
+    ids = np.array([places.get(name, -1) for name in spelled], np.int64)
     if unknown := [names[code] for code in np.unique(codes) if ids[code] < 0]:
         raise InputError(
             f"The model has no class {quoted(unknown)}.{did_you_mean(unknown[0], class_names)} "
             f"It knows {quoted(class_names)}. Rename the class in the data, or take its photos out."
         )
     return ids[codes]
+
+
+def _numbered_classes(codes: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Numbers that classes are named by mean those classes. Any others count the classes from 0."""
+    by_name = {int(name): index for index, name in enumerate(class_names) if name.isdecimal()}
+    can_count = codes.max(initial=0) < len(class_names)
+    if by_name.keys() >= set(codes.tolist()):
+        ids = np.array([by_name[code] for code in codes.tolist()], np.int64)
+        if can_count and (ids != codes).any():
+            warn("The labels are bare numbers, and were taken for the classes of those names, not for their places.")
+        return ids
+    if not can_count:
+        raise InputError(
+            f"The label {codes.max()} is out of range: the {len(class_names)} classes are numbered from 0 to "
+            f"{len(class_names) - 1}. Use those numbers, or class names."
+        )
+    warn(
+        f"The labels are bare numbers, and were taken to count the classes {quoted(class_names)} from 0. If the data "
+        "has another order, give names or a ClassLabel. A stream's map() keeps that only with features=."
+    )
+    return codes.copy()
 
 
 def checked_class_names(names: Any) -> list[str]:

@@ -3,14 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import yaml
 
-from ..errors import InputError, warn
+from ..errors import InputError, quoted, warn
 from .tables import Row, Table, header_key, parse_table, read_text
 
 LIST_HEADERS: tuple[str, ...] = (
@@ -51,6 +51,8 @@ def read_structured(path: str, text: str) -> list[Any] | dict[Any, Any] | None:
     if isinstance(content, dict):
         inner = {header_key(key): value for key, value in content.items() if isinstance(value, list | dict)}
         known = [inner[key] for key in map(header_key, LIST_HEADERS) if key in inner]
+        if known and len(inner) > 1 and "names" not in inner and "id2label" not in inner:
+            raise InputError(f"{path!r} holds several lists: {quoted(list(inner))}. Keep one.")
         content = next(iter(known or (inner.values() if len(inner) == 1 else ())), content)
     return content if isinstance(content, list | dict) else None
 
@@ -70,13 +72,18 @@ def is_header(row: Row, names: Sequence[str]) -> bool:
     return len(row.cells) == 1 and header_key(row.cells[0]) in map(header_key, names)
 
 
-def read_words(path: str | os.PathLike) -> list[str]:
-    """The distinct entries of a list with one word or phrase a line."""
-    entries = _entries(os.fspath(path), read_text(path))
+def may_be_class_or_title(row: Row) -> bool:
+    unmarked = is_title(row) and not row.cells[0].endswith(":") and not is_header(row, LIST_HEADERS)
+    return unmarked or is_header(row, ["label"])
+
+
+def read_words(path: str | os.PathLike, are_classes: bool = False) -> list[str]:
+    """The distinct entries of a list with one word or phrase a line. No line that may be a class is dropped."""
+    entries = _entries(os.fspath(path), read_text(path), are_classes)
     return list(dict.fromkeys(filter(None, (word.strip() for entry in entries for word in re.split("[;|]", entry)))))
 
 
-def _entries(path: str, text: str) -> list[str]:
+def _entries(path: str, text: str, are_classes: bool = False) -> list[str]:
     if (content := read_structured(path, text)) is not None:
         values = list(content.values()) if isinstance(content, dict) and all(map(str.isdecimal, content)) else content
         if not (isinstance(values, list) and values and all(isinstance(value, str) for value in values)):
@@ -84,6 +91,8 @@ def _entries(path: str, text: str) -> list[str]:
         return [" ".join(value.split()) for value in values]
     table = parse_list(path, re.sub(r"(?m)^ *\d+[.)] +", "", text))
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
+    if are_classes and rows and may_be_class_or_title(rows[0]):
+        raise table.error(rows[0], f"{rows[0].cells[0]!r} may be a title or a class. Remove it, or move it down.")
     table, column, width = replace(table, rows=rows), 0, 1
     # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
     for first, headers in ((0, LIST_HEADERS + AMBIGUOUS_HEADERS), (_after_title(rows), LIST_HEADERS)):
@@ -112,6 +121,7 @@ def read_name_map(path: str | os.PathLike, in_order: Sequence[str] = ()) -> dict
     content = read_structured(path, text)
     if isinstance(content, dict) and all(isinstance(name, str) for name in content.values()):
         return content
+    text = re.sub(r"(?m)^([^\t\n]+?) *[:=] +", _keyed_by(in_order), text)
     table = None if content else parse_table(path, text)
     if table is None or (in_order and 2 * sum(len(row.cells) == 1 for row in table.rows) > len(table.rows)):
         return _by_order(path, _entries(path, text), in_order)
@@ -128,12 +138,21 @@ def read_name_map(path: str | os.PathLike, in_order: Sequence[str] = ()) -> dict
     return names
 
 
+def _keyed_by(classes: Sequence[str]) -> Callable[[re.Match], str]:
+    """Makes two columns of "class: name"."""
+    known = set(classes)
+    return lambda line: f"{line[1]}\t" if line[1] in known else line[0]
+
+
 def _by_order(path: str, names: list[str], classes: Sequence[str]) -> dict[str, str]:
     if len(names) != len(classes):
         raise InputError(
             f"{path!r} lists {len(names):,} names for {len(classes):,} classes. Give one for each, in the order of the "
             "data's labels, or a table of class and name."
         )
+    starts = [name.split(" ")[0] for name in names]
+    if sorted(starts) == sorted(classes) and starts != list(classes):
+        raise InputError(f"The lines of {path!r} start with the classes. Put a comma between each class and its name.")
     warn(
         f"Took the names in {path!r} in order: from {classes[0]!r} as {names[0]!r} to {classes[-1]!r} as {names[-1]!r}."
     )

@@ -64,7 +64,10 @@ def load_images(
         path = existing(data)
         if path.is_dir():
             path = path if split is None else split_folder(path, split)
-            dataset = _from_files(*(scan_class_folders(path) if labelled else (images_in_folder(path), None)))
+            columns = {"image_column": image_column, "label_column": label_column}
+            dataset = _from_files(
+                *(scan_class_folders(path, **columns) if labelled else (images_in_folder(path), None))
+            )
         elif path.suffix.lower() == ".parquet":
             dataset = standard_columns(plain_dataset(read_parquet(path)), image_column, label_column, labelled)
         elif has_image_header(path):

@@ -5,6 +5,7 @@ import mmap
 import os
 import uuid
 from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -16,30 +17,37 @@ from PIL import Image
 from ..errors import InputError
 from ..images.decoding import UnreadableImageError, decode_image, decode_values, taken
 from ..images.pixels import is_array
-from ..images.sources import undecoded
+from ..images.sources import image_sources, undecoded
 from ..progress import progress_bar
+from .columns import named_label_columns
 
 _STORED = datasets.Image().pa_type
 _ARRAY_FEATURES = (datasets.Array2D, datasets.Array3D)
 
 
 def plain_dataset(rows: Any) -> datasets.Dataset:
-    """A row is a dict, an image, or a pair of image and label. Images go to a temporary file, and not into memory."""
+    """A row is a dict, an image, or a pair of image and label. `{class: photos}` works too."""
     features = getattr(rows, "features", None) or {}
     if isinstance(rows, datasets.Dataset):
         if rows.format["type"] != "custom":
-            if not any(map(_holds_arrays, features.values())):
+            has_images = any(isinstance(feature, datasets.Image) for feature in features.values())
+            if has_images or not any(map(_holds_arrays, features.values())):
                 return rows
             rows = rows.with_format("numpy")
     elif isinstance(rows, datasets.IterableDataset):
         rows = undecoded(rows)
     elif hasattr(rows, "iterrows"):
         rows = rows.to_dict("records")
+    elif isinstance(rows, Mapping) and rows.keys() & {"image", "img"}:
+        rows = [dict(zip(rows, values, strict=False)) for values in zip_longest(*rows.values())]
     elif isinstance(rows, Mapping):
-        rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+        rows = [(image, name) for name, images in rows.items() for image in image_sources(images)]
     elif not isinstance(rows, Iterable) and not hasattr(rows, "__getitem__"):
         raise InputError(f"Expected a folder, a CSV, a Hub id, a data set or its rows, not {type(rows).__name__}.")
     table = _table_of(rows)
+    if isinstance(rows, datasets.Dataset):  # A transform may give the images alone.
+        for name in set(named_label_columns(features)) - set(table.column_names):
+            table = table.append_column(name, rows.select_columns(name).with_format("arrow")[:].column(0))
     own = datasets.Features.from_arrow_schema(table.schema)
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.type == _STORED:
@@ -79,7 +87,7 @@ def _table_of(rows: Iterable[Any]) -> pa.Table:
     columns = {name: table[name] for name in pictures}
     for name, values in others.items():
         try:
-            columns[name] = pa.array(values)
+            columns[name] = pa.array(values, from_pandas=True)  # NaN is missing
         except (pa.ArrowInvalid, pa.ArrowTypeError):  # paths, or numbers beside names
             columns[name] = pa.array([None if value is None else str(value) for value in values])
     return pa.table(columns)

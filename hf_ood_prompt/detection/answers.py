@@ -4,17 +4,24 @@ import csv
 import os
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from ..data.label_table import FILE_HEADERS, locate_file
 from ..data.tables import read_table
-from ..errors import InputError, quoted
+from ..errors import InputError, did_you_mean, quoted
 from ..text import as_cell
 
 UNKNOWN_ANSWER = "unknown"
 COLUMNS = ("path", "guess", "answer")
 # What people type to agree, to disagree or to pass. As a new class, any of these would be a silent mistake.
-NO_CLASS = re.compile(r"y|yes|n|no|ok|okay|x|true|false|correct|right|wrong|same|skip|none|n/a|other|#\S+|\W+", re.I)
+NO_CLASS = re.compile(
+    r"y|yes|n|no|ok|okay|x|true|false|correct|right|wrong|same|skip|none|n/a|other|unsure|maybe|not .*|#\S+|\W+", re.I
+)
+
+
+def means_unknown(name: str) -> bool:
+    return name.casefold().strip("_. ") == UNKNOWN_ANSWER
 
 
 def check_new_sheet(file: Path, overwrite: bool) -> None:
@@ -47,13 +54,26 @@ def read_answers(file: str | os.PathLike[str], class_names: Sequence[str]) -> li
     known, answers = {name.casefold() for name in class_names}, []
     for row in table.values(answered, columns, len(header.cells)):
         answer = re.sub(r"^'(?=[=+\-@])", "", " ".join(row.cells[1].split()))
-        is_unknown = answer.casefold().strip("_. ") == UNKNOWN_ANSWER
+        is_unknown = means_unknown(answer)
         if is_unknown and answer.casefold() in known:
             raise table.error(row, f"{answer!r} is also a class. Give such photos with --add or --unknown instead.")
-        if NO_CLASS.fullmatch(answer) and answer.casefold() not in known:
+        is_slip = not is_unknown and did_you_mean(answer, [UNKNOWN_ANSWER], cutoff=0.8)
+        if (is_slip or NO_CLASS.fullmatch(answer)) and answer.casefold() not in known:
             raise table.error(
                 row,
                 f"{answer!r} is no answer. Type a class, such as {quoted(class_names, 1)}, or 'unknown', or nothing.",
             )
-        answers.append((locate_file(Path(file).parent, row.cells[0]), None if is_unknown else answer))
+        answers.append(
+            (
+                locate_file(Path(file).parent, row.cells[0]),
+                None if is_unknown else _as_before_saving(answer, class_names),
+            )
+        )
     return answers
+
+
+def _as_before_saving(answer: str, class_names: Sequence[str]) -> str:
+    """A spreadsheet turns the class 007 into 7."""
+    number = re.compile(r"[0-9]+(\.[0-9]+)?").fullmatch
+    same = [name for name in class_names if number(answer) and number(name) and Decimal(name) == Decimal(answer)]
+    return same[0] if len(same) == 1 else answer

@@ -1,17 +1,15 @@
 """What the owner hands to `update`, as one checked list of photos and answers."""
 
 import os
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ..data.labels import read_labels, readable_name
-from ..detection.answers import read_answers
+from ..data.labels import read_labels
+from ..detection.answers import means_unknown, read_answers
 from ..detection.head import ROWS_AT_ONCE
 from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError
@@ -25,23 +23,6 @@ Answer = str | None
 
 def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def own_spelling(name: str, class_names: Sequence[str]) -> str:
-    """The class that `name` means, or itself. Case, `_` for a space and a spreadsheet's 7 for 007 make no new class."""
-    if name in class_names:
-        return name
-    alike = [own for own in class_names if _key(own) == _key(name)]
-    if len(alike) > 1:
-        raise InputError(f"{name!r} could mean the class {alike[0]!r} or {alike[1]!r}. Spell it exactly.")
-    return alike[0] if alike else name
-
-
-def _key(name: str) -> str | float:
-    with suppress(ValueError):
-        if name[:1].isdigit() and "_" not in name:
-            return float(name)
-    return unicodedata.normalize("NFC", readable_name(name)).casefold()
 
 
 def answered_photos(
@@ -62,6 +43,10 @@ def answered_photos(
         codes, names = read_labels(dataset, "label")
         assert names is not None
         photos += zip(image_sources(dataset), (names[code] for code in codes), strict=True)
+    # As `predict --copy-to` and people name the folder of photos to reject.
+    photos = [
+        (image, None if name and name not in class_names and means_unknown(name) else name) for image, name in photos
+    ]
     if unknown is not None:
         photos += [(image, None) for image in image_sources(unknown)]
     if answers is not None:

@@ -16,14 +16,14 @@ from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
 from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype, autocast
-from ..data.labels import checked_class_names, readable_name, warn_of_weak_names
+from ..data.labels import checked_class_names, own_spelling, readable_name, warn_of_weak_names
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
 from ..detection.summary import card_figures
 from ..detection.thresholds import check_tpr
 from ..embedding.embedder import ImageEmbedder
 from ..embedding.words import embed_words
-from ..errors import InputError, check_choice, quoted, warn
+from ..errors import InputError, check_choice, check_range, quoted, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
@@ -33,13 +33,13 @@ from .change import Change
 from .config import IDLikeConfig
 from .files import read_config, read_head, write_adapter
 from .head import IDLikeHead
-from .lesson import Lesson, answered_photos, as_list, own_spelling
+from .lesson import Lesson, answered_photos, as_list
 from .owner import IDLikeHeadOwner
 from .quality import quality_lines, quality_warnings
 from .recipes import RECIPES
 from .tuner import SoftTokenEmbedding
 from .update import Update, planned_config
-from .words import clean_words, warn_of_captures
+from .words import MAX_WORDS, clean_words, warn_of_captures
 
 if TYPE_CHECKING:
     from ..data.loading import Data
@@ -287,6 +287,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         readable_names: Mapping[str, str] | None = None,
         negatives: str | Sequence[str] = (),
         veto: str | Sequence[str] = (),
+        words: int | None = None,
         tpr: float | None = None,
         skip_unreadable: bool = False,
     ) -> Change:
@@ -303,6 +304,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
             readable_names: What the text encoder reads for a new class, by class name.
             negatives: Words for things to reject.
             veto: Mined or negative words to strike out.
+            words: How many look-alike words to try for the new classes. By default 24 a class.
             tpr: The share of known photos to accept. By default as before.
             skip_unreadable: Pass over corrupt images, instead of stopping.
 
@@ -314,6 +316,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         """
         if tpr is not None:
             check_tpr(tpr)
+        check_range("words", words or 0, 0, MAX_WORDS)
         photos, known = answered_photos(add, unknown, answers, self.class_names), list(self.class_names)
 
         def spelled(name: str) -> str:
@@ -326,12 +329,12 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         }
         config = planned_config(self.active_peft_config, list(spelling.values()), as_list(remove), readable_names or {})
         new = [name for name in config.class_names if name not in self.class_names]
-        words = clean_words(negatives, self.backbone) if negatives else []
-        self.head_owner.check_can_add(config.class_texts[len(config.class_names) - len(new) :] + words)
+        typed = clean_words(negatives, self.backbone) if negatives else []
+        self.head_owner.check_can_add(config.class_texts[len(config.class_names) - len(new) :] + typed)
         lesson = Lesson.of(
             [(photo, name and spelling[name]) for photo, name in photos], self.embedder(), skip_unreadable
         )
-        return Update(self.head_owner, config, lesson, words, as_list(veto), tpr).apply()
+        return Update(self.head_owner, config, lesson, typed, as_list(veto), tpr, words).apply()
 
     def forget_held_out(self) -> None:
         """Drop the held-out photos' features, as before sharing. Decisions stay; an update then has no guarantee."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import defaults
-from ..data.labels import readable_name, readable_names_of
+from ..data.labels import own_spelling, readable_name, readable_names_of
 from ..detection.head import DEFAULT
 from ..detection.thresholds import Threshold
 from ..embedding.cache import remember_paths
@@ -19,10 +19,10 @@ from .change import Change, Decision
 from .config import IDLikeConfig
 from .evidence.fitting import LEARNED, TERMS, WORDS
 from .head import IDLikeHead
-from .lesson import Answer, Lesson, first_same, own_spelling
+from .lesson import Answer, Lesson, first_same
 from .memory import Photo, Role, answered, photos_of, with_classes_retired, with_photos
 from .owner import IDLikeHeadOwner
-from .quality import estimate_quality
+from .quality import estimate_quality, quality_warnings
 from .words import SAME_TEXT_COSINE, warn_of_captures, with_more_mined_words
 
 # In 1 - cosine. Different answers for photos this close are more likely a slip than a real difference.
@@ -63,6 +63,7 @@ class Update:
     negatives: list[str]
     vetoed: list[str]
     tpr: float | None
+    words: int | None
     notes: list[str] = field(default_factory=list)
     held_out_is_biased: bool = False
 
@@ -86,6 +87,8 @@ class Update:
         self.owner.change_classes(self.config, context_rows, head)
         for contradiction in change.contradictions:
             warn(f"Contradiction: {contradiction}")
+        for message in quality_warnings(head.training["quality"]):
+            warn(message)
         return change
 
     def _with_classes(self, head: IDLikeHead) -> tuple[IDLikeHead, list[int]]:
@@ -157,7 +160,7 @@ class Update:
         if WORDS not in (head.terms or ()):
             return head
         search_from = range(0 if self.old.training is None else len(self.names) - len(self.added), len(self.names))
-        return with_more_mined_words(head, backbone, self.config.class_texts, search_from)
+        return with_more_mined_words(head, backbone, self.config.class_texts, search_from, self.words)
 
     def _without_outliers_of_new_classes(self, head: IDLikeHead) -> IDLikeHead:
         """What was unknown before its class existed must not count against that class now."""
@@ -215,6 +218,8 @@ class Update:
         decisions = [Decision(*row) for row in zip(files, lesson.answers, *given, strict=True)]
         if not head.held_out_is_random:
             self.notes.append("Held-out photos were corrected or retired by a guess, so the rest are no random sample.")
+        if lapsed := sorted(self.old.thresholds.keys() - head.thresholds.keys()):
+            self.notes.append(f"The threshold of {quoted(lapsed)} has lapsed. `calibrate --score` sets it again.")
         if before and (before.fpr is not None or before.chosen):
             self.notes.append("The threshold that you had chosen gave way to one for the same share of known photos.")
         if unshown := [name for name, count in zip(self.names, head.counts, strict=True) if not count]:

@@ -7,13 +7,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..data.lists import is_header, is_title, parse_list, read_structured
+from ..data.lists import (
+    AMBIGUOUS_HEADERS,
+    LIST_HEADERS,
+    is_header,
+    is_title,
+    may_be_class_or_title,
+    parse_list,
+    read_structured,
+)
 from ..data.tables import Row, Table, header_key, parse_table, read_text
 from ..defaults import IGNORED
 from ..errors import InputError, did_you_mean, quoted, warn
 
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
+_JOINED_HEADERS = {header_key(first + second) for first in _ID_HEADERS for second in _NAME_HEADERS}
+# Left over from code, a Markdown table, an underlined title, or a title on the classes' line.
+_MARKUP = re.compile(r"""^\||= *[\[(]|^[-=]{3,}$|^(classes|labels|names|categories): """, re.I)
 
 
 def read_class_list(path: str | os.PathLike) -> list[str]:
@@ -23,6 +34,8 @@ def read_class_list(path: str | os.PathLike) -> list[str]:
     if not names:
         content = read_structured(path, text)
         names = _from_lines(path, text) if content is None else _from_structured(path, content)
+    if marked := next(filter(_MARKUP.search, names), None):
+        raise InputError(f"In {path!r}, {marked!r} is no name of a class. Keep one bare name a line.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path!r} lists {quoted(repeated)} more than once. Give each value a name of its own.")
     return names
@@ -61,8 +74,12 @@ def _from_lines(path: str, text: str) -> list[str]:
     comments = {row.number for row in table.rows if row.cells[0].startswith("#")}
     table = replace(table, rows=[row for row in table.rows if row.number not in comments])
     pairs = [_id_and_name(row) for row in table.rows]
-    if pairs[1:] and not pairs[0] and all(pairs[1:]) and (pairs[1:] != pairs[-1:] or is_title(table.rows[0])):
-        pairs = pairs[1:]  # a title or a header
+    if pairs[1:] and not pairs[0] and all(pairs[1:]):
+        first = table.rows[0]
+        if is_title(first) or header_key("".join(first.cells)) in _JOINED_HEADERS:
+            pairs = pairs[1:]
+        elif any(pair and pair.cells[0] == "0" for pair in pairs):
+            raise _title_or_class(table, first)
     return _by_id(table, [pair for pair in pairs if pair]) if pairs and all(pairs) else _by_line(table, comments)
 
 
@@ -75,9 +92,9 @@ def _id_and_name(row: Row) -> Row | None:
 
 
 def _by_line(table: Table, comments: set[int]) -> list[str]:
-    if len(table.rows) == 1 and len(names := re.split(r" *[,;\t] *", "\t".join(table.rows[0].cells))) > 1:
+    has_header = len(table.rows) > 1 and _has_header(table, table.rows[0])
+    if len(table.rows) == 1 + has_header and len(names := re.split(r" *[,;\t] *", "\t".join(table.rows[-1].cells))) > 1:
         return list(filter(None, names))
-    has_header = bool(table.rows) and _has_header(table, table.rows[0])
     if wide := [row for row in table.rows if len(row.cells) > 1]:
         raise table.error(
             wide[0], f"cannot tell id from name in {quoted(wide[0].cells)}. Add a header such as id,name."
@@ -100,11 +117,19 @@ def _has_header(table: Table, first: Row) -> bool:
     text = first.cells[0]
     if text.endswith(":"):
         return True
-    if is_header(first, ["label"]) or (is_title(first) and not is_header(first, _NAME_HEADERS)):
-        raise table.error(first, f"{text!r} may be a title, or the class 0. Remove it, or write each line as id,name.")
-    if is_header(first, ["name", "class"]):
+    stands_out = " " in text and text[0].isupper() and all(row.cells[0].islower() for row in table.rows[1:])
+    is_known = is_header(first, [*LIST_HEADERS, *AMBIGUOUS_HEADERS, "legend"])
+    if may_be_class_or_title(first) or (stands_out and not is_known):
+        raise _title_or_class(table, first)
+    if is_header(first, AMBIGUOUS_HEADERS):
         warn(f"Took {text!r} in {table.path!r} for a header. If it is the class 0, write each line as id,name.")
-    return is_header(first, _NAME_HEADERS)
+    return is_known
+
+
+def _title_or_class(table: Table, first: Row) -> InputError:
+    return table.error(
+        first, f"{first.cells[0]!r} may be a title, or the class 0. Remove it, or write lines of id,name."
+    )
 
 
 def _by_id(table: Table, rows: list[Row]) -> list[str]:

@@ -33,8 +33,9 @@ def decode_mask(source: ImageSource, class_count: int, colours: list[str] | None
         if colours and image.mode in ("RGB", "RGBA", "P"):
             values, strangers = _colour_values(image, colours)
             if not strangers:
-                return values
-            if image.mode != "P":
+                return values.astype(np.uint8)
+            # A prediction has other colours, and its indices are the ids.
+            if image.mode != "P" or ((values >= 0) & (values != np.asarray(image))).any():
                 raise InputError(f"The mask {name!r} holds the colour {quoted(strangers)}, which no class has.")
         if image.mode not in _INDEX_MODES:
             raise InputError(
@@ -55,12 +56,12 @@ def decode_mask(source: ImageSource, class_count: int, colours: list[str] | None
 
 
 def _colour_values(image: Image.Image, colours: list[str]) -> tuple[np.ndarray, list[str]]:
-    """The ids, and the colours that have none."""
+    """The ids, and the colours that have none, which get -1."""
     packed = np.asarray(image.convert("RGB")).astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
     used, places = np.unique(packed, return_inverse=True)
     names = [",".join(map(str, int(colour).to_bytes(3))) for colour in used]
     ids = {_VOID_COLOUR: IGNORED} | {colour: value for value, colour in enumerate(colours)}
-    return np.array([ids.get(name, 0) for name in names], np.uint8)[places], [n for n in names if n not in ids]
+    return np.array([ids.get(name, -1) for name in names], np.int16)[places], [n for n in names if n not in ids]
 
 
 def _palette_values(image: Image.Image, class_count: int) -> np.ndarray:

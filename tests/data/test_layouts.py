@@ -147,3 +147,36 @@ def test_folders_are_checked_before_any_download(run):
     for folder, cause in (("ood/SUN", "no folder"), ("ood/empty", "No images")):
         sets = ["--eval-id", "user/big:validation", "--eval-ood", "a=user/other", "--eval-ood", f"b={folder}"]
         assert cause in run("train", "user/big", *sets, "--output", "out").err
+
+
+def test_bare_numbers_say_how_they_were_read():
+    for names, reading in ((["b", "a", "c"], "count the classes 'b', 'a'"), (["1", "2", "3"], "of those names")):
+        with pytest.warns(OODPromptWarning, match=reading):
+            label_ids(datasets.Dataset.from_dict({"label": [1, 2]}), names)
+
+
+def test_a_faulty_table_beside_the_photos_is_named():
+    photos("p/photos/a.png", "p/photos/b.png")
+    Path("p/metadata.csv").write_text("file_name,breed\nphotos/a.png,dog\nphotos/b.png,cat\n")
+    with pytest.raises(InputError, match="--label-column"):
+        load_images("p")
+    assert listing(load_images("p", label_column="breed")) == [("a.png", "dog"), ("b.png", "cat")]
+
+
+def test_a_lone_split_gets_a_warning_and_numbered_classes_none():
+    photos("p/train/cats/1.png", "p/train/dogs/1.png", "p/predict/1.png", "q/Set 1/a.png", "q/Set 2/b.png")
+    with pytest.warns(OODPromptWarning, match="If it is a split"):
+        load_images("p")
+    assert listing(load_images("q")) == [("a.png", "Set 1"), ("b.png", "Set 2")]
+
+
+def test_other_columns_and_narrow_transforms_keep_the_labels(folders):
+    loaded = load_images(folders.test)
+    for data in (
+        loaded.rename_column("image", "photo").add_column("boxes", [[[1, 2], [3, 4]]] * 21),
+        loaded.with_transform(lambda rows: rows, columns=["image"]),
+        {folder.name: folder for folder in sorted(folders.test.iterdir())},
+    ):
+        assert list(load_images(data)["label"]) == list(loaded["label"])
+    with pytest.raises(InputError, match="no label"):
+        load_images([(Image.new("L", (4, 4)), label) for label in ("cat", float("nan"))])

@@ -53,6 +53,7 @@ def test_name_map(file, text):
         (read_words, "\n \n", "is empty"),
         (read_words, "fox,1\nowl,2\n", "row 1: expected 1 column"),
         (read_words, "fox, owl, elk\n", "on one line"),
+        (read_words, "negatives:\n- wolf\nmore:\n- car\n", "several lists"),
         (read_words, "fox, owl\n", "on one line"),
         (read_words, 'fox\n"owl\nelk\n', "row 2: a quote is never closed"),
         (read_name_map, "a,fox\n\nb\n", "row 3: column 2 is empty"),
@@ -72,3 +73,15 @@ def test_missing_file(tmp_path):
 def test_a_first_line_that_may_be_an_entry_is_not_dropped_in_silence(file):
     with pytest.warns(OODPromptWarning, match="'label'.*for a header"):
         assert read_words(file("label\nbottle\n")) == ["bottle"]
+    with pytest.raises(InputError, match="may be a title or a class"):
+        read_words(file("label\nbottle\n"), are_classes=True)
+
+
+def test_names_with_their_classes_are_never_taken_in_order(file):
+    for mark in (": ", " = "):
+        assert read_name_map(file(f"red{mark}tomato\ngreen{mark}lime"), ["green", "red"]) == {
+            "red": "tomato",
+            "green": "lime",
+        }
+    with pytest.raises(InputError, match="start with the classes"):
+        read_name_map(file("red tomato\ngreen lime"), ["green", "red"])

@@ -40,7 +40,8 @@ def pairs(tmp_path):
         '{"id2label": {"1": "old boat", "0": "sea", "2": "rope, line"}}',
         '{"sea": 0, "old boat": 1, "rope, line": 2}',
         "0 sea\n1 old boat\n2 rope, line",
-        "Harbour\n0 sea\n1 old boat\n2 rope, line",
+        "Categories\nsea\nold boat\nrope, line",
+        "Harbour classes\n0 sea\n1 old boat\n2 rope, line",
         "Harbour classes:\n- sea\n- old boat\n- rope, line",
         "path: ../x\nnames:\n  0: sea\n  1: old boat\n  2: rope, line\n",
         "train: images\nnc: 3\nnames: [sea, old boat, 'rope, line']\n",
@@ -59,6 +60,11 @@ def test_a_list_of_classes_as_people_write_it(text, tmp_path):
     [
         ("sea\n\nboat", "row 3: there is an empty line above 'boat'"),
         ("Harbour classes\nsea\nboat", "may be a title"),
+        ("Street scenes\nsky\nroad", "may be a title"),
+        ("background\n0 stars\n1 star", "may be a title"),
+        ("Classes: sky, road, car", "no name of a class"),
+        ("Town\n=====\nsky", "no name of a class"),
+        ('classes = ["sky", "road"]', "no name of a class"),
         ("label\nbottle\ncap", "may be a title, or the class 0"),
         ("sea\nboat\nsea", "'sea' more than once"),
         ("1,sea\n2,boat", "no class with the id 0"),
@@ -159,7 +165,7 @@ def test_a_folder_of_splits_is_named(tmp_path):
         load_masked_images(tmp_path)
 
 
-@pytest.mark.parametrize("text", ["sky, road, car", "sky,road,car\n", "sky; road; car"])
+@pytest.mark.parametrize("text", ["sky, road, car", "sky,road,car\n", "sky; road; car", "Classes:\nsky, road, car"])
 def test_a_list_of_classes_on_one_line(text, tmp_path):
     (tmp_path / "classes.txt").write_text(text)
     assert read_class_list(tmp_path / "classes.txt") == ["sky", "road", "car"]
@@ -175,5 +181,13 @@ def test_an_export_of_cvat(tmp_path):
         image.save(tmp_path / folder / "a.png")
     config = SegmenterConfig(tmp_path / "labelmap.txt")
     assert MaskedPhotos.of(tmp_path, 3, colours=config.colours).mask(0).tolist() == MASK.tolist()
-    with pytest.raises(InputError, match="colour '5,5,5'"):
-        decode_mask(Image.new("RGB", (2, 2), (5, 5, 5)), 3, config.colours)
+    colours[0, 0] = 5
+    for stray in (Image.fromarray(colours), Image.fromarray(colours).quantize(4)):
+        with pytest.raises(InputError, match="colour '5,5,5'"):
+            decode_mask(stray, 3, config.colours)
+    assert decode_mask(palette_image(MASK % 255), 3, config.colours).tolist() == (MASK % 255).tolist()
+
+
+def test_names_may_start_with_numbers(tmp_path):
+    (tmp_path / "classes.txt").write_text("background\n1 euro\n2 euro")
+    assert read_class_list(tmp_path / "classes.txt") == ["background", "1 euro", "2 euro"]

@@ -56,7 +56,8 @@ def test_what_is_no_class_is_refused(tmp_path, row, message):
         read_answers(tmp_path / "sheet.csv", ["red"])
 
 
-def test_a_typing_slip_is_pointed_out_and_a_spreadsheets_number_is_no_new_class(model, folders):
+def test_a_typing_slip_is_pointed_out_and_a_spreadsheets_number_is_no_new_class(model, folders, tmp_path):
     with pytest.warns(OODPromptWarning, match="'greeen' becomes a new class. Did you mean 'green'"):
         model.update(classes=["greeen", "007"])
-    assert model.update(add={"7": folders.unknown / "grey/0.png"}).decisions[0].after == "007"
+    (tmp_path / "sheet.csv").write_text(f"path,answer\n{folders.unknown / 'grey/0.png'},7\n")
+    assert model.update(answers=tmp_path / "sheet.csv").decisions[0].after == "007"

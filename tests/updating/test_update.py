@@ -208,3 +208,35 @@ def test_names_alone_decide_by_the_stated_rule(run, clip, folders, tmp_path):
     model = load_model(tmp_path / "b")
     assert model.class_names == [*tiny.KNOWN, "violet"] and model.head.thresholds["default"].without == ["violet"]
     assert model.evaluate(folders.test).accuracy > 0.8
+
+
+def test_sorted_folders_go_back_in_and_add_is_repeatable(run, saved, new, folders, tmp_path):
+    run("predict", saved, folders.test / "red", folders.unknown, "--copy-to", tmp_path / "sorted")
+    run("update", saved, "--output", tmp_path / "m", "--add", tmp_path / "sorted", "--add", new.train)
+    model = load_model(tmp_path / "m")
+    assert model.class_names == [*tiny.KNOWN, "violet", "yellow"] and len(model.head.outliers) == 10
+
+
+@pytest.mark.parametrize("name", ["kiwi", "lemon", "fig"])
+def test_a_name_alone_does_not_claim_the_other_classes(model, folders, name):
+    model.update(classes=name)
+    assert model.evaluate(folders.test).accuracy == 1
+
+
+def test_numbers_that_differ_are_other_classes(clip):
+    model = IDLikeCLIP.from_backbone(clip, IDLikeConfig(class_names=["1.1", "1", "100000000000000001"]))
+    assert len(model.update(classes=["1.10", "-1", "100000000000000002"], words=0).added) == 3
+
+
+@pytest.mark.parametrize("answer", ["unkown", "unsure", "not red"])
+def test_a_slip_in_the_sheet_is_no_class(model, folders, tmp_path, answer):
+    (tmp_path / "sheet.csv").write_text(f"path,answer\n{folders.test / 'red/0.png'},{answer}\n")
+    with pytest.raises(InputError, match="is no answer"):
+        model.update(answers=tmp_path / "sheet.csv")
+
+
+def test_a_backbone_that_moved_is_recorded_anew(run, clip, photos, folders, tmp_path):
+    tiny.train(shutil.copytree(clip, tmp_path / "old"), photos, tmp_path, crops=0).save_pretrained(tmp_path / "m")
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    run("update", tmp_path / "m", "--backbone", moved, "--output", tmp_path / "m2", "--remove", "red")
+    assert run("predict", tmp_path / "m2", folders.test).status == 0

@@ -81,7 +81,7 @@ def fit_fusion(material: Material, terms: Collection[str] = TERMS) -> Fusion:
             name: replace(w, weight=shown * w.weight, label_weight=shown * w.label_weight) for name, w in fused.items()
         }
         weight = (1 - shown) / TYPICAL_NAMES.spread
-        term = NamesAlone.fit(material, TYPICAL_LEAD)
+        term = NamesAlone.fit(material, TYPICAL_LEAD, TYPICAL_NAMES.spread)
         fused[NAMES_ALONE] = Weighted(term, weight, label_scale * weight, 1 - float(shown.mean()))
     return Fusion(fused)
 
