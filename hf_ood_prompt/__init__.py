@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from .selective.modeling import SelectivePrediction as SelectivePrediction
     from .selective.modeling import SelectiveZeroShot as SelectiveZeroShot
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Benchmark": "benchmarking.results",

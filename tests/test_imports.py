@@ -1,6 +1,7 @@
 import subprocess
 import sys
-from importlib.metadata import version
+
+from hf_ood_prompt import __version__
 
 SCRIPT = """
 import sys
@@ -30,4 +31,4 @@ def test_predict_imports_nothing_for_training_or_reports(saved, folders):
 
 
 def test_the_version(run):
-    assert run("--version").out == f"hf-ood-prompt {version('hf-ood-prompt')}\n"
+    assert run("--version").out == f"hf-ood-prompt {__version__}\n"

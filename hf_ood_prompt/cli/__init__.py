@@ -81,3 +81,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(1)
+    except ModuleNotFoundError as error:  # where only requirements-runtime.txt is installed
+        say(f"Error: {error}. Without the full install (pip install .), MODEL must be the folder of an export.")
+        sys.exit(1)
