@@ -46,7 +46,7 @@ def speed(options, scratch: Path) -> None:
         file = export_onnx(models["float32"], scratch / title, quantize=quantize)
         models[title], folders[title] = load_model(file.parent), file.parent
         print(f"{title}: {file.stat().st_size / 1e6:.0f} MB")
-    scores = {title: [p.id_score for p in model.predict(files)] for title, model in models.items()}
+    scores = {title: [p.id_score for p in model.predict(files * 2)[: len(files)]] for title, model in models.items()}
     rounds = [[seconds(lambda: model.predict(files)) for model in models.values()] for _ in range(3)]  # noqa: B023
     for (title, own), spent in zip(scores.items(), np.median(rounds, axis=0), strict=True):
         moves = np.abs(np.subtract(own, scores["float32"]))

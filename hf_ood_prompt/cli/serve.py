@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -41,7 +42,10 @@ def serve(
     from ..serving.routes import create_app
 
     with _bound(host, port) as listener:
-        detector = load_predictor(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+        # OpenMP keeps a team for each thread that used it, and a second team slows the batcher's. This one's ends.
+        with ThreadPoolExecutor(1) as loader:
+            loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype}
+            detector = loader.submit(load_predictor, model, inference_only=True, **loading).result()
         if threshold is not None:
             detector.set_threshold(threshold)
         app = create_app(detector, token, max_mb, max_queue)

@@ -19,6 +19,8 @@ from scipy.linalg import hadamard
 # Larger blocks were hardly more accurate, and cost time in float32.
 BLOCK = 32
 LEVELS = 127
+# x86 CPUs without VNNI add pairs of products in 16 bits, which larger weights would overflow.
+WEIGHT_LEVELS = 64
 RUNTIME_OPS = "com.microsoft"
 
 
@@ -52,7 +54,7 @@ def quantize_towers(model: ir.Model) -> None:
             inputs[tokens] = tape.op("QuantizeLinear", [tape.op("Div", [turned, scales]), step, zero]), scales
         rounded, scales = inputs[tokens]
         matrix = (rotation.T @ matrix.reshape(-1, len(rotation), matrix.shape[1])).reshape(matrix.shape)
-        steps = np.abs(matrix).max(0).clip(min=1e-12) / LEVELS
+        steps = np.abs(matrix).max(0).clip(min=1e-12) / WEIGHT_LEVELS
         operands = [rounded, constant(np.rint(matrix / steps).astype(np.int8)), step, constant(steps), zero]
         product = tape.op("Mul", [tape.op("MatMulIntegerToFloat", operands, domain=RUNTIME_OPS), scales])
         ir.convenience.replace_nodes_and_values(graph, node, [node], tape.nodes, node.outputs, [product])
