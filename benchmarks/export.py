@@ -52,8 +52,8 @@ def speed(options, scratch: Path) -> None:
         moves = np.abs(np.subtract(own, scores["float32"]))
         print(f"{title}: {len(files) / spent:.2f} a second; scores move {moves.mean():.1g}, at most {moves.max():.1g}")
     for dtype in ("float32", "bfloat16"):
-        alone = [p.id_score for p in models[dtype].predict(files, batch_size=1)]
-        print(f"{dtype}, one at a time: scores move at most {np.abs(np.subtract(alone, scores[dtype])).max():.1g}")
+        alone, together = ([p.id_score for p in models[dtype].predict(files, batch_size=size)] for size in (1, 4))
+        print(f"{dtype}, batches of 1 and 4: scores move at most {np.abs(np.subtract(alone, together)).max():.1g}")
     for title, each in folders.items():
         command = [sys.executable, "-m", "hf_ood_prompt.cli", "predict", each, files[0]]
         times = [seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(3)]  # noqa: B023

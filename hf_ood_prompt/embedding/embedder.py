@@ -80,9 +80,10 @@ class ImageEmbedder:
         use_cache: bool = True,
     ) -> None:
         self.backbone, self.extractor = backbone, FeatureExtractor(backbone, encoder)
-        # On a CPU, small batches stay in its caches and are the faster ones.
-        self.batch_size = batch_size or (4 if backbone.device.type == "cpu" else 128)
-        self.use_cache = use_cache
+        # On a CPU, small batches stay in its caches. In bfloat16, any but a single image maps fresh buffers each pass.
+        on_cpu = 1 if backbone.dtype == torch.bfloat16 else 4
+        self.batch_size = batch_size or (on_cpu if backbone.device.type == "cpu" else 128)
+        self.use_cache, self.one_by_one = use_cache, batch_size == 1
 
     def stream(
         self, sources: Iterable[ImageSource], *, crops: int = 0, seed: int = 0, description: str = "Encoding images"
@@ -100,7 +101,7 @@ class ImageEmbedder:
 
             # Two stages, so that however many crops a photo has, only a few batches of pixels wait at a time.
             views = min(1 + crops, VIEWS_A_PIECE)
-            for run in runs_of(sources, one_by_one=self.batch_size == 1):
+            for run in runs_of(sources, self.one_by_one):
                 pieces = chain.from_iterable(map_ahead(read, run))
                 cut = map_ahead(self._cut, pieces, max(THREADS, 2 * self.batch_size // views))
                 for photo in self._encode_in_order(cut, cache):
