@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import threading
-import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -18,8 +17,6 @@ CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 # The number is the format's version. It also stands for how photos are decoded, cropped and summarised.
 FILE_NAME = "embeddings-v2.sqlite"
 LOCK_WAIT_SECONDS = 60
-# A commit waits for the disk, so rows gather first. A kill loses at most this much work.
-COMMIT_SECONDS, COMMIT_BYTES = 1.0, 32_000_000
 
 
 def cache_folder() -> Path:
@@ -36,11 +33,11 @@ class EmbeddingCache:
         self._lock = threading.Lock()
         self.failed = quiet
         self._connection: sqlite3.Connection | None = None
-        self._unwritten: dict[bytes, bytes] = {}
-        self._committed_at = -COMMIT_SECONDS
         with self._guarded():
             self.file.parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(self.file, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
+            # Commits do not wait for the disk, and reuse one journal. They still survive a kill.
+            self._connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST")
             self._connection.execute("CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
 
     def read(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
@@ -56,31 +53,21 @@ class EmbeddingCache:
             if self._connection:
                 query = "SELECT CAST(value AS BLOB) FROM rows WHERE key = ?"
                 found = [self._connection.execute(query, (key,)).fetchone() for key in keys]
-                return [self._unwritten.get(key) or _verified(key, row) for key, row in zip(keys, found, strict=True)]
+                return [_verified(key, row) for key, row in zip(keys, found, strict=True)]
         return [None] * len(keys)
 
     def write_bytes(self, values: Mapping[bytes, bytes]) -> None:
         with self._guarded():
-            self._unwritten.update(values)
-            is_due = time.monotonic() - self._committed_at >= COMMIT_SECONDS
-            if is_due or sum(map(len, self._unwritten.values())) >= COMMIT_BYTES:
-                self._commit()
+            if self._connection:
+                rows = ((key, value + _checksum(key, value)) for key, value in values.items())
+                with self._connection:
+                    self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
 
     def close(self) -> None:
-        with self._guarded():
-            self._commit()
         with self._lock:
             if self._connection:
                 self._connection.close()
                 self._connection = None
-
-    def _commit(self) -> None:
-        values, self._unwritten = self._unwritten, {}
-        if self._connection and values:
-            rows = ((key, value + _checksum(key, value)) for key, value in values.items())
-            with self._connection:
-                self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
-        self._committed_at = time.monotonic()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
