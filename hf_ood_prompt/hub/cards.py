@@ -1,6 +1,7 @@
 """Model cards. Everything that users named goes through `as_text`."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -90,9 +91,13 @@ def was_edited(card: Path) -> bool:
     return (start + rest).strip() != _seal(text).strip()
 
 
-def set_license(card: Path, name: str) -> None:
-    """Of a card that `write_card` wrote."""
+def check_license(name: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9.+-]*", name):
         raise InputError(f"{name!r} is no licence as the Hub spells them, such as mit, apache-2.0 or cc-by-4.0.")
-    text = card.read_text(encoding="utf-8").rpartition(SEAL)[0].replace(f"license: {NO_LICENSE}", f"license: {name}", 1)
+
+
+def set_license(card: Path, name: str | list[str]) -> None:
+    """Of a card that `write_card` wrote. The Hub allows a list of licences."""
+    line = f"license: {name if isinstance(name, str) else json.dumps(name)}"
+    text = card.read_text(encoding="utf-8").rpartition(SEAL)[0].replace(f"license: {NO_LICENSE}", line, 1)
     card.write_text(text + _seal(text), encoding="utf-8")

@@ -14,6 +14,7 @@ from huggingface_hub.utils import validate_repo_id
 from ..backbones.loading import HUB_OPTIONS
 from ..errors import InputError
 from ..remote import explain_download_errors
+from .cards import check_license
 from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
 from .pushed_cards import settle_card
 from .storage import current_files, holds_model
@@ -51,6 +52,8 @@ def push_files(
     license: str | None,
 ) -> Any:
     """Upload what `write(folder, full repo id)` writes, as one commit, and return its `CommitInfo`."""
+    if license:
+        check_license(license)
     api = HfApi(token=token)
     with _explain_push_errors(repo_id):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 import transformers
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, repo_exists
 
-from hf_ood_prompt import OODPromptWarning, load_images
+from hf_ood_prompt import InputError, OODPromptWarning, load_images
 from tests import tiny
 
 
@@ -42,9 +42,22 @@ def test_a_card_that_was_edited_on_the_hub_stays(hub, model):
     model.set_threshold(2)
     with pytest.warns(OODPromptWarning, match="edited on the Hub"):
         model.push_to_hub("user/m")
-    assert [name for name, content in hub.files("user/m").items() if content != before[name]] == [
-        "detector.safetensors"
-    ]
+    changed = {name for name, content in hub.files("user/m").items() if content != before[name]}
+    # safetensors writes its metadata in any order, so the adapter's bytes may differ though its tensors do not.
+    assert changed - {"adapter_model.safetensors"} == {"detector.safetensors"}
+
+
+def test_a_misspelt_licence_is_refused_before_the_repo_is_made(hub, model):
+    with pytest.raises(InputError, match="no licence as the Hub spells them"):
+        model.push_to_hub("user/m", license="Apache 2")
+    assert not repo_exists("user/m")
+
+
+def test_a_list_of_licences_on_the_hub_is_kept(hub, model):
+    model.push_to_hub("user/m")
+    edit_on_hub(hub, "---\nlicense:\n- mit\n- apache-2.0\n---\n")
+    model.push_to_hub("user/m")
+    assert card_on_hub(hub).data.license == ["mit", "apache-2.0"] and "## Use" in card_on_hub(hub).text
 
 
 def test_the_hubs_blank_card_gives_its_licence_and_local_edits_follow_each_other(hub, run, saved, tmp_path):
