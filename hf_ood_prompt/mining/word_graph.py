@@ -4,13 +4,10 @@ import json
 import lzma
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
-from itertools import count
 
-# Beyond this many links, senses have nothing visible in common.
-MOST_LINKS = 6
 PLURALS = (("", ""), ("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe"))
 
 
@@ -48,17 +45,6 @@ class WordGraph:
         """The senses, all that they are kinds of, and all their own kinds: the words that a photo of them may fit."""
         senses = list(senses)
         return _reachable(senses, self.parents) | _reachable(senses, self.children)
-
-    def neighbours(self, sense: int, left_out: Collection[int]) -> Iterator[int]:
-        """Nearest first."""
-        seen, ring = {sense}, [sense]
-        for links in count(1):
-            ring = [to for own in ring for to in (*self.children[own], *self.parents[own]) if to not in seen]
-            ring = list(dict.fromkeys(ring))
-            if not ring or links > MOST_LINKS:
-                return
-            seen.update(ring)
-            yield from (other for other in ring if other not in left_out)
 
 
 def _reachable(senses: list[int], links: Sequence[Sequence[int]]) -> set[int]:
