@@ -6,8 +6,8 @@ Features hold no patches, so it takes a pass of its own.
 """
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -34,17 +34,18 @@ def gl_mcm(backbone: Backbone, texts: Tensor, sources: Sequence[ImageSource], us
         best = max_softmax(normalize(embeddings.float().cpu(), dim=-1) @ texts.T)
         return (best[0] + best[1:].max()).numpy().astype("<f8").tobytes()
 
-    scores = bytearray()
-    with ExitStack() as stack:
-        bar = stack.enter_context(progress_bar("GL-MCM", len(sources), "image", hidden=len(sources) < 2))
-        if cache := stack.enter_context(closing(EmbeddingCache())) if use_cache else None:
-            settings = f"gl_mcm {backbone.image_fingerprint()} {hashlib.sha256(texts.numpy().tobytes()).hexdigest()}"
-        for source in sources:
-            if cache is None:
-                scores += score(source)
-            else:
+    def cached_scores() -> Iterator[bytes]:
+        settings = f"gl_mcm {backbone.image_fingerprint()} {hashlib.sha256(texts.numpy().tobytes()).hexdigest()}"
+        with closing(EmbeddingCache()) as cache:
+            for source in sources:
                 key = hashlib.sha256(f"{settings} {content_digest(source)}".encode()).digest()
-                cache.write_bytes({key: (value := cache.read_bytes([key])[0] or score(source))})
-                scores += value
+                if (value := cache.read_bytes([key])[0]) is None:
+                    cache.write_bytes({key: (value := score(source))})
+                yield value
+
+    scores = bytearray()
+    with progress_bar("GL-MCM", len(sources), "image", hidden=len(sources) < 2) as bar:
+        for value in cached_scores() if use_cache else map(score, sources):
+            scores += value
             bar.update()
     return torch.from_numpy(np.frombuffer(scores, "<f8").copy())
