@@ -1,13 +1,13 @@
 """Model cards. Everything that users named goes through `as_text`."""
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -98,6 +98,6 @@ def check_license(name: str) -> None:
 
 def set_license(card: Path, name: str | list[str]) -> None:
     """Of a card that `write_card` wrote. The Hub allows a list of licences."""
-    line = f"license: {name if isinstance(name, str) else json.dumps(name)}"
+    line = yaml.safe_dump({"license": name}).rstrip()
     text = card.read_text(encoding="utf-8").rpartition(SEAL)[0].replace(f"license: {NO_LICENSE}", line, 1)
     card.write_text(text + _seal(text), encoding="utf-8")

@@ -2,6 +2,8 @@ import re
 import shutil
 
 import pytest
+import safetensors.torch
+import torch
 import transformers
 from huggingface_hub import ModelCard, repo_exists
 
@@ -45,6 +47,8 @@ def test_a_card_that_was_edited_on_the_hub_stays(hub, model):
     changed = {name for name, content in hub.files("user/m").items() if content != before[name]}
     # safetensors writes its metadata in any order, so the adapter's bytes may differ though its tensors do not.
     assert changed - {"adapter_model.safetensors"} == {"detector.safetensors"}
+    old, new = (safetensors.torch.load(files["adapter_model.safetensors"]) for files in (before, hub.files("user/m")))
+    torch.testing.assert_close(new, old, rtol=0, atol=0)
 
 
 def test_a_misspelt_licence_is_refused_before_the_repo_is_made(hub, model):
