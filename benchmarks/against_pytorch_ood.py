@@ -36,7 +36,7 @@ if __name__ == "__main__":
     Mahalanobis, RMD, MCM = their_detectors()
     for name, task in tasks.items():
         head = models[name].head
-        shots = head.embeddings(head.shots), head.shot_labels
+        shots = head.embeddings(head.support.shots), head.support.shot_labels
         theirs = {
             "mahalanobis": Mahalanobis(None).fit_features(*shots),
             "relative_mahalanobis": RMD(None).fit_features(*shots),

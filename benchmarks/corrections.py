@@ -1,6 +1,5 @@
 """Prints what a model gains from its owner's answers and new classes, and plots the curve of answers."""
 
-import copy
 from collections import Counter
 from pathlib import Path
 
@@ -55,7 +54,7 @@ def learn_from_answers(task: Task, model: IDLikeCLIP, name: str, seed: int, tabl
         for how, rows in (("from `review`", chosen), ("at random", drawn)):
             counts.update(answers=len(rows), wrong=pool.answer(model, rows))
             table.add(f"{count} {how}", name, *pool.measure(model))
-            model.head_owner.replace(copy.copy(start))
+            model.estimator.set_head(start)
 
 
 def add_two_classes(task: Task, whole: IDLikeCLIP, folder: Path, seed: int) -> list[list[float]]:

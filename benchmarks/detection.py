@@ -1,7 +1,6 @@
 """Prints the default detector's tables: its results, its ablation, and how steady it is."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,10 +9,11 @@ from torch import Tensor
 
 from hf_ood_prompt import IDLikeCLIP, load_images
 from hf_ood_prompt.data.sampling import split_shots
-from hf_ood_prompt.idlike.calibration import fit_thresholds
-from hf_ood_prompt.idlike.evidence.fitting import LEARNED, TERMS
-from hf_ood_prompt.idlike.head import IDLikeHead
-from hf_ood_prompt.idlike.words import with_mined_words
+from hf_ood_prompt.fewshot.examples import Photo, WordSearch
+from hf_ood_prompt.fewshot.fit import fit_head
+from hf_ood_prompt.fewshot.head import FewShotHead
+from hf_ood_prompt.fewshot.weights import LEARNED, TERMS
+from hf_ood_prompt.fewshot.words import with_searches
 from hf_ood_prompt.metrics import auroc
 
 ABLATIONS = {
@@ -28,11 +28,11 @@ PLAIN, UNLEARNED = ["last_layer"], [name for name in TERMS if name not in LEARNE
 DRAWS = 20
 
 
-def near_auroc(task: Task, head: IDLikeHead) -> float:
+def near_auroc(task: Task, head: FewShotHead) -> float:
     return auroc(head.score(task.test), head.score(task.near))
 
 
-def measure(task: Task, head: IDLikeHead) -> tuple[float, float]:
+def measure(task: Task, head: FewShotHead) -> tuple[float, float]:
     return near_auroc(task, head), share(head.classify(task.test)[0] == task.labels)
 
 
@@ -40,38 +40,41 @@ def share(flags: Tensor) -> float:
     return flags.double().mean().item()
 
 
-def redrawn(task: Task, model: IDLikeCLIP, shots: int, seed: int) -> IDLikeHead:
+def redrawn(task: Task, model: IDLikeCLIP, shots: int, seed: int) -> FewShotHead:
     """Other shots, without words and without the prompts that were learned on the first ones."""
     rows = split_shots(task.train_labels.numpy(), model.class_names, shots, seed).shots
-    head = model.head.changed(shots=task.train[rows], shot_labels=task.train_labels[rows], terms=UNLEARNED)
-    return head.changed(mined=head.mined[:0], held_out=head.held_out[:0], held_out_labels=head.held_out_labels[:0])
+    photos = (Photo(task.train[row], model.class_names[task.train_labels[row]], guides_words=True) for row in rows)
+    examples = model.head.examples
+    no_words = examples.candidates.at([])
+    return FewShotHead.of(examples.with_photos(photos, terms=UNLEARNED, candidates=no_words, negatives=no_words))
 
 
-def cut_to(head: IDLikeHead, classes: Tensor) -> IDLikeHead:
-    rows = torch.isin(head.shot_labels, classes)
-    labels = torch.searchsorted(classes, head.shot_labels[rows])
-    return head.changed(names=head.names[classes], shots=head.shots[rows], shot_labels=labels)
+def cut_to(head: FewShotHead, classes: Tensor) -> FewShotHead:
+    examples = head.examples
+    examples = examples.without_classes([name for k, name in enumerate(examples.classes) if k not in classes])
+    return FewShotHead.of(examples.with_photos(examples.shots))
 
 
-def lead_over_plain(task: Task, head: IDLikeHead, classes: Tensor) -> float:
+def lead_over_plain(task: Task, head: FewShotHead, classes: Tensor) -> float:
     known, head = task.test[torch.isin(task.labels, classes)], cut_to(head, classes)
     ours, plain = (auroc(each.score(known), each.score(task.near)) for each in (head, head.changed(terms=PLAIN)))
     return ours - plain
 
 
-def variants(task: Task, model: IDLikeCLIP, seed: int) -> Iterator[tuple[str, IDLikeHead]]:
-    head, owner = model.head, model.head_owner
+def variants(task: Task, model: IDLikeCLIP, seed: int) -> Iterator[tuple[str, FewShotHead]]:
+    head, estimator = model.head, model.estimator
     yield "**Default**", head
     for title, dropped in ABLATIONS.items():
         yield title, head.changed(terms=[name for name in TERMS if name not in dropped])
     if "encoder" in head.parts:
         yield "without the second encoder", head.changed(terms=[name for name in TERMS if name != "encoder"])
     yield "Plain whitened prototypes", head.changed(terms=PLAIN)
-    codes = owner.embed_names([f"sku {417 + 13 * index:04d}" for index in range(len(head.names))])[1]
-    yield "Codes for names, `--crops 0`", head.changed(names=codes, mined=head.mined[:0], terms=UNLEARNED)
+    codes = estimator.embed_names([f"sku {417 + 13 * index:04d}" for index in range(len(head.zero_shot))])[1]
+    yield "Codes for names, `--crops 0`", head.changed(names=codes, candidates=head.mined.at([]), terms=UNLEARNED)
     for shots in (1, 2, 8):
-        fewer = with_mined_words(redrawn(task, model, shots, seed), model.backbone, owner.config.class_texts, None)
-        yield f"`--shots {shots} --crops 0`", fewer
+        fewer = redrawn(task, model, shots, seed).examples
+        fewer = with_searches(fewer, [WordSearch(fewer.classes, None)], estimator.config.class_texts, model.backbone)
+        yield f"`--shots {shots} --crops 0`", FewShotHead.of(fewer)
     model.add_negatives(task.photos["near"].features["label"].names)
     yield "The near classes' names as negatives", model.head
 
@@ -86,10 +89,10 @@ def main() -> None:
         for seed in range(options.seeds):
             model = trained(photos, options.work / f"{name}-{seed}", seed, options.encoder)
             task, head = task or Task(options.data, name, model), model.head
-            alone = replace(head, held_out=head.held_out[:0])
+            alone = fit_head(head.examples.with_photos(head.examples.shots))
             rules = {
                 "": model.threshold,
-                ", threshold from the shots alone": fit_thresholds(alone, 0.95)["default"].value,
+                ", threshold from the shots alone": alone.threshold_value("default"),
             }
             for rule, threshold in rules.items():
                 decisions.add(f"Known photos kept{rule}", name, share(head.score(task.test) >= threshold))
@@ -102,7 +105,6 @@ def main() -> None:
         classes = len(model.class_names)
         for draw in range(DRAWS):
             head, three = redrawn(task, model, 4, draw), np.random.default_rng(draw).choice(classes, 3, replace=False)
-            head = head.changed(negatives=head.negatives[:0])
             leads["all classes"].append(lead_over_plain(task, head, torch.arange(classes)))
             leads["three classes"].append(lead_over_plain(task, head, torch.tensor(sorted(three))))
     results.show("Near AUROC / accuracy")

@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from .errors import InputError as InputError
     from .errors import OODPromptWarning as OODPromptWarning
     from .export.graph import export_onnx as export_onnx
+    from .fewshot.change import Change as Change
+    from .fitting import fit as fit
     from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
-    from .idlike.change import Change as Change
     from .idlike.config import IDLikeConfig as IDLikeConfig
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
@@ -47,11 +48,11 @@ if TYPE_CHECKING:
     from .selective.modeling import SelectivePrediction as SelectivePrediction
     from .selective.modeling import SelectiveZeroShot as SelectiveZeroShot
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Benchmark": "benchmarking.results",
-    "Change": "idlike.change",
+    "Change": "fewshot.change",
     "CropMiner": "mining.miner",
     "Evaluation": "detection.evaluation",
     "Explanation": "detection.explanation",
@@ -83,6 +84,7 @@ _HOMES = {
     "UnreadableImageError": "images.decoding",
     "benchmark": "benchmarking.runs",
     "export_onnx": "export.graph",
+    "fit": "fitting",
     "load_images": "data.loading",
     "load_masked_images": "segmentation.loading",
     "load_model": "auto",

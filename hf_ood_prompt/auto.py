@@ -58,17 +58,17 @@ def load_model_of(
     if is_export(model_id):
         raise InputError(f"{os.fspath(model_id)!r} is an export, which can only predict. Give the saved model.")
     from .hub.configs import saved_method
-    from .hub.transfer import locate_model
+    from .hub.transfer import reading_model
 
-    folder = locate_model(model_id, revision, **options)
-    method = saved_method(folder) or PEFT_METHOD
-    if method not in CLASSES:
-        raise InputError(
-            f"{os.fspath(model_id)!r} is a model of the method {method!r}. Upgrade hf_ood_prompt to open it."
-        )
-    if method not in methods:
-        command = "hf-ood-prompt" if method in DETECTORS else f"hf-ood-prompt {method}"
-        raise InputError(
-            f"{os.fspath(model_id)!r} is a {CLASSES[method]}. Use `{command} predict` or `evaluate` on it."
-        )
-    return getattr(import_module(__package__), CLASSES[method]).from_pretrained(folder, **options)
+    with reading_model(model_id, revision, **options) as folder:
+        method = saved_method(folder) or PEFT_METHOD
+        if method not in CLASSES:
+            raise InputError(
+                f"{os.fspath(model_id)!r} is a model of the method {method!r}. Upgrade hf_ood_prompt to open it."
+            )
+        if method not in methods:
+            command = "hf-ood-prompt" if method in DETECTORS else f"hf-ood-prompt {method}"
+            raise InputError(
+                f"{os.fspath(model_id)!r} is a {CLASSES[method]}. Use `{command} predict` or `evaluate` on it."
+            )
+        return getattr(import_module(__package__), CLASSES[method]).from_pretrained(folder, **options)

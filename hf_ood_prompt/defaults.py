@@ -2,6 +2,8 @@
 
 TPR = 0.95
 FPR = 0.05
+ANSWERED_SCORE = 1000.0
+"""The default score of a photo that its owner gave a class; minus that for an unknown one."""
 REVIEW_COUNT = 20
 TOP_K = 3
 BENCHMARK_SHOTS, BENCHMARK_SEEDS = (1, 4), 3

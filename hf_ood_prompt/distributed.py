@@ -17,9 +17,9 @@ def own_share(count: int) -> range:
     return range(count * rank // world, count * (rank + 1) // world)
 
 
-def map_shares(work: Callable[[range], Sequence[T]], count: int, shared: bool) -> list[T]:
+def map_shares(work: Callable[[range], Sequence[T]], count: int, distributed: bool) -> list[T]:
     """Each process runs `work` on its share of `range(count)`, and all get all results, in order."""
-    if not (shared and dist.is_initialized()):
+    if not (distributed and dist.is_initialized()):
         return list(work(range(count)))
     own: list[T] | str
     try:

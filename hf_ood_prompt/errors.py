@@ -1,11 +1,13 @@
 """Faults that the user can mend, and the words for them."""
 
 import difflib
+import os
 import re
 import warnings
 from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from numbers import Integral
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -57,3 +59,14 @@ def check_range(what: str, value: int, low: int, high: int) -> None:
 def require_extra(extra: str, what: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
         raise InputError(f'{what} needs the {extra} extra. In the project\'s folder: pip install ".[{extra}]"')
+
+
+def check_writable(*files: Path | None) -> None:
+    """Before long work, make sure that its results have somewhere to go."""
+    given = [file.absolute() for file in files if file]
+    if len(set(given)) < len(given):
+        raise InputError(f"Two results would both be written to {str(given[0])!r}. Give each a file of its own.")
+    for file in given:
+        nearest = next(path for path in (file, *file.parents) if path.exists())
+        if nearest.is_dir() == (nearest == file) or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write the file {str(file)!r}. Choose another path.")

@@ -1,17 +1,55 @@
-"""Progress bars, on standard error."""
+"""Progress bars and messages, on standard error."""
 
 import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm.auto import tqdm
+
+from .text import printable
+
+Listener = Callable[[float, str], object]
+"""Gets the share of a stage that is done, and the stage's name."""
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def is_main_process() -> bool:
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
+def say(message: str) -> None:
+    """From the first process alone."""
+    if is_main_process():
+        print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+class _Bar(tqdm):
+    stage, done = "", 0.0
+
+    def update(self, n: float | None = 1) -> None:
+        super().update(n)
+        self.done += n or 0  # A hidden bar does not count.
+        if (listener := _listener.get()) and self.total and self.stage:
+            listener(self.done / self.total, self.stage)
+
+
 def progress_bar(description: str, total: int | None, unit: str, hidden: bool = False) -> tqdm:
     """A bar that the first process alone draws, and only once the work has proved long."""
     from huggingface_hub.utils import are_progress_bars_disabled
 
-    hidden = hidden or are_progress_bars_disabled() or not is_main_process()
-    return tqdm(desc=description, total=total, unit=unit, delay=1, mininterval=1, disable=hidden)
+    disable = hidden or are_progress_bars_disabled() or not is_main_process()
+    bar = _Bar(desc=description, total=total, unit=unit, delay=1, mininterval=1, disable=disable)
+    bar.stage = "" if hidden else description
+    return bar
+
+
+@contextmanager
+def reporting_to(listener: Listener) -> Iterator[None]:
+    """For a page that shows the progress of the work within the block."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

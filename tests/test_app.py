@@ -110,7 +110,7 @@ def test_from_an_empty_page_to_a_corrected_and_saved_model(page, clip, folders, 
         expect(page.get_by_text("1 new")).to_be_visible()
     row = json.loads(run("predict", tmp_path / "model", grey, "--format", "jsonl").out)
     saved = load_model(tmp_path / "model")
-    assert (row["label"], row["is_ood"], saved.threshold, len(saved.head.outliers)) == (MARKUP, False, -3.25, 1)
+    assert (row["label"], row["is_ood"], saved.threshold, len(saved.head.support.outliers)) == (MARKUP, False, -3.25, 1)
     assert not page.elsewhere
 
 

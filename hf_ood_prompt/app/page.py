@@ -11,6 +11,7 @@ import numpy as np
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+from ..defaults import ANSWERED_SCORE
 from ..errors import InputError
 from . import views
 from .workspace import Workspace
@@ -184,11 +185,12 @@ class _Editor:
             if not space.model or (cut := space.model.threshold) is None:
                 return gr.update(visible=False)
             scores = np.concatenate([*views.scores(space), [cut]])
+            scores = scores[(abs(scores) < ANSWERED_SCORE - 1) | (scores == cut)]
             return gr.update(
                 minimum=np.floor(scores.min()) - 1, maximum=np.ceil(scores.max()) + 1, value=round(cut, 2), visible=True
             )
 
-        about = "Higher rejects more. Learning anything sets it anew."
+        about = "Higher rejects more. It stays where you put it."
         slider = gr.Slider(
             -100, 100, step=0.01, label="Threshold", info=about, visible=False, buttons=[], elem_id="cut"
         )

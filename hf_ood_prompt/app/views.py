@@ -34,7 +34,7 @@ def status(space: Workspace, error: str | None = None) -> str:
 
 
 def classes(space: Workspace) -> str:
-    shots = space.model.head.counts.tolist() if space.model else []
+    shots = space.model.head.support.counts.tolist() if space.model else []
     return _render("classes", space=space, shots=dict(zip(space.class_names, shots, strict=False)))
 
 
@@ -49,7 +49,10 @@ def question(space: Workspace) -> str:
 def scores(space: Workspace) -> tuple[np.ndarray, np.ndarray]:
     """Of known photos, the held-out ones where there are any; and of those that were tried or reviewed."""
     head = space.model.head
-    known, others = head.held_out if len(head.held_out) else head.shots, list(space.others.values())
+    known, others = (
+        head.examples.features_of(head.examples.calibration or head.examples.shots),
+        list(space.others.values()),
+    )
     return head.score(known).numpy(), head.score(torch.stack(others)).numpy() if others else np.zeros(0)
 
 
@@ -62,7 +65,7 @@ def threshold(space: Workspace) -> str:
         "threshold",
         promise=space.model.head.thresholds["default"].promise(),
         known=known >= cut,
-        held_out=len(space.model.head.held_out) > 0,
+        held_out=len(space.model.head.examples.calibration) > 0,
         kept=[each for each in ranked if each[1] >= cut],
         rejected=[each for each in reversed(ranked) if each[1] < cut],
         plot=len(known)

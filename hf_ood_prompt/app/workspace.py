@@ -8,30 +8,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from transformers import PrinterCallback, TrainerCallback
-
 from ..data.labels import checked_class_names, own_spelling
-from ..detection.answers import means_unknown
+from ..data.unknown import class_or_unknown, means_unknown
 from ..detection.explanation import Explanation
 from ..detection.review import Question
 from ..errors import InputError, OODPromptWarning, warn
+from ..fewshot.quality import quality_text
 from ..hub.storage import check_output_folder
-from ..idlike.quality import quality_text
 from ..images.decoding import has_image_header
 from ..images.sources import readable_rows
+from ..progress import reporting_to
 
 Progress = Callable[[float, str], object]
-PHOTOS_A_STEP = 4
-# Of a training's progress bar: after the photos, and after the words and crops.
-ENCODED, MINED = 0.4, 0.7
-
-
-class _Steps(TrainerCallback):
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.progress(MINED + (1 - MINED) * state.global_step / state.max_steps, "Learning the prompts")
 
 
 class Workspace:
@@ -79,7 +67,7 @@ class Workspace:
         return own_spelling(checked_class_names([name])[0], self.class_names)
 
     def add(self, name: str | None, files: Sequence[str]) -> None:
-        name = self._spelled(name)
+        class_or_unknown(name := self._spelled(name), self.class_names)
         self.waiting[name] = list(dict.fromkeys([*self.waiting.get(name, []), *_readable(files)]))
 
     def remove(self, name: str | None) -> None:
@@ -91,41 +79,27 @@ class Workspace:
 
     def train(self, progress: Progress) -> None:
         """From the backbone the first time. After that the model is updated, and keeps its corrections."""
-        from .. import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainingArguments, load_images
+        from .. import fit
 
         if not self.waiting:
             raise InputError("There is nothing new to learn. Name a class and drop photos on it.")
         photos = {name: files for name, files in self.waiting.items() if files}
-        rows = [(file, name) for name, files in photos.items() for file in files]
         progress(0, "Loading the backbone")
-        config = IDLikeConfig(class_names=list(photos or self.waiting))
-        model = self.model or IDLikeCLIP.from_backbone(self.backbone, config, dtype=self.dtype)
-        self._embed(model, [file for file, _ in rows], lambda share, text: progress(ENCODED * share, text))
-        progress(ENCODED, "Finding look-alikes")
-        if rows and not self.model:
-            args = IDLikeTrainingArguments(self.scratch.name, save_strategy="no", disable_tqdm=True)
-            trainer = IDLikeTrainer(model, args, train_dataset=load_images(rows), callbacks=[_Steps(progress)])
-            trainer.remove_callback(PrinterCallback)
-            trainer.train()
-            if len(photos) < len(self.waiting):
-                model.update(classes=list(self.waiting))
-            self.news = ["Trained. Try it on a photo."]
-        else:
-            self.news = _told(model.update(add=photos, classes=list(self.waiting)))
+        with reporting_to(progress):
+            if model := self.model:
+                self.news = _told(model.update(add=photos, classes=self._named_alone()))
+            else:
+                model = fit(photos or None, self.backbone, classes=self._named_alone(), dtype=self.dtype)
+                self.news = ["Trained. Try it on a photo."]
         for name, files in photos.items():
             self.learned.setdefault(name, []).extend(files)
         self.model, self.waiting, self.is_unsaved = model, {}, True
 
-    def _embed(self, model: Any, files: list[str], progress: Progress) -> list[Any]:
-        """In steps, for the progress bar. Later work finds these in the cache."""
-        rows: list[Any] = []
-        for start in range(0, len(files), PHOTOS_A_STEP):
-            progress(start / len(files), f"Looking at photo {start + 1} of {len(files)}")
-            rows.extend(model.embed(files[start : start + PHOTOS_A_STEP]))
-        return rows
+    def _named_alone(self) -> list[str]:
+        return [name for name, files in self.waiting.items() if not files and not means_unknown(name)]
 
-    def _update(self, **lesson: Any) -> None:
-        self.news, self.is_unsaved = _told(self.trained.update(**lesson)), True
+    def _update(self, **changes: Any) -> None:
+        self.news, self.is_unsaved = _told(self.trained.update(**changes)), True
 
     def try_photo(self, file: str | None) -> None:
         if file:
@@ -150,7 +124,8 @@ class Workspace:
         model, files = self.trained, _readable([file for file in files if has_image_header(file)])
         if not files:
             raise InputError("There are no photos among these files.")
-        self.others |= zip(files, self._embed(model, files, progress), strict=True)
+        with reporting_to(progress):
+            self.others |= zip(files, model.embed(files), strict=True)
         self.questions = list(model.review(files))
         self.news = [
             f"It looked at {len(files)} photos, and asks about the {len(self.questions)} that would teach it most."

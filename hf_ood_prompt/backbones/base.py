@@ -199,25 +199,25 @@ class Backbone(FrozenModel):
             )
 
     @torch.no_grad()
-    def embed_names(self, names: Sequence[str], template: str, shared: bool = False) -> Tensor:
+    def embed_names(self, names: Sequence[str], template: str, distributed: bool = False) -> Tensor:
         """[len(names), D] on the CPU: each name in the template's `{}`."""
         prompts = [self.tokenize(template.replace("{}", name)) for name in names]
         for prompt, name in zip(prompts, names, strict=True):
             self.check_fits(prompt, name)
-        return self.embed_prompts(prompts, shared=shared).cpu()
+        return self.embed_prompts(prompts, distributed=distributed).cpu()
 
-    def embed_blank(self) -> Tensor:
+    def embed_null_prompt(self) -> Tensor:
         """[D]: a prompt without content, against which a name's fit can be judged."""
         return normalize(self.embed_names(("thing", "object"), TEMPLATE).sum(0), dim=0)
 
     def embed_prompts(
-        self, prompts: Sequence[Prompt], dtype: torch.dtype = torch.float32, shared: bool = False
+        self, prompts: Sequence[Prompt], dtype: torch.dtype = torch.float32, distributed: bool = False
     ) -> Tensor:
         """[len(prompts), D], with exact gradients, in memory that does not grow with the number of prompts.
 
-        With `shared`, the processes of a distributed run each do a part.
+        With `distributed`, the processes of a distributed run each do a part.
         """
-        if shared:
+        if distributed:
             share = own_share(len(prompts))
             return join_rows(self.embed_prompts(prompts[share.start : share.stop], dtype), len(prompts))
         if not self.has_text_tower:

@@ -16,9 +16,10 @@ from ..backbones.options import BackboneOptions
 from ..data.labels import label_ids, names_in_use
 from ..data.loading import Data, load_images
 from ..data.sampling import split_shots
+from ..data.unknown import split_unknown
 from ..detection.head import DEFAULT, GL_MCM
 from ..detection.own_scores import ScoreChoice, chosen_scores
-from ..embedding.image_set import ImageSet
+from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, OODPromptWarning, check_range, quoted, warn
 from ..idlike.arguments import IDLikeTrainingArguments
 from ..idlike.config import IDLikeConfig
@@ -70,7 +71,10 @@ def benchmark(
     check_range("The number of runs", seeds * len(counts), 1, MOST_RUNS)
     check_range("shots", counts[0], 1, defaults.MAX_CLASSES)
     photos, test = load_images(data), None if id_images is None else load_images(id_images, default_split="test")
+    photos, outliers = split_unknown(photos)
     names = names_in_use(photos)
+    if test is not None:
+        test, ood_images = with_unknown_apart(test, ood_images or {}, names)
     if not ood_images and len(names) < FOLDS:
         raise InputError(f"Holding classes out takes at least {FOLDS} classes. Add some, or give OOD sets (--ood).")
     given = {name: image_sources(images) for name, images in (ood_images or {}).items()}
@@ -91,7 +95,7 @@ def benchmark(
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", OODPromptWarning)
                 model = IDLikeCLIP.from_backbone(backbone, config, **options)
-                trainer = IDLikeTrainer(model, args, train_dataset=train)
+                trainer = IDLikeTrainer(model, args, train_dataset=train, outlier_dataset=outliers)
                 trainer.remove_callback(PrinterCallback)
                 _ = trainer.data  # whose warnings are about the photos
                 with warnings.catch_warnings(action="ignore"):  # What training says of its model, the table shows.

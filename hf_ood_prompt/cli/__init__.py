@@ -11,6 +11,7 @@ import typer
 
 from .. import __version__
 from ..errors import InputError, OODPromptWarning
+from ..progress import say
 from . import (
     benchmark,
     calibrate,
@@ -26,7 +27,6 @@ from . import (
     update,
     words,
 )
-from .output import say
 
 app = typer.Typer(
     help='Few-shot image classifiers that also say "none of these".',

@@ -4,9 +4,10 @@ from typing import Annotated
 from typer import Option
 
 from .. import defaults
-from ..errors import InputError, check_choice
+from ..data.reader import DataReader, read_names
+from ..errors import InputError, check_choice, check_writable
+from ..progress import say
 from . import options
-from .output import say
 
 
 def benchmark(
@@ -34,10 +35,10 @@ def benchmark(
 
     if not (counts := shots.replace(",", " ").split()) or not all(map(str.isdecimal, counts)):
         raise InputError(f"--shots is a list of numbers, such as 1,4, not {shots!r}.")
-    options.check_writable(json_file, csv, markdown, plot)
+    check_writable(json_file, csv, markdown, plot)
     if plot:
         check_choice("kind of plot", plot.suffix.lower(), PLOT_SUFFIXES)
-    reader = options.DataReader(image_column, label_column)
+    reader = DataReader(image_column, label_column)
     reader.check_local(data, id_data)
     unknown, photos = reader.read_named(ood), reader.read_classes(data, split)
     known = reader.read_classes(id_data, None, "test") if id_data else None
@@ -53,7 +54,7 @@ def benchmark(
         backbone=backbone,
         score=score or None,
         crops=crops,
-        readable_names=options.readable_names(names, photos),
+        readable_names=read_names(names, photos),
         revision=backbone_revision,
         dtype=dtype,
     )

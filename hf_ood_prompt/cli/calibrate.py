@@ -7,10 +7,11 @@ from typing import Annotated
 from typer import Option
 
 from .. import defaults
+from ..data.reader import DataReader
 from ..errors import InputError
+from ..progress import say
 from ..text import percent, printable
 from . import options
-from .output import say
 
 Output = Annotated[
     Path | None, Option(help="Save here instead of in place. A model on the Hub needs this.", metavar="DIR")
@@ -46,7 +47,7 @@ def calibrate(
         raise InputError("--threshold gives the value itself, which contradicts --tpr, --unknown and --fpr.")
     folder = _destination(model, output, overwrite)
     words = read_words(negatives) if negatives else []
-    reader = options.DataReader(image_column)
+    reader = DataReader(image_column)
     photos, others = reader.read(data, split, labelled=False), reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
     old = detector.head.threshold_value(name := detector.head.score_name(score))
@@ -85,7 +86,7 @@ def tune_odin(
     from ..auto import load_detector
 
     folder = _destination(model, output, overwrite)
-    reader = options.DataReader(image_column)
+    reader = DataReader(image_column)
     known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
     detector = load_detector(model, revision=revision, backbone=backbone, inference_only=True)
     settings = detector.tune_odin(known, unknown)

@@ -2,6 +2,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ..data.reader import DataReader
+from ..errors import check_writable
 from . import options
 from .output import show_evaluation
 
@@ -27,8 +29,8 @@ def evaluate(
     """Measure accuracy and detection, beside the zero-shot baselines."""
     from ..auto import load_detector
 
-    options.check_writable(json_file, report)
-    reader = options.DataReader(image_column, label_column)
+    check_writable(json_file, report)
+    reader = DataReader(image_column, label_column)
     reader.check_local(id_data, train)
     unknown, known = reader.read_named(ood), reader.read(id_data, split)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
+from ..data.reader import DataReader
+from ..errors import check_writable
+from ..progress import say
 from . import options
-from .output import say
 
 
 def export(
@@ -31,9 +33,9 @@ def export(
     for exporter in ("torch.onnx", "onnxscript"):  # They report on operators that this model does not have.
         logging.getLogger(exporter).setLevel(logging.ERROR)
     check_export(output, overwrite, quantize)
-    options.check_writable(output / GRAPH)
+    check_writable(output / GRAPH)
     to_check, to_calibrate = (
-        ImageSet.of(options.DataReader().read_images([data], "test"), data).sources if data else None
+        ImageSet.of(DataReader().read_images([data], "test"), data).sources if data else None
         for data in (check, calibrate)
     )
     loading = {"revision": revision, "backbone": backbone, "device": "cpu", "dtype": "float32", "inference_only": True}

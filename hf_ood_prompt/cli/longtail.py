@@ -3,10 +3,11 @@ from typing import Annotated
 from typer import Option, Typer
 
 from .. import defaults
+from ..data.reader import DataReader, read_names
 from ..errors import check_choice, quoted
+from ..progress import say
+from ..training.destination import Destination
 from . import options
-from .destination import Destination
-from .output import say
 
 app = Typer(
     help="Classes of very unequal size. Its models work with predict, evaluate and calibrate.", no_args_is_help=True
@@ -45,19 +46,20 @@ def train(
 ) -> None:
     """Train on classes of unequal size. Without --outliers, they are mined from the photos themselves."""
     check_choice("objective", objective, OBJECTIVES)
-    destination = Destination(output, push_to_hub, private)
-    destination.check(data, overwrite)
-    reader = options.DataReader(image_column, label_column)
+    destination = Destination(output, push_to_hub, private, overwrite)
+    destination.check(data)
+    reader = DataReader(image_column, label_column)
     extra_data, photos = reader.read_for_trainer(data, outliers, eval_id, eval_ood), reader.read_classes(data, split)
 
     from .. import LongTailConfig, LongTailDetector, LongTailTrainer, LongTailTrainingArguments
+    from ..data.unknown import split_unknown
 
     cocl = objective == "cocl"
     config = LongTailConfig(
-        photos.features["label"].names,
+        split_unknown(photos)[0].features["label"].names,
         outlier_class=cocl and outlier_class,
         tau=float(cocl and logit_calibration),
-        readable_names=options.readable_names(names, photos),
+        readable_names=read_names(names, photos),
         init_seed=seed,
     )
     args = LongTailTrainingArguments(

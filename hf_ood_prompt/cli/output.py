@@ -8,7 +8,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ..progress import is_main_process
 from ..text import as_cell, printable
 
 
@@ -16,12 +15,6 @@ class Format(StrEnum):
     table = "table"
     jsonl = "jsonl"
     csv = "csv"
-
-
-def say(message: str) -> None:
-    """To standard error, from the first process alone."""
-    if is_main_process():
-        print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 def _joined(values: list[Any]) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from ..errors import InputError, quoted
+from ..errors import InputError, check_writable, quoted
 from . import options
 from .output import Format, stream_rows
 
@@ -69,7 +69,7 @@ def image_files(paths: list[str], needs_files: str | None = None) -> Iterator[An
 
 def _outside(folder: Path, paths: list[str], files: Iterator[Path]) -> Iterator[Path]:
     """Where the copies go into a folder that is being read, they are not read again."""
-    options.check_writable(folder / "_unknown" / "photo")
+    check_writable(folder / "_unknown" / "photo")
     inside = folder.resolve()
     if any(Path(path).resolve().is_relative_to(inside) for path in paths):
         raise InputError(f"The photos lie inside {str(folder)!r}. Give --copy-to another folder.")

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..training.destination import Destination
 from . import options
-from .destination import Destination
 
 
 def push(

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 from .. import defaults
-from ..errors import InputError
+from ..data.reader import without_split
+from ..errors import InputError, check_writable
+from ..training.destination import Destination
 from . import options
-from .destination import Destination
 from .output import Format, show_evaluation, stream_rows
 from .predict import FormatOption, image_files
 
@@ -23,7 +24,7 @@ KEEP_SUPPORT = "local (never pushed), everywhere or nowhere. --transductive need
 def _read(data: str, split: str | None, default_split: str, image_column: str | None, mask_column: str | None) -> Any:
     from ..segmentation.loading import load_masked_images
 
-    data, split = options.without_split(data, split)
+    data, split = without_split(data, split)
     columns = {"image_column": image_column, "mask_column": mask_column}
     return load_masked_images(data, split=split, default_split=default_split, **columns)
 
@@ -65,8 +66,8 @@ def train(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Train on the base classes. Pixels of the novel ones count as background."""
-    destination = Destination(output, push_to_hub, private)
-    destination.check(data, overwrite)
+    destination = Destination(output, push_to_hub, private, overwrite)
+    destination.check(data)
     photos = _read(data, split, "train", image_column, mask_column)
     held_out = _read(eval_data, None, "test", image_column, mask_column) if eval_data else None
 
@@ -112,8 +113,8 @@ def adapt(
     """Add novel classes to a base model, from a few photos in which they are well visible."""
     if output.resolve() == Path(model).resolve():
         raise InputError("--output is the base model, which adapting again needs. Choose another folder.")
-    destination = Destination(output, push_to_hub, private)
-    destination.check(data, overwrite)
+    destination = Destination(output, push_to_hub, private, overwrite)
+    destination.check(data)
     photos = _read(data, split, "train", image_column, mask_column)
     held_out = _read(eval_data, None, "test", image_column, mask_column) if eval_data else None
     adapted = _load(model, revision=revision, backbone=backbone, dtype=dtype).adapt(
@@ -147,7 +148,7 @@ def predict(
     from ..segmentation.mask_files import plan_mask_files, save_mask
 
     plan = plan_mask_files(image_files(paths, "Naming the masks"), output, overwrite)
-    options.check_writable(next(iter(plan.values())))
+    check_writable(next(iter(plan.values())))
     segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
 
     def saved(photo: Path, result: Any) -> dict[str, str]:
@@ -177,7 +178,7 @@ def evaluate(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Measure the IoU of base and novel classes."""
-    options.check_writable(json_file, report)
+    check_writable(json_file, report)
     photos = _read(data, split, "test", image_column, mask_column)
     segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
     evaluation = segmenter.evaluate(photos, transductive=transductive, skip_unreadable=skip_unreadable)

@@ -3,8 +3,10 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from ..data.reader import DataReader
+from ..errors import check_writable
+from ..training.destination import Destination
 from . import options
-from .destination import Destination
 from .output import Format, show_evaluation
 from .predict import FormatOption, image_files, print_predictions
 
@@ -40,9 +42,9 @@ def train(
     """Learn the attributes from photos of the seen classes. The default aim is a coverage of 0.8."""
     from .. import SelectiveZeroShot
 
-    destination = Destination(output, push_to_hub, private)
-    destination.check(data, overwrite)
-    photos = options.DataReader(image_column, label_column).read_classes(data, split)
+    destination = Destination(output, push_to_hub, private, overwrite)
+    destination.check(data)
+    photos = DataReader(image_column, label_column).read_classes(data, split)
     model = SelectiveZeroShot.fit(
         photos,
         attributes,
@@ -104,8 +106,8 @@ def evaluate(
     """Measure on photos of unseen classes, beside the backbone's zero-shot from their names."""
     from ..auto import load_model_of
 
-    options.check_writable(json_file, report)
-    photos = options.DataReader(image_column, label_column).read_classes(data, split, "test")
+    check_writable(json_file, report)
+    photos = DataReader(image_column, label_column).read_classes(data, split, "test")
     loaded = load_model_of(("selective",), model, revision=revision, backbone=backbone, dtype=dtype)
     evaluation = loaded.evaluate(photos, attributes, coverage=coverage, risk=risk, skip_unreadable=skip_unreadable)
     show_evaluation(evaluation, json_file, report)

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from .. import defaults
 from ..errors import InputError, require_extra
+from ..progress import say
 from . import options
-from .output import say
 
 GRACE_SECONDS = 120
 

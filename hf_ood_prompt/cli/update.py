@@ -6,10 +6,12 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from .. import defaults
-from ..errors import InputError
+from ..data.reader import DataReader
+from ..errors import InputError, check_writable
+from ..progress import say
 from ..text import printable
+from ..training.destination import Destination
 from . import options
-from .output import say
 
 GROUPS_SHOWN = 10
 
@@ -23,6 +25,10 @@ def update(
     ] = None,
     unknown: Annotated[list[str] | None, Option(help="Photos to reject. Repeatable.", metavar="DATA")] = None,
     remove: Annotated[list[str] | None, Option(help="Classes to retire.", metavar="NAME...")] = None,
+    rename: Annotated[list[str] | None, Option(help="Rename a class. Repeatable.", metavar="OLD=NEW")] = None,
+    forget: Annotated[
+        list[str] | None, Option(help="Photos to drop, as if they had never been given. Repeatable.", metavar="DATA")
+    ] = None,
     answers: Annotated[Path | None, Option(help="A sheet from `review`, filled in.", metavar="CSV")] = None,
     classes: options.Classes = None,
     names: options.Names = None,
@@ -37,30 +43,57 @@ def update(
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
 ) -> None:
-    """Teach a saved model photos and classes, or retire classes. It needs none of the photos it was trained on."""
+    """Teach a saved model photos and classes, or rename, retire or forget some. It needs no earlier photos."""
     from ..auto import load_detector
     from ..data.lists import read_name_map, read_words
-    from ..hub.storage import check_output_folder
 
     if context.args and not remove:
         raise InputError(f"Unexpected argument {context.args[0]!r}. Repeat --add or --unknown, or give a folder.")
-    if not (add or unknown or remove or answers or classes or negatives or veto or tpr):
-        raise InputError("There is nothing to learn. Give --add, --unknown, --remove, --answers or --classes.")
-    check_output_folder(output, overwrite)
-    reader = options.DataReader(image_column, label_column)
-    lesson = {
+    if not (
+        add
+        or unknown
+        or remove
+        or answers
+        or classes
+        or negatives
+        or veto
+        or rename
+        or forget
+        or names
+        or tpr is not None
+    ):
+        raise InputError(
+            "There is nothing to learn. Give --add, --unknown, --remove, --rename, --forget, --answers or --classes."
+        )
+    destination = Destination(output, None, False, overwrite)
+    destination.check()
+    reader = DataReader(image_column, label_column)
+    changes = {
         "add": _by_class([reader.read_classes(data, None) for data in add or []]),
         "unknown": reader.read_images(unknown or []),
+        "forget": reader.read_images(forget or []),
         "remove": [*(remove or []), *context.args],
         "classes": read_words(classes, are_classes=True) if classes else [],
         "readable_names": read_name_map(names) if names else {},
         "negatives": read_words(negatives) if negatives else [],
     }
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype)
-    change = detector.update(**lesson, answers=answers, veto=veto or [], tpr=tpr, skip_unreadable=skip_unreadable)
-    detector.save_pretrained(output)
+    changes["rename"] = _new_names(rename or [], detector.class_names)
+    change = detector.update(**changes, answers=answers, veto=veto or [], tpr=tpr, skip_unreadable=skip_unreadable)
+    destination.write(detector)
     print(change)
     say(f"Saved the model in {output}")
+
+
+def _new_names(pairs: list[str], class_names: list[str]) -> dict[str, str]:
+    names = {}
+    for pair in pairs:
+        # Either name may hold an equals sign.
+        old = max((name for name in class_names if pair.startswith(f"{name}=")), key=len, default=pair.split("=")[0])
+        if not (new := pair[len(old) + 1 :].strip()) or old.strip() in names:
+            raise InputError(f"Write --rename as OLD=NEW, once for a class, and not as {pair!r}.")
+        names[old.strip()] = new
+    return names
 
 
 def _by_class(datasets: list[Any]) -> dict[str, list[Any]]:
@@ -89,7 +122,7 @@ def review(
     from ..detection.answers import check_new_sheet
     from .predict import image_files
 
-    options.check_writable(output, groups)
+    check_writable(output, groups)
     for sheet in filter(None, (output, groups)):
         check_new_sheet(sheet, overwrite)
     files = list(image_files(paths, "A sheet of questions"))

@@ -1,7 +1,7 @@
 from ..errors import InputError
+from ..progress import say
 from ..text import printable
 from . import options
-from .output import say
 
 
 def words(model: options.Model, revision: options.Revision = None, backbone: options.Backbone = None) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,19 +21,27 @@ class ShotSplit(NamedTuple):
 
 
 def split_shots(
-    labels: np.ndarray, class_names: Sequence[str], shots: int | None, seed: int, warn_if_short: bool = True
+    labels: np.ndarray,
+    class_names: Sequence[str],
+    shots: int | None,
+    seed: int,
+    warn_if_short: bool = True,
+    optional: Collection[str] = (),
 ) -> ShotSplit:
-    """Draw `shots` rows a class and hold out the rest; with None, hold out a fifth and draw up to 16 of the rest."""
+    """Draw `shots` rows a class and hold out the rest; with None, hold out a fifth and draw up to 16 of the rest.
+
+    Only the `optional` classes may be without photos.
+    """
     if shots is not None:
         check_range("shots", shots, 1, 1_000_000)
     labels = np.asarray(labels, dtype=np.int64)
     counts = np.bincount(labels, minlength=len(class_names))
-    if empty := [name for name, count in zip(class_names, counts, strict=True) if count == 0]:
+    if empty := [name for name, count in zip(class_names, counts, strict=True) if count == 0 and name not in optional]:
         raise InputError(f"No photo of the class {quoted(empty)}. Add at least one, or leave the class out.")
     if (
         shots
         and warn_if_short
-        and (short := [f"{name} ({n})" for name, n in zip(class_names, counts, strict=True) if n < shots])
+        and (short := [f"{name} ({n})" for name, n in zip(class_names, counts, strict=True) if 0 < n < shots])
     ):
         warn(f"Fewer photos than the {shots} shots asked for in {quoted(short)}. Using what there is.")
 

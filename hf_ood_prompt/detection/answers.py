@@ -9,19 +9,15 @@ from pathlib import Path
 
 from ..data.label_table import FILE_HEADERS, locate_file
 from ..data.tables import read_table
-from ..errors import InputError, did_you_mean, quoted
+from ..data.unknown import means_unknown, sounds_unknown
+from ..errors import InputError, quoted
 from ..text import as_cell
 
-UNKNOWN_ANSWER = "unknown"
 COLUMNS = ("path", "guess", "answer")
 # What people type to agree, to disagree or to pass. As a new class, any of these would be a silent mistake.
 NO_CLASS = re.compile(
-    r"y|yes|n|no|ok|okay|x|true|false|correct|right|wrong|same|skip|none|n/a|other|unsure|maybe|not .*|#\S+|\W+", re.I
+    r"y|yes|n|no|ok|okay|x|true|false|correct|right|wrong|same|skip|known|maybe|not .*|#\S+|\W+", re.I
 )
-
-
-def means_unknown(name: str) -> bool:
-    return name.casefold().strip("_. ") == UNKNOWN_ANSWER
 
 
 def check_new_sheet(file: Path, overwrite: bool) -> None:
@@ -57,8 +53,7 @@ def read_answers(file: str | os.PathLike[str], class_names: Sequence[str]) -> li
         is_unknown = means_unknown(answer)
         if is_unknown and answer.casefold() in known:
             raise table.error(row, f"{answer!r} is also a class. Give such photos with --add or --unknown instead.")
-        is_slip = not is_unknown and did_you_mean(answer, [UNKNOWN_ANSWER], cutoff=0.8)
-        if (is_slip or NO_CLASS.fullmatch(answer)) and answer.casefold() not in known:
+        if (sounds_unknown(answer) or NO_CLASS.fullmatch(answer)) and answer.casefold() not in known:
             raise table.error(
                 row,
                 f"{answer!r} is no answer. Type a class, such as {quoted(class_names, 1)}, or 'unknown', or nothing.",

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
+from ..data.unknown import class_or_unknown, means_unknown
+from ..embedding.copies import originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet
-from ..errors import warn
-from ..images.decoding import ImageSource
+from ..errors import quoted, warn
+from ..images.decoding import ImageSource, source_path
 from ..text import percent
 from .head import Head
 from .thresholds import Threshold
@@ -17,16 +21,34 @@ from .thresholds import Threshold
 
 @dataclass
 class NewPhotos:
+    """Photos that may set a threshold: none was trained on, and none is a copy of another."""
+
     sources: Sequence[ImageSource]
     features: Tensor
+    digests: list[str]
+    sketches: np.ndarray
 
     @classmethod
     def among(cls, photos: ImageSet, head: Head, embedder: ImageEmbedder) -> "NewPhotos":
-        features = photos.features(embedder)
-        new = (~head.trained_on(photos.sources, features)).nonzero().flatten()
-        if seen := len(features) - len(new):
+        features, sketches = photos.features(embedder), sketches_of(photos.sources)
+        is_new = ~head.trained_on(photos.sources, features).numpy()
+        if seen := int((~is_new).sum()):
             warn(f"{seen} of these photos were trained on, and are left out: they would mislead the threshold.")
-        return cls(Subset(photos.sources, new.numpy()), features[new])
+        rows = np.flatnonzero(is_new & (originals(sketches) == np.arange(len(sketches))))
+        if copies := int(is_new.sum()) - len(rows):
+            warn(f"{copies} of these photos are copies of others, and count only once.")
+        return cls(Subset(photos.sources, rows), features[rows], [photos.digests[row] for row in rows], sketches[rows])
+
+
+def known_photos(photos: ImageSet, class_names: Sequence[str]) -> ImageSet:
+    """Without those in a folder `unknown` beside the others."""
+    folders = [Path(source_path(source) or "").parent.name for source in photos.sources]
+    rejects = {name for name in set(folders) if means_unknown(name) and class_or_unknown(name, class_names) is None}
+    rows = [row for row, name in enumerate(folders) if name not in rejects]
+    if len(rows) in (0, len(folders)):
+        return photos
+    warn(f"Left out {len(folders) - len(rows)} photos in {quoted(rejects)}, which are of no class. See --unknown.")
+    return ImageSet(photos.name, Subset(photos.sources, rows), None, photos.skipped)
 
 
 def warn_if_mixed(scores: Tensor, old: Threshold | None) -> None:

@@ -15,18 +15,18 @@ from ..backbones.base import Backbone
 from ..backbones.features import checked_features
 from ..embedding.cache import recall_path
 from ..embedding.embedder import ImageEmbedder
-from ..embedding.image_set import ImageSet
+from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, check_range, quoted, warn
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
-from .calibration import NewPhotos, warn_if_mixed
+from .calibration import NewPhotos, known_photos, warn_if_mixed
+from .estimator import Estimator, H
 from .explanation import Explanation, Nearest, Ranked
 from .gl_mcm import gl_mcm
 from .head import DEFAULT, GL_MCM, ODIN_SCORE, PIXEL_SCORES, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
-from .owner import H, HeadOwner
 from .prediction import Prediction, decide, raise_unreadable
 from .review import MOST_CLUSTERED, Review, review_pool
 from .thresholds import Threshold, check_enough_photos, check_enough_unknown, conformal_threshold, threshold_against
@@ -43,13 +43,13 @@ class Detector(Generic[H]):
         @property
         def backbone(self) -> Backbone: ...
         @property
-        def head_owner(self) -> HeadOwner[H]: ...
+        def estimator(self) -> Estimator[H]: ...
         @property
         def class_names(self) -> list[str]: ...
 
     @property
     def head(self) -> H:
-        return self.head_owner.current()
+        return self.estimator.head()
 
     def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
         """What turns images into this model's features.
@@ -107,7 +107,7 @@ class Detector(Generic[H]):
         """
         head = self.head
         name = head.score_name(score)
-        is_ood = decide(name, head.threshold_value(name))
+        is_ood = _decider(head, name)
         photos = self.embedder(batch_size=batch_size, use_cache=False).stream(each_image(images, keep_going=True))
         return (
             (photo.given, photo.error or self._predictions(head, name, [photo.source], photo.features, is_ood)[0])
@@ -147,7 +147,7 @@ class Detector(Generic[H]):
         if name in PIXEL_SCORES:
             raise InputError(f"The score {name!r} needs the pixels. Use `predict`, or choose another score.")
         rows = checked_features(features, self.embedder().extractor.width)
-        return self._predictions(head, name, [], rows, decide(name, head.threshold_value(name)))
+        return self._predictions(head, name, [], rows, _decider(head, name))
 
     def _predictions(
         self,
@@ -200,7 +200,7 @@ class Detector(Generic[H]):
         head, names = self.head, self.class_names
         name = head.score_name(score)
         threshold = head.threshold_value(name)
-        is_ood = decide(name, threshold)
+        is_ood = _decider(head, name)
 
         @torch.autocast("cpu", enabled=False)
         def explained(source: ImageSource, row: Tensor) -> Explanation:
@@ -234,7 +234,7 @@ class Detector(Generic[H]):
         """
         check_range("count", count, 1, MOST_CLUSTERED)
         head, sources, embedder = self.head, image_sources(images), self.embedder()
-        learned, unreadable = {*head.shot_digests, *head.outlier_digests}, []
+        learned, unreadable = head.learned_digests, []
         features = torch.empty(len(sources), embedder.extractor.width, dtype=torch.float16)
         indices: list[int] = []
         for index, photo in enumerate(embedder.stream(sources)):
@@ -262,7 +262,8 @@ class Detector(Generic[H]):
         if not math.isfinite(value):
             raise InputError(f"The threshold must be a finite number, not {value}.")
         tpr = head.thresholds[name].tpr if name in head.thresholds else defaults.TPR
-        head.thresholds = head.thresholds | {name: Threshold(float(value), tpr, 0, guaranteed=False, chosen=True)}
+        chosen = Threshold(float(value), tpr, 0, guaranteed=False, chosen=True)
+        self.estimator.set_thresholds({**head.thresholds, name: chosen})
 
     def calibrate(
         self,
@@ -295,7 +296,8 @@ class Detector(Generic[H]):
         if (fpr if unknown is None else tpr) is not None:
             raise InputError("Give either tpr, or photos of unknown things (--unknown) with fpr.")
         tpr, fpr = defaults.TPR if tpr is None else tpr, defaults.FPR if fpr is None else fpr
-        sets = [ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)]
+        given = ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)
+        sets = [known_photos(given, self.class_names)]
         if unknown is None:
             check_enough_photos(len(sets[0].sources), tpr)
         else:
@@ -304,15 +306,18 @@ class Detector(Generic[H]):
         new = [NewPhotos.among(photos, head, embedder) for photos in sets]
         if not len(new[0].features):
             raise InputError("All these photos were trained on. Give new photos of the known classes.")
-        names = dict.fromkeys([*head.scores(), *head.thresholds, name])
+        if unknown is not None:
+            check_enough_unknown(len(new[1].features), fpr)
+        old, head = head, self.estimator.with_calibration(new[0], None if unknown is None else new[1], tpr, fpr)
+        names = dict.fromkeys([*head.scores(), *old.thresholds, name])
         scores = {n: [self._score(head, n, each.sources, each.features) for each in new] for n in names}
         thresholds = {
             n: conformal_threshold(known, tpr) if unknown is None else threshold_against(known, others[0], fpr)
             for n, (known, *others) in scores.items()
         }
-        warn_if_mixed(scores[name][0], head.thresholds.get(name))
-        head.thresholds = thresholds
-        head.keep_calibration(new[0].features)
+        warn_if_mixed(scores[name][0], old.thresholds.get(name))
+        self.estimator.set_head(head)
+        self.estimator.set_thresholds(thresholds)
         return thresholds[name]
 
     def tune_odin(
@@ -339,9 +344,10 @@ class Detector(Generic[H]):
         """
         head = self.head
         known, unknown = ImageSet.of(id_images, "id").sources, ImageSet.of(ood_images, "ood").sources
-        head.odin = self._odin(head).search(known, unknown, temperatures, epsilons)
-        head.thresholds.pop(ODIN_SCORE, None)
-        return head.odin
+        settings = self._odin(head).search(known, unknown, temperatures, epsilons)
+        self.estimator.record(odin=settings)
+        self.estimator.set_thresholds({name: each for name, each in head.thresholds.items() if name != ODIN_SCORE})
+        return settings
 
     def evaluate(
         self,
@@ -369,15 +375,16 @@ class Detector(Generic[H]):
         names, own = chosen_scores(score, self.head)
         if ood_images is not None and not isinstance(ood_images, Mapping):
             ood_images = {"ood": ood_images}
+        id_images, ood_images = with_unknown_apart(id_images, ood_images or {}, self.class_names)
         sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
-        sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in (ood_images or {}).items()]
+        sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in ood_images.items()]
         embedder = self.embedder()
         self._warn_of_seen(sets, embedder)
         return self._evaluate(sets, names, embedder, own=own)
 
-    def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, shared: bool = False) -> None:
+    def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, distributed: bool = False) -> None:
         for photos in sets:
-            if seen := int(self.head.trained_on(photos.sources, photos.features(embedder, shared)).sum()):
+            if seen := int(self.head.trained_on(photos.sources, photos.features(embedder, distributed)).sum()):
                 which = "the ID photos" if photos is sets[0] else f"the images of {photos.name!r}"
                 warn(f"{seen} of {which} were trained on, so these figures flatter the model. Evaluate on others.")
 
@@ -386,7 +393,7 @@ class Detector(Generic[H]):
         sets: Sequence[ImageSet],
         scores: Sequence[str],
         embedder: ImageEmbedder,
-        shared: bool = False,
+        distributed: bool = False,
         own: Mapping[str, ScoreFunction] | None = None,
     ) -> Evaluation:
         """`sets` are the ID set, then the OOD sets."""
@@ -395,7 +402,7 @@ class Detector(Generic[H]):
         head = self.head
 
         def scored(images: ImageSet) -> ScoredSet:
-            features, values = images.features(embedder, shared), {}
+            features, values = images.features(embedder, distributed), {}
             for name in dict.fromkeys([*scores, *BASELINES]):
                 if own and name in own:
                     values[name] = own_score(name, own[name], features)
@@ -422,3 +429,11 @@ class Detector(Generic[H]):
             lambda source: backbone.preprocess([decode_for(source, backbone.image_size)]),
             backbone.image_processor,
         )
+
+
+def _decider(head: Head, score: str) -> Callable[[float], bool | None]:
+    if score != DEFAULT and head.has_answers:
+        warn(
+            f"The score {score!r} follows its published formula, and may reject or accept a photo against your answer."
+        )
+    return decide(score, head.threshold_value(score))

@@ -1,9 +1,8 @@
 """All that a decision needs beside the image's features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -23,24 +22,38 @@ ROWS_AT_ONCE = 256
 TYPICAL_CLASS_WIDTH = 0.2
 
 
-@dataclass(kw_only=True)
 class Head(ABC):
-    """Functions of [N, F] image features, on the CPU."""
+    """Functions of [N, F] image features, on the CPU. Subclasses are frozen dataclasses."""
 
-    recorded: ClassVar[tuple[str, ...]] = ("scale", "shot_digests", "training", "results")
+    if TYPE_CHECKING:
 
-    scale: float
-    zero_shot: Tensor
-    """[K, D]: each class in the usual template, for the baselines."""
-    shot_digests: list[str] = field(default_factory=list)
-    """Of the photos that were trained on."""
-    outlier_digests: list[str] = field(default_factory=list)
-    thresholds: dict[str, Threshold] = field(default_factory=dict)
-    odin: OdinSettings = field(default_factory=OdinSettings)
-    training: dict[str, Any] | None = None
-    """The data and settings of the run, for the card."""
-    results: dict[str, Any] | None = None
-    """The summary of an evaluation, for the card."""
+        @property
+        def scale(self) -> float: ...
+        @property
+        def zero_shot(self) -> Tensor:
+            """[K, D]: each class in the usual template, for the baselines."""
+
+        @property
+        def thresholds(self) -> Mapping[str, Threshold]: ...
+        @property
+        def odin(self) -> OdinSettings: ...
+        @property
+        def training(self) -> dict[str, Any] | None:
+            """The data and settings of the run, for the card."""
+
+        @property
+        def results(self) -> dict[str, Any] | None:
+            """The summary of an evaluation, for the card."""
+
+    @property
+    @abstractmethod
+    def learned_digests(self) -> set[str]:
+        """Of the photos that were trained on."""
+
+    @property
+    def has_answers(self) -> bool:
+        """Whether the default score decides some photos as their owner answered."""
+        return False
 
     def embeddings(self, features: Tensor) -> Tensor:
         """[N, D]: the part that can be compared with text."""
@@ -94,9 +107,6 @@ class Head(ABC):
         """The same in `similarity_space`."""
         return TYPICAL_CLASS_WIDTH
 
-    def keep_calibration(self, features: Tensor) -> None:  # noqa: B027
-        """Take note of the photos that the thresholds were just set on."""
-
     def class_groups(self) -> dict[str, list[int]]:
         """Sets of classes whose results are reported apart."""
         return {}
@@ -111,7 +121,7 @@ class Head(ABC):
 
     def trained_on(self, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
         """[N]: which rows are known to be training photos."""
-        digests = {*self.shot_digests, *self.outlier_digests}
+        digests = self.learned_digests
         return torch.tensor([content_digest(source) in digests for source in sources], dtype=torch.bool)
 
     def score_name(self, name: str | None) -> str:
@@ -136,21 +146,3 @@ class Head(ABC):
         """The best class of each row, and its probability."""
         best = [self.class_logits(rows).double().softmax(-1).max(-1) for rows in features.split(ROWS_AT_ONCE)]
         return torch.cat([rows.indices for rows in best]), torch.cat([rows.values for rows in best])
-
-    def record(self) -> dict[str, Any]:
-        """All but the tensors, as JSON."""
-        thresholds = {name: asdict(threshold) for name, threshold in self.thresholds.items()}
-        return {name: getattr(self, name) for name in self.recorded} | {
-            "thresholds": thresholds,
-            "odin": asdict(self.odin),
-            "outlier_digests": self.outlier_digests,
-        }
-
-    @classmethod
-    def fields_from(cls, record: dict[str, Any]) -> dict[str, Any]:
-        thresholds = {name: Threshold(**threshold) for name, threshold in record["thresholds"].items()}
-        return {name: record[name] for name in cls.recorded} | {
-            "thresholds": thresholds,
-            "odin": OdinSettings(**record["odin"]),
-            "outlier_digests": record.get("outlier_digests", []),  # since format version 2
-        }

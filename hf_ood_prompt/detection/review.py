@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.unknown import UNKNOWN_LABEL
 from ..images.decoding import as_given, source_path
-from .answers import UNKNOWN_ANSWER, write_answers
+from .answers import write_answers
 from .head import ROWS_AT_ONCE, Head
 
 # The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
@@ -89,7 +90,7 @@ def review_pool(
     rejected = scores < (-torch.inf if threshold is None else threshold)
 
     def question(row: int) -> Question:
-        image, guess = images[indices[row]], UNKNOWN_ANSWER if rejected[row] else class_names[int(labels[row])]
+        image, guess = images[indices[row]], UNKNOWN_LABEL if rejected[row] else class_names[int(labels[row])]
         return Question(as_given(image), indices[row], source_path(image), guess, float(scores[row]))
 
     order = scores.argsort(stable=True)

@@ -85,10 +85,14 @@ def conformal_threshold(scores: ArrayLike, tpr: float) -> Threshold:
     return Threshold(float(ordered[rank - 1]), float(str(tpr)), len(ordered), guaranteed=True)
 
 
-def check_enough_unknown(count: int, fpr: float) -> None:
+def unknown_needed(fpr: float) -> int:
     if not 0 < fpr < 1:
         raise InputError(f"fpr is the share of unknown photos to accept, between 0 and 1 (such as 0.05), not {fpr}.")
-    if count < (needed := math.ceil(1 / Fraction(str(fpr))) - 1):
+    return math.ceil(1 / Fraction(str(fpr))) - 1
+
+
+def check_enough_unknown(count: int, fpr: float) -> None:
+    if count < (needed := unknown_needed(fpr)):
         raise InputError(
             f"Accepting at most {100 * fpr:.4g}% of unknown photos takes at least {needed} new ones to set the "
             f"threshold on, and there are {count}. Add photos, or raise fpr."

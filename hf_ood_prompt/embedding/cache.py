@@ -28,7 +28,8 @@ def cache_folder() -> Path:
 class EmbeddingCache:
     """Checksummed rows by key. A cache that is damaged, or cannot be read or written, costs time, never the run."""
 
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool = False, table: str = "rows") -> None:
+        self.table = table
         self.file = cache_folder() / FILE_NAME
         self._lock = threading.Lock()
         self.failed = quiet
@@ -38,7 +39,7 @@ class EmbeddingCache:
             self._connection = sqlite3.connect(self.file, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
             # Commits do not wait for the disk, and reuse one journal. They still survive a kill.
             self._connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST")
-            self._connection.execute("CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
+            self._connection.execute(f"CREATE TABLE IF NOT EXISTS {table} (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
 
     def read(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
         values = self.read_bytes(keys)
@@ -51,7 +52,7 @@ class EmbeddingCache:
         """A damaged row counts as missing, so it is made again."""
         with self._guarded():
             if self._connection:
-                query = "SELECT CAST(value AS BLOB) FROM rows WHERE key = ?"
+                query = f"SELECT CAST(value AS BLOB) FROM {self.table} WHERE key = ?"
                 found = [self._connection.execute(query, (key,)).fetchone() for key in keys]
                 return [_verified(key, row) for key, row in zip(keys, found, strict=True)]
         return [None] * len(keys)
@@ -61,7 +62,7 @@ class EmbeddingCache:
             if self._connection:
                 rows = ((key, value + _checksum(key, value)) for key, value in values.items())
                 with self._connection:
-                    self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
+                    self._connection.executemany(f"INSERT OR REPLACE INTO {self.table} VALUES (?, ?)", rows)
 
     def close(self) -> None:
         with self._lock:

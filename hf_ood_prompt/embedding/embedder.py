@@ -109,15 +109,15 @@ class ImageEmbedder:
                     yield photo
 
     def embed(
-        self, sources: Sequence[ImageSource], description: str = "Encoding images", shared: bool = False
+        self, sources: Sequence[ImageSource], description: str = "Encoding images", distributed: bool = False
     ) -> Tensor:
-        """[N, F]. With `shared`, the processes of a distributed run each do a part."""
+        """[N, F]. With `distributed`, the processes of a distributed run each do a part."""
 
         def work(rows: range) -> list[np.ndarray]:
             photos = self.stream(Subset(sources, rows), description=description)
             return [photo.features[0].numpy() for photo in photos]
 
-        rows = map_shares(work, len(sources), shared)
+        rows = map_shares(work, len(sources), distributed)
         return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(len(rows), self.extractor.width))
 
     def _read(

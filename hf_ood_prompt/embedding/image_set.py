@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ..data.labels import label_ids
+from ..data.unknown import UNKNOWN_LABEL, split_unknown
 from ..errors import InputError, warn
 from ..images.decoding import ImageSource, content_digest, source_name
 from ..images.pixels import is_array
@@ -33,7 +34,7 @@ class ImageSet:
         name: str,
         class_names: Sequence[str] | None = None,
         skip_unreadable: bool = False,
-        shared: bool = False,
+        distributed: bool = False,
     ) -> "ImageSet":
         """With `class_names`, a data set's labels are matched to them, and it lends its own name."""
         if class_names is not None:
@@ -41,7 +42,7 @@ class ImageSet:
         labelled = class_names is not None and "label" in getattr(images, "column_names", ())
         labels = label_ids(images, class_names) if labelled and class_names else None
         sources = image_sources(images)
-        rows = readable_rows(sources, range(len(sources)), skip_unreadable, shared)
+        rows = readable_rows(sources, range(len(sources)), skip_unreadable, distributed)
         if not rows:
             raise InputError(f"The set {name!r} has no readable images.")
         name = data_name(images, name) if class_names else name
@@ -51,15 +52,15 @@ class ImageSet:
     def digests(self) -> list[str]:
         return [content_digest(source) for source in self.sources]
 
-    def features(self, embedder: ImageEmbedder, shared: bool = False) -> Tensor:
+    def features(self, embedder: ImageEmbedder, distributed: bool = False) -> Tensor:
         """[N, F], encoded on the first call."""
         if self._features is None:
-            self._features = embedder.embed(self.sources, f"Encoding {self.name}", shared)
+            self._features = embedder.embed(self.sources, f"Encoding {self.name}", distributed)
         return self._features
 
-    def embeddings(self, embedder: ImageEmbedder, shared: bool = False) -> Tensor:
+    def embeddings(self, embedder: ImageEmbedder, distributed: bool = False) -> Tensor:
         """[N, D]: the backbone's own part of the features."""
-        return self.features(embedder, shared)[:, : embedder.backbone.embedding_size]
+        return self.features(embedder, distributed)[:, : embedder.backbone.embedding_size]
 
 
 def with_labels(images: Any) -> Any:
@@ -85,6 +86,15 @@ def with_labels(images: Any) -> Any:
     if len(named := named_label_columns(images.column_names)) == 1 and named != ["label"]:
         return plain_dataset(images).rename_column(named[0], "label")
     return images
+
+
+def with_unknown_apart(
+    id_images: Any, ood_images: Mapping[str, Any], class_names: Sequence[str]
+) -> tuple[Any, dict[str, Any]]:
+    """Photos labelled `unknown` among the known ones become an OOD set of their own."""
+    known, unknown = split_unknown(with_labels(id_images), class_names)
+    name = UNKNOWN_LABEL + " among the ID photos" * (UNKNOWN_LABEL in ood_images)
+    return known, {**ood_images, **({} if unknown is None else {name: unknown})}
 
 
 def warn_of_shared_photos(sets: Sequence[ImageSet], class_names: Sequence[str]) -> None:

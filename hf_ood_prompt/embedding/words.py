@@ -17,8 +17,8 @@ WORDS_A_WRITE = 512
 
 
 @torch.no_grad()
-def embed_words(backbone: Backbone, words: Sequence[str], shared: bool = False) -> Tensor:
-    """[len(words), D], in the usual template. With `shared`, the processes of a distributed run each do a part."""
+def embed_words(backbone: Backbone, words: Sequence[str], distributed: bool = False) -> Tensor:
+    """[len(words), D], in the usual template. With `distributed`, the processes of a distributed run each do a part."""
     prompts = [backbone.tokenize(TEMPLATE.format(word)) for word in words]
     for prompt, word in zip(prompts, words, strict=True):
         backbone.check_fits(prompt, word)
@@ -37,5 +37,5 @@ def embed_words(backbone: Backbone, words: Sequence[str], shared: bool = False) 
                 cache.write({keys[index]: rows[index] for index in batch})
         return [rows[index] for index in share]
 
-    rows = np.array(map_shares(work, len(words), shared), dtype=np.float32)
+    rows = np.array(map_shares(work, len(words), distributed), dtype=np.float32)
     return torch.from_numpy(rows.reshape(len(words), backbone.embedding_size))

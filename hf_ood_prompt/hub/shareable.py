@@ -5,19 +5,28 @@ import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .. import progress
 from ..errors import InputError, warn
 from .cards import was_edited
 from .formats import ADAPTER_CONFIG, CARD, read_json
-from .storage import replacing_model
+from .storage import home_of, locked, replacing_model, stamp_of
 from .transfer import check_repo_id, push_files
 
 
 class Shareable:
     _write_files: Callable[[Path, str, str | None], None]
     """Writes the model into an empty folder, given its name and, where it has one, its Hub id."""
+
+    @property
+    def _stamps(self) -> dict[Path, str | None]:
+        """What each folder that this model was read from held, when it last read or wrote there."""
+        return vars(self).setdefault("_folder_stamps", {})
+
+    def _read_from(self, folder: Path) -> Self:
+        self._stamps[home_of(folder)] = stamp_of(folder)
+        return self
 
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], safe_serialization: bool = True, *, is_main_process: bool = True
@@ -32,18 +41,27 @@ class Shareable:
             is_main_process: With False, nothing is written.
 
         Raises:
-            InputError: The folder cannot be written.
+            InputError: The folder cannot be written, or this model was read from it and it has changed since.
         """
         if not safe_serialization:
             raise InputError("Models are saved as safetensors only. Leave safe_serialization at True.")
         if not (is_main_process and progress.is_main_process()):
             return
         folder = Path(save_directory)
-        with replacing_model(folder) as scratch:
-            self._write_files(scratch, folder.resolve().name, None)
-            if was_edited(folder / CARD):
-                shutil.copyfile(folder / CARD, scratch / CARD)
-                warn(f"Kept {str(folder / CARD)!r}, which was edited and may be out of date. Delete it for a new one.")
+        with locked(folder):
+            was_read = home_of(folder) in self._stamps
+            if was_read and stamp_of(folder) not in (None, self._stamps[home_of(folder)]):
+                raise InputError(
+                    f"The model in {str(folder)!r} has changed since this one was read from there, so it was not "
+                    "overwritten. Load it again and repeat your change, or save in another folder."
+                )
+            with replacing_model(folder) as scratch:
+                self._write_files(scratch, folder.resolve().name, None)
+                if was_edited(card := folder / CARD):
+                    shutil.copyfile(card, scratch / CARD)
+                    warn(f"Kept {str(card)!r}, which was edited and may be out of date. Delete it for a new one.")
+            if was_read:
+                self._read_from(folder)
 
     def push_to_hub(
         self,

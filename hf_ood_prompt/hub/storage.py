@@ -3,16 +3,22 @@
 New files are written to `.saving`, which one rename turns into `.saved`. From then on readers take the model from
 `.saved`, until its files have replaced the old ones. So whenever a save is cut off, the folder gives the whole old
 model or the whole new one, and nothing else in the folder is touched.
+
+Processes of one user take turns at a folder through a lock, which lies outside it so that the folder may be read-only.
 """
 
+import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from ..errors import InputError
-from .formats import ADAPTER_CONFIG, MODEL_FILES
+from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
 
 SCRATCH, COMMITTED = ".saving", ".saved"
 
@@ -24,6 +30,33 @@ def current_files(folder: Path) -> Path:
 
 def holds_model(folder: Path) -> bool:
     return (current_files(folder) / ADAPTER_CONFIG).is_file()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Nobody else reads or writes the model there meanwhile. The thread that holds the lock may take it again."""
+    name = hashlib.sha256(os.fsencode(home_of(folder))).hexdigest()[:32]
+    with ExitStack() as stack:
+        with suppress(OSError):  # A machine with no place for a lock must still be able to load.
+            locks = Path(tempfile.gettempdir(), f"hf_ood_prompt-locks-{os.getuid() if os.name == 'posix' else ''}")
+            stack.enter_context(FileLock(locks / name, is_singleton=True))
+        yield
+
+
+def home_of(folder: Path) -> Path:
+    """The model's folder, however its files were reached."""
+    folder = folder.resolve()
+    return folder.parent if folder.name == COMMITTED else folder
+
+
+def stamp_of(folder: Path) -> str | None:
+    """It changes whenever the model there does. Its card may be edited freely."""
+    if not holds_model(folder):
+        return None
+    digest = hashlib.sha256()
+    for file in (current_files(folder) / name for name in MODEL_FILES if name != CARD):
+        digest.update(file.read_bytes() if file.is_file() else b"")
+    return digest.hexdigest()
 
 
 def check_output_folder(folder: Path, overwrite: bool) -> None:

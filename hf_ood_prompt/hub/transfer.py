@@ -17,22 +17,27 @@ from ..remote import explain_download_errors
 from .cards import check_license
 from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
 from .pushed_cards import settle_card
-from .storage import current_files, holds_model
+from .storage import current_files, holds_model, locked
 
 
-def locate_model(name: str | os.PathLike[str], revision: str | None = None, **options: Any) -> Path:
-    """The local folder with the files of a model, which is downloaded where `name` is a Hub id."""
+@contextmanager
+def reading_model(name: str | os.PathLike[str], revision: str | None = None, **options: Any) -> Iterator[Path]:
+    """The local folder with the files of a model, which is downloaded where `name` is a Hub id.
+
+    No other process saves there until the block ends.
+    """
     name, hub_options = os.fspath(name), {key: options[key] for key in HUB_OPTIONS if key in options}
     if os.path.isdir(name):
         folder = Path(name)
     else:
         with explain_download_errors("model", name):
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(MODEL_FILES), **hub_options))
-    if not holds_model(folder):
-        raise InputError(
-            f"{name!r} holds no saved model: it has no {ADAPTER_CONFIG}. Give the output of a training run."
-        )
-    return current_files(folder)
+    with locked(folder):
+        if not holds_model(folder):
+            raise InputError(
+                f"{name!r} holds no saved model: it has no {ADAPTER_CONFIG}. Give the output of a training run."
+            )
+        yield current_files(folder)
 
 
 def check_repo_id(repo_id: str) -> None:

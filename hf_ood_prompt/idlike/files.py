@@ -8,14 +8,15 @@ from peft import PeftModel, get_peft_model_state_dict
 from ..backbones.base import Backbone
 from ..backbones.frozen import name_of
 from ..errors import InputError
+from ..fewshot.files import check_shapes, head_from_saved, saved_form
+from ..fewshot.head import FewShotHead
+from ..fewshot.migration import head_from_version_1, head_from_version_2
 from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, FORMAT_VERSION, RESTORE, read_json, read_shapes
 from ..hub.weights import expects_detector, reading_detector, write_weights
 from .config import IDLikeConfig, IDLikePeftType
-from .head import IDLikeHead
-from .migration import head_from_version_1
 
 
-def write_adapter(model: PeftModel, folder: Path, head: IDLikeHead | None = None) -> None:
+def write_adapter(model: PeftModel, folder: Path, head: FewShotHead | None = None) -> None:
     """The active adapter, as PEFT itself would save it, and its head."""
     config, base_class = copy.copy(model.active_peft_config), type(model.get_base_model())
     config.inference_mode, config.format_version = True, FORMAT_VERSION
@@ -23,7 +24,7 @@ def write_adapter(model: PeftModel, folder: Path, head: IDLikeHead | None = None
     auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
     config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
     weights = get_peft_model_state_dict(model, adapter_name=model.active_adapter, save_embedding_layers=False)
-    write_weights(folder, weights, (head.tensors(), head.record()) if head else None)
+    write_weights(folder, weights, saved_form(head) if head else None)
 
 
 def read_config(folder: Path) -> IDLikeConfig:
@@ -48,11 +49,12 @@ def read_config(folder: Path) -> IDLikeConfig:
     return config
 
 
-def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> IDLikeHead | None:
+def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> FewShotHead | None:
     """None for a bare adapter, such as a checkpoint."""
     if not expects_detector(folder):
         return None
     with reading_detector(folder) as (_, tensors, record):
-        head = (head_from_version_1 if config.format_version == 1 else IDLikeHead.from_saved)(tensors, record)
-        head.check_shapes(len(config.class_names), config.ood_count, backbone.embedding_size)
+        read = {1: head_from_version_1, 2: head_from_version_2}.get(config.format_version, head_from_saved)
+        head = read(tensors, record, config.class_names)
+        check_shapes(head, config.ood_count, backbone.embedding_size)
     return head

@@ -3,9 +3,9 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 import torch
 from peft import PeftModel
@@ -16,33 +16,23 @@ from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
 from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype, autocast
-from ..data.labels import checked_class_names, own_spelling, readable_name, warn_of_weak_names
-from ..detection.detector import Detector
+from ..data.labels import warn_of_weak_names
+from ..data.unknown import means_unknown, sounds_unknown
 from ..detection.head import DEFAULT
 from ..detection.summary import card_figures
-from ..detection.thresholds import check_tpr
 from ..embedding.embedder import ImageEmbedder
-from ..embedding.words import embed_words
-from ..errors import InputError, check_choice, check_range, quoted, warn
+from ..errors import InputError, check_choice, quoted, warn
+from ..fewshot.detector import FewShotDetector
+from ..fewshot.quality import quality_lines, quality_warnings
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
-from ..hub.transfer import locate_model
-from ..images.sources import Images
-from .change import Change
+from ..hub.transfer import reading_model
 from .config import IDLikeConfig
+from .estimator import IDLikeEstimator
 from .files import read_config, read_head, write_adapter
-from .head import IDLikeHead
-from .lesson import Lesson, answered_photos, as_list
-from .owner import IDLikeHeadOwner
-from .quality import quality_lines, quality_warnings
 from .recipes import RECIPES
 from .tuner import SoftTokenEmbedding
-from .update import Update, planned_config
-from .words import MAX_WORDS, clean_words, warn_of_captures
-
-if TYPE_CHECKING:
-    from ..data.loading import Data
 
 
 @dataclass
@@ -52,14 +42,14 @@ class IDLikeOutput(ModelOutput):
     prompt_embeds: Tensor | None = None  # [K + C, D]
 
 
-class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
+class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
     """An ID-like prompt adapter on a frozen CLIP or SigLIP. Start with `from_backbone` or `from_pretrained`."""
 
     def __init__(
         self, model: nn.Module, peft_config: IDLikeConfig, adapter_name: str = "default", **kwargs: Any
     ) -> None:
         super().__init__(model, peft_config, adapter_name, **kwargs)
-        self._owners: dict[str, IDLikeHeadOwner] = {}
+        self._estimators: dict[str, IDLikeEstimator] = {}
 
     @classmethod
     def from_backbone(
@@ -83,13 +73,18 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         """
         _refuse_wrapped(backbone)
         warn_of_weak_names(config.class_names, config.readable_names)
+        if odd := [name for name in config.class_names if means_unknown(name) or sounds_unknown(name)]:
+            warn(
+                f"{quoted(odd)} is listed as a class, so its photos will be accepted under that name. To reject such "
+                "photos, leave it out of the classes, and label them 'unknown'."
+            )
         loaded = open_backbone(RECIPES[config.recipe].backbone if backbone is None else backbone, **options)
         loaded.warn_if_unreadable(config.class_texts)
         config = copy.deepcopy(config)
         config.base_model_name_or_path = loaded.name or None
         config.revision = loaded.hub_options.get("revision")
         model = cls(loaded.model, config)
-        _ = model.head_owner.prompts, model.head_owner.encoder  # A name too long or a wrong encoder is refused now.
+        _ = model.estimator.prompts, model.estimator.encoder  # A name too long or a wrong encoder is refused now.
         return model.eval()
 
     @classmethod
@@ -124,24 +119,24 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         if inference_only and is_trainable:
             raise InputError("inference_only=True contradicts is_trainable=True: training needs the text tower.")
         _refuse_wrapped(backbone)
-        folder = locate_model(model_id, revision, **options)
-        config = read_config(folder)
-        config.inference_mode = True
-        if encoder is not None and config.encoder:
-            config.encoder, config.encoder_revision = os.fspath(encoder), None
-        with saved_backbone(config, backbone, inference_only, **options) as loaded:
-            model = cls(loaded.model, config)
-            model.load_adapter(folder, "default", is_trainable=is_trainable)
-            if is_trainable:
-                config.inference_mode = False
-                model.set_adapter("default")
-            elif not model._owners:
-                warn(
-                    f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
-                    "Its prompts alone give the label and the score, and it has no threshold."
-                )
-                model.head_owner.current()
-        return model.eval()
+        with reading_model(model_id, revision, **options) as folder:
+            config = read_config(folder)
+            config.inference_mode = True
+            if encoder is not None and config.encoder:
+                config.encoder, config.encoder_revision = os.fspath(encoder), None
+            with saved_backbone(config, backbone, inference_only, **options) as loaded:
+                model = cls(loaded.model, config)
+                model.load_adapter(folder, "default", is_trainable=is_trainable)
+                if is_trainable:
+                    config.inference_mode = False
+                    model.set_adapter("default")
+                elif not model._estimators:
+                    warn(
+                        f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
+                        "Its prompts alone give the label and the score, and it has no threshold."
+                    )
+                    model.estimator.head()
+            return model.eval()._read_from(folder)
 
     @classmethod
     def from_peft(cls, model: PeftModel) -> Self:
@@ -161,7 +156,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         if not isinstance(model, PeftModel) or not isinstance(model.active_peft_config, IDLikeConfig):
             raise InputError(f"A {type(model).__name__} has no ID-like adapter. Start with IDLikeCLIP.from_backbone.")
         view = cls.__new__(cls)
-        view.__dict__.update(vars(model), _owners={})
+        view.__dict__.update(vars(model), _estimators={})
         return view
 
     def load_adapter(
@@ -181,24 +176,24 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         Raises:
             InputError: It was trained on another backbone.
         """
-        folder = locate_model(model_id, kwargs.pop("revision", None), **kwargs)
-        config = read_config(folder)
-        check_backbone(config, self.backbone)
-        present = self.peft_config.get(adapter_name)
-        # PEFT would load the weights and keep the old names.
-        if present and (present.class_names, present.token_shapes()) != (config.class_names, config.token_shapes()):
-            raise InputError(
-                f"The adapter in {os.fspath(model_id)!r} has other classes or sizes than {adapter_name!r}. "
-                "Load it under another adapter_name."
-            )
-        head = read_head(folder, config, self.backbone)
-        # PEFT's own check mistakes other adapters' keys for missing ones where this name is a part of theirs.
-        kwargs |= {"strict_adapter_check": "ignore", "torch_device": "cpu"}
-        result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
+        with reading_model(model_id, kwargs.pop("revision", None), **kwargs) as folder:
+            config = read_config(folder)
+            check_backbone(config, self.backbone)
+            present = self.peft_config.get(adapter_name)
+            # PEFT would load the weights and keep the old names.
+            if present and (present.class_names, present.token_shapes()) != (config.class_names, config.token_shapes()):
+                raise InputError(
+                    f"The adapter in {os.fspath(model_id)!r} has other classes or sizes than {adapter_name!r}. "
+                    "Load it under another adapter_name."
+                )
+            head = read_head(folder, config, self.backbone)
+            # PEFT's own check mistakes other adapters' keys for missing ones where this name is a part of theirs.
+            kwargs |= {"strict_adapter_check": "ignore", "torch_device": "cpu"}
+            result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
         if result.unexpected_keys:
             raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {quoted(result.unexpected_keys)}.")
         if head:
-            self._owner_of(adapter_name).restore(head, adapter_name)
+            self._estimator_of(adapter_name).restore(head, adapter_name)
         return result
 
     @property
@@ -214,15 +209,15 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         return self.get_base_model().get_submodule(self.base_model.targeted_module_names[0])
 
     @property
-    def head_owner(self) -> IDLikeHeadOwner:
+    def estimator(self) -> IDLikeEstimator:
         """Of the active adapter."""
-        return self._owner_of(self.active_adapter)
+        return self._estimator_of(self.active_adapter)
 
-    def _owner_of(self, adapter_name: str) -> IDLikeHeadOwner:
-        owner, config = self._owners.get(adapter_name), self.peft_config[adapter_name]
-        if owner is None or owner.config is not config:
-            owner = self._owners[adapter_name] = IDLikeHeadOwner(config, self.backbone, self._token_layer)
-        return owner
+    def _estimator_of(self, adapter_name: str) -> IDLikeEstimator:
+        own, config = self._estimators.get(adapter_name), self.peft_config[adapter_name]
+        if own is None or own.config is not config:
+            own = self._estimators[adapter_name] = IDLikeEstimator(config, self.backbone, self._token_layer)
+        return own
 
     def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
         """What turns images into this model's features.
@@ -234,14 +229,9 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         Returns:
             Its `stream` and `embed` take images.
         """
-        if encoder := self.head_owner.encoder:
+        if encoder := self.estimator.encoder:
             encoder.model.to(self.backbone.device)
         return ImageEmbedder(self.backbone, encoder, batch_size=batch_size, use_cache=use_cache)
-
-    @property
-    def mined_words(self) -> list[str]:
-        """The look-alike words that count against an image, those closest to a class first."""
-        return list(self.head_owner.stored().mined_words)
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
         """Run the learned prompts through the text tower.
@@ -253,94 +243,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         Returns:
             [K + C, D], of unit length.
         """
-        return self.head_owner.encode_prompts(dtype, shared)
-
-    def add_negatives(self, words: Sequence[str]) -> None:
-        """Teach a trained model words for things to reject. Its threshold lapses: `calibrate` sets it again.
-
-        Args:
-            words: Words or phrases.
-
-        Raises:
-            InputError: The model is untrained, or a word is too long.
-        """
-        head = self.head_owner.stored()
-        if not len(head.shots):
-            raise InputError("Train the model before adding negative words, or give them to the trainer as negatives.")
-        known = set(head.negative_words)
-        new = [word for word in clean_words(words, self.backbone) if word not in known]
-        if not new:
-            return
-        self.backbone.warn_if_unreadable(new)
-        embeddings = embed_words(self.backbone, [readable_name(word) for word in new])
-        warn_of_captures(head, self.class_names, new, embeddings)
-        self.head_owner.replace(head.with_negatives(new, embeddings))
-
-    def update(
-        self,
-        add: "Data | Mapping[str, Images] | None" = None,
-        unknown: Images | None = None,
-        remove: str | Sequence[str] = (),
-        *,
-        answers: str | os.PathLike[str] | None = None,
-        classes: str | Sequence[str] = (),
-        readable_names: Mapping[str, str] | None = None,
-        negatives: str | Sequence[str] = (),
-        veto: str | Sequence[str] = (),
-        words: int | None = None,
-        tpr: float | None = None,
-        skip_unreadable: bool = False,
-    ) -> Change:
-        """Change this model in place, and set its thresholds again. Every photo given is then decided as answered.
-
-        It needs none of the photos that the model was trained on, and also starts a model that has had no training.
-
-        Args:
-            add: Photos of known or new classes: anything that `load_images` reads, or `{class: photos}`.
-            unknown: Photos to reject, as `predict` takes them.
-            remove: Classes to retire. Their photos and names become things to reject.
-            answers: A sheet from `review`, filled in.
-            classes: New classes by name alone.
-            readable_names: What the text encoder reads for a new class, by class name.
-            negatives: Words for things to reject.
-            veto: Mined or negative words to strike out.
-            words: How many look-alike words to try for the new classes. By default 24 a class.
-            tpr: The share of known photos to accept. By default as before.
-            skip_unreadable: Pass over corrupt images, instead of stopping.
-
-        Returns:
-            Classes, threshold and decisions, before and after.
-
-        Raises:
-            InputError: The input is at fault, and the model is as it was.
-        """
-        if tpr is not None:
-            check_tpr(tpr)
-        check_range("words", words or 0, 0, MAX_WORDS)
-        photos, known = answered_photos(add, unknown, answers, self.class_names), list(self.class_names)
-
-        def spelled(name: str) -> str:
-            if (own := own_spelling(checked_class_names([name])[0], known)) not in known:
-                known.append(own)
-            return own
-
-        spelling = {
-            name: spelled(name) for name in (*(name for _, name in photos), *as_list(classes)) if name is not None
-        }
-        config = planned_config(self.active_peft_config, list(spelling.values()), as_list(remove), readable_names or {})
-        new = [name for name in config.class_names if name not in self.class_names]
-        typed = clean_words(negatives, self.backbone) if negatives else []
-        self.head_owner.check_can_add(config.class_texts[len(config.class_names) - len(new) :] + typed)
-        lesson = Lesson.of(
-            [(photo, name and spelling[name]) for photo, name in photos], self.embedder(), skip_unreadable
-        )
-        return Update(self.head_owner, config, lesson, typed, as_list(veto), tpr, words).apply()
-
-    def forget_held_out(self) -> None:
-        """Drop the held-out photos' features, as before sharing. Decisions stay; an update then has no guarantee."""
-        head = self.head
-        photos, labels = head.held_out[:0], head.held_out_labels[:0]
-        self.head_owner.replace(replace(head, held_out=photos, held_out_labels=labels, held_out_digests=[]))
+        return self.estimator.encode_prompts(dtype, shared)
 
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False
@@ -364,11 +267,11 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
         elif pixel_values is not None or image_embeds is None:
             raise InputError("Pass either pixel_values or image_embeds.")
         if layer.disable_adapters:
-            prompts = self.head_owner.stored().zero_shot.to(backbone.device)
+            prompts = self.estimator.examples().zero_shot.to(backbone.device)
         elif layer.learned_tokens().requires_grad:
             prompts = self.encode_prompts(dtype, shared)
         else:
-            prompts = self.head.prompts.to(backbone.device)
+            prompts = self.head.support.prompts.to(backbone.device)
         with autocast(backbone.device, torch.float32):
             logits = backbone.scale * image_embeds.to(prompts) @ prompts.T
         if layer.disable_adapters:
@@ -426,7 +329,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
         config, head = self.active_peft_config, self.head
         write_adapter(self, folder, head)
-        quality = (head.training or {}).get("quality")
+        quality = head.quality
         write_card(
             folder / CARD,
             template="idlike/card.md",
@@ -441,7 +344,7 @@ class IDLikeCLIP(Detector[IDLikeHead], Shareable, PeftModel):
             measured=card_figures,
             quality=quality_lines(quality) if quality else [],
             warnings=quality_warnings(quality) if quality else [],
-            words=head.mined_words,
+            words=head.mined.words,
         )
 
 

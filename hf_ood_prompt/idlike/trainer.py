@@ -1,7 +1,7 @@
 """The trainer: mine once, learn the prompts on embeddings, then set the thresholds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,23 @@ from transformers.trainer_utils import TrainOutput
 from ..backbones.precision import autocast
 from ..data.sampling import split_shots
 from ..detection.thresholds import photos_needed
+from ..embedding.image_set import ImageSet
 from ..errors import InputError, warn
+from ..fewshot.examples import Examples, Photo, Role, WordSearch
+from ..fewshot.head import FewShotHead
+from ..fewshot.quality import quality_text, quality_warnings
+from ..fewshot.thresholds import fit_thresholds
+from ..fewshot.validation import Validation
+from ..fewshot.weights import LEARNED, TERMS, WORDS
+from ..fewshot.words import clean_words, usable_words, with_negatives, with_searches
 from ..mining.miner import MinedCrops
 from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
 from .arguments import IDLikeTrainingArguments
-from .calibration import fit_thresholds
-from .corrections import UNKNOWN, Corrections
-from .evidence.fitting import LEARNED, TERMS, WORDS
 from .files import write_adapter
-from .head import IDLikeHead
 from .losses import diversity_loss, in_loss, out_loss
 from .modeling import IDLikeCLIP
-from .quality import estimate_quality, quality_text, quality_warnings
 from .recipes import RECIPES
-from .words import clean_words, with_mined_words
 
 RECORDED_CONFIG = ("recipe", "num_ood_prompts", "num_context_tokens", "context_init", "class_specific_context")
 RECORDED_ARGUMENTS = (
@@ -55,6 +57,18 @@ class IDLikeData:
             "labels": self.labels[rows].repeat_interleave(self.id_views.shape[1]),
             "outlier_embeds": outliers[:, : self.id_views.shape[2]],
         }
+
+    def as_examples(self, class_names: Sequence[str]) -> list[Photo]:
+        def labelled(features: Tensor, photos: ImageSet) -> Iterator[tuple[Tensor, str, str]]:
+            assert photos.labels is not None
+            return zip(features, (class_names[label] for label in photos.labels), photos.digests, strict=True)
+
+        outliers = dict(zip(self.photos.outliers.digests, self.outliers, strict=True)) if self.photos.outliers else {}
+        return [
+            *(Photo(*each, guides_words=True) for each in labelled(self.mined.embedding, self.photos.shots)),
+            *(Photo(*each, Role.CALIBRATION) for each in labelled(self.held_out, self.photos.held_out)),
+            *(Photo(features, None, digest, answered=True) for digest, features in outliers.items()),
+        ]
 
 
 class IDLikeTrainer(DetectorTrainer):
@@ -92,7 +106,15 @@ class IDLikeTrainer(DetectorTrainer):
         )
 
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return split_shots(labels, self.model.class_names, self.args.shots, self.args.seed)
+        args, estimator = self.args, self.model.estimator
+        # A class that an update brought has its own photos or name.
+        held = estimator.examples() if estimator.has_examples else None
+        optional = {*held.declared, *(str(photo.label) for photo in held.answered)} if held else set()
+        shots, held_out = split_shots(labels, self.model.class_names, args.shots, args.seed, optional=optional)
+        if args.shots is None and len(held_out) < photos_needed(args.tpr):
+            # They would give no guarantee, and are worth more as shots.
+            return np.arange(len(labels)), held_out[:0]
+        return shots, held_out
 
     @property
     def _as_published(self) -> bool:
@@ -101,37 +123,32 @@ class IDLikeTrainer(DetectorTrainer):
     def _encode(self, photos: TrainingPhotos) -> IDLikeData:
         args, labels = self.args, torch.as_tensor(photos.shots.labels)
         assert args.crops is not None and args.keep is not None
-        class_texts = self.model.head_owner.stored(shared=True).zero_shot
+        class_texts = self.model.estimator.examples(distributed=True).zero_shot
         mined = photos.mine(np.arange(len(labels)), self._embedder, class_texts, args.crops, args.keep, args.seed)
-        held_out = photos.held_out.features(self._embedder, shared=True)
-        outliers = photos.outliers.features(self._embedder, shared=True) if photos.outliers else held_out[:0]
+        held_out = photos.held_out.features(self._embedder, distributed=True)
+        outliers = photos.outliers.features(self._embedder, distributed=True) if photos.outliers else held_out[:0]
         views = [mined.id_embeddings] if self._as_published else [mined.embedding[:, None], mined.id_embeddings]
         return IDLikeData(photos, mined, labels, held_out, outliers, torch.cat(views, 1)[..., : class_texts.shape[1]])
 
     def _start(self) -> None:
-        data, owner = self.data, self.model.head_owner
-        unused = [*([] if self.args.crops else LEARNED), *([WORDS] if self.args.words == 0 else [])]
-        terms = [name for name in TERMS if name not in unused]
-        outliers, shots = (rows[:, : owner.backbone.embedding_size] for rows in (data.outliers, data.mined.embedding))
-        head = owner.stored(shared=True).changed(
-            parts=self._embedder.extractor.columns,
-            terms=None if self._as_published else terms,
-            shots=data.mined.embedding,
-            shot_labels=data.labels,
-            outliers=data.outliers,
-            held_out=data.held_out,
-            held_out_labels=torch.as_tensor(data.photos.held_out.labels),
-            held_out_digests=data.photos.held_out.digests,
-            held_out_is_labelled=True,
-            held_out_is_random=True,
-            outlier_classes=[],
-            corrections=Corrections.fit(outliers, torch.full((len(outliers),), UNKNOWN), shots, data.labels),
-            vetoed_words=list(dict.fromkeys([*owner.stored().vetoed_words, *self.vetoed_words])),
+        data, estimator, args = self.data, self.model.estimator, self.args
+        unused = [*([] if args.crops else LEARNED), *([WORDS] if args.words == 0 else [])]
+        before, photos = estimator.examples(distributed=True), data.as_examples(self.model.class_names)
+        _warn_of_replaced(before, photos)
+        examples = before.trained_on(
+            photos,
+            self._embedder.extractor.columns,
+            terms=None if self._as_published else [name for name in TERMS if name not in unused],
+            vetoed=tuple(dict.fromkeys([*before.vetoed, *self.vetoed_words])),
+            tpr=float(str(args.tpr)),
         )
-        owner.replace(with_mined_words(head, owner.backbone, owner.config.class_texts, self.args.words, shared=True))
-        self.model.add_negatives(self.negatives)
-        if self.args.crops:
-            owner.start_ood_prompts(owner.stored().mined_words)
+        search, texts = WordSearch(examples.classes, args.words), estimator.config.class_texts
+        examples = with_searches(examples, [search], texts, estimator.backbone, afresh=True, distributed=True)
+        examples = with_negatives(examples, self.negatives, estimator.backbone)
+        estimator.set_examples(examples)
+        self._words = examples.candidates.at(usable_words(examples))
+        if args.crops:
+            estimator.start_ood_prompts(list(self._words.words))
 
     def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
         return super()._take_steps(checkpoint, **kwargs) if self.args.crops else TrainOutput(0, 0.0, {})
@@ -143,35 +160,38 @@ class IDLikeTrainer(DetectorTrainer):
         with autocast(backbone.device, torch.bfloat16 if backbone.dtype == torch.bfloat16 else torch.float32):
             outputs = model(image_embeds=images, shared=True)
         # The mined words join the OOD prompts, so the class prompts must beat them on the shots.
-        head = self.model.head_owner.stored()
-        logits = torch.cat([outputs.logits, head.logits(images, head.mined.to(images))], dim=1)
+        logits = torch.cat([outputs.logits, backbone.scale * images @ self._words.embeddings.to(images).T], dim=1)
         return {
             "loss_in": (1.0, in_loss(logits[:id_count], inputs["labels"])),
             "loss_out": (self.args.lambda_out, out_loss(logits[id_count:], classes, str(self.args.out_loss))),
             "loss_div": (self.args.lambda_div, diversity_loss(outputs.prompt_embeds[classes:])),
         }
 
-    def _finish(self, head: IDLikeHead) -> None:
-        data, tpr = self.data, self.args.tpr
-        if len(data.held_out) < photos_needed(tpr):
+    def _finish(self, record: dict[str, Any]) -> None:
+        data, estimator, tpr = self.data, self.model.estimator, self.args.tpr
+        record["crops"] = data.mined.examples(data.labels) if self.args.crops else []
+        record["settings"]["shots"] = int(data.labels.bincount().max())
+        estimator.set_examples(replace(estimator.examples(), training=record))
+        head = estimator.head(distributed=True)
+        if (spare := len(head.examples.calibration)) < photos_needed(tpr):
+            left = f"Only {spare} photos are left beside the shots" if self.args.shots else "All photos were learned"
             warn(
-                f"Only {len(data.held_out)} photos are left beside the shots, and a threshold that accepts "
-                f"{100 * tpr:.4g}% of known photos needs {photos_needed(tpr)}. It is estimated from the shots instead, "
-                "with no guarantee. Add photos, lower shots, or run `calibrate` on new photos."
+                f"{left}, and a threshold that accepts {100 * tpr:.4g}% of known photos needs {photos_needed(tpr)} "
+                "held-out ones. It is estimated from the shots instead, each left out in turn, with no guarantee. "
+                "Add photos, or run `calibrate` on new ones."
             )
-        crops = torch.cat([data.mined.id_embeddings, data.mined.outlier_embeddings], dim=1)
-        head.thresholds = fit_thresholds(head, tpr, crops)
-        assert head.training
-        head.training["crops"] = data.mined.examples(data.labels) if self.args.crops else []
-        head.training["quality"] = estimate_quality(head)
-        head.training["settings"] |= {
-            "shots": int(data.labels.bincount().max()),
-            "outlier_photos": len(head.outliers),
-            "negative_words": len(head.negative_words),
-            "mined_words": len(head.mined_words),
-        }
-        for message in quality_warnings(head.training["quality"]):
+            self._let_crops_stand_in(head)
+        for message in quality_warnings(self.model.head.quality or {}):
             warn(message)
+
+    def _let_crops_stand_in(self, head: FewShotHead) -> None:
+        """For a class's only photo. The model does not keep them, so these thresholds lapse with the next change."""
+        mined = self.data.mined
+        rows = {digest: row for row, digest in enumerate(mined.digest)}
+        if (head.support.counts == 1).any() and all(photo.digest in rows for photo in head.examples.shots):
+            crops = torch.cat([mined.id_embeddings, mined.outlier_embeddings], dim=1)
+            crops = crops[[rows[photo.digest] for photo in head.examples.shots]]
+            self.model.estimator.set_thresholds(fit_thresholds(head, Validation.of(head), crops))
 
     def summary(self) -> str:
         """What the model relies on, its accuracy on held-out photos, and an estimate of how it rejects look-alikes."""
@@ -188,3 +208,14 @@ class IDLikeTrainer(DetectorTrainer):
 
     def _write_checkpoint(self, folder: Path) -> None:
         write_adapter(self.model, folder)
+
+
+def _warn_of_replaced(before: Examples, photos: Sequence[Photo]) -> None:
+    """When a model is trained further."""
+    labels = {photo.digest: photo.label for photo in photos}
+    if gone := sum(not photo.answered and photo.digest not in labels for photo in before.shots):
+        warn(f"This run's photos replace {gone} shots of the earlier training. Answers and outliers are kept.")
+    if other := sum(labels.get(photo.digest, photo.label) != photo.label for photo in before.answered):
+        warn(f"{other} of these photos were answered for with another label. The answers stand; `forget` drops them.")
+    if before.fpr is not None or any(threshold.chosen for threshold in before.given_thresholds.values()):
+        warn("Training sets the threshold anew, by tpr. The one that you had chosen gives way.")

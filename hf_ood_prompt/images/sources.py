@@ -126,11 +126,11 @@ def is_one_image(images: Any) -> bool:
 
 
 def readable_rows(
-    sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool, shared: bool = False
+    sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool, distributed: bool = False
 ) -> list[int]:
     """Decode the rows before long work starts, and return those that can be read.
 
-    With `shared`, the processes of a distributed run each check a part.
+    With `distributed`, the processes of a distributed run each check a part.
     """
     from ..distributed import map_shares  # which imports torch
 
@@ -153,7 +153,7 @@ def readable_rows(
         return found
 
     wanted = [int(row) for row in rows]
-    faults = dict(map_shares(check, len(wanted), shared))
+    faults = dict(map_shares(check, len(wanted), distributed))
     if faults:
         count = f"{len(faults):,} of {len(wanted):,} images"
         listing = "".join(f"\n  {found}" for found in list(faults.values())[:_FAULTS_SHOWN])

@@ -34,18 +34,18 @@ class CrossFitting:
 
     def scores(self, head: LongTailHead, examples: Examples, folds: Tensor) -> dict[str, Tensor]:
         """Each score, for the photos whose fold is not -1, in their order. Several processes share the folds."""
-        blank = self.model.backbone.embed_blank()
+        null_prompt = self.model.backbone.embed_null_prompt()
 
         def of_fold(fold: int) -> dict[str, np.ndarray]:
             rest, start = examples.without(folds == fold), copy.deepcopy(self.untrained)
             if self.objective.args.warm_start:
-                start.warm_start(head.zero_shot, blank, rest.class_means(), head.scale)
+                start.warm_start(head.zero_shot, null_prompt, rest.class_means(), head.scale)
             with torch.random.fork_rng(devices=[]), torch.enable_grad():
                 torch.default_generator.manual_seed(self.objective.args.seed + fold)
                 fitted = replace(head, network=self._trained(start, rest), counts=rest.labels.bincount().tolist())
             return {name: fitted.score(examples.embeddings[folds == fold], name).numpy() for name in head.scores()}
 
-        parts = map_shares(lambda share: [of_fold(fold) for fold in share], int(folds.max()) + 1, shared=True)
+        parts = map_shares(lambda share: [of_fold(fold) for fold in share], int(folds.max()) + 1, distributed=True)
         places = folds[folds >= 0].argsort(stable=True).argsort()
         return {name: torch.from_numpy(np.concatenate([part[name] for part in parts]))[places] for name in parts[0]}
 

@@ -21,10 +21,10 @@ from ..errors import InputError
 from ..hub.cards import write_card
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
-from ..hub.transfer import locate_model
+from ..hub.transfer import reading_model
 from ..hub.weights import reading_detector, write_weights
 from .config import LongTailConfig
-from .head import LongTailHead, LongTailHeadOwner
+from .head import LongTailEstimator, LongTailHead
 from .network import LongTailNetwork
 
 
@@ -38,13 +38,13 @@ class LongTailOutput(ModelOutput):
 class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
     """A detector for classes of very unequal size. Start with `from_backbone` or `from_pretrained`."""
 
-    head_owner: LongTailHeadOwner
+    estimator: LongTailEstimator
 
     def __init__(self, backbone: Backbone, config: LongTailConfig) -> None:
         super().__init__()
         self.config, self._backbone = config, backbone
         self.network = self.new_network()
-        self.head_owner = LongTailHeadOwner(config, backbone, self.network)
+        self.estimator = LongTailEstimator(config, backbone, self.network)
 
     def new_network(self) -> LongTailNetwork:
         """An untrained one, as the config describes it."""
@@ -101,18 +101,18 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         Raises:
             InputError: The model or its backbone is missing, damaged or of a newer format.
         """
-        folder = locate_model(model_id, revision, **options)
-        config = LongTailConfig.read(folder)
-        with (
-            saved_backbone(config, backbone, inference_only, **options) as loaded,
-            reading_detector(folder) as (weights, tensors, record),
-        ):
-            model = cls(loaded, config)
-            model.network.load_state_dict(weights)
-            owner = model.head_owner
-            fields = LongTailHead.fields_from(record)
-            owner.replace(LongTailHead(network=owner.snapshot(), zero_shot=tensors["zero_shot"], **fields))
-        return model.eval()
+        with reading_model(model_id, revision, **options) as folder:
+            config = LongTailConfig.read(folder)
+            with (
+                saved_backbone(config, backbone, inference_only, **options) as loaded,
+                reading_detector(folder) as (weights, tensors, record),
+            ):
+                model = cls(loaded, config)
+                model.network.load_state_dict(weights)
+                model.estimator.set_head(
+                    LongTailHead.from_saved(model.estimator.snapshot(), tensors["zero_shot"], record)
+                )
+            return model.eval()._read_from(folder)
 
     @property
     def backbone(self) -> Backbone:

@@ -32,11 +32,11 @@ class LongTailNetwork(nn.Module):
         return features, self.classifier(features)
 
     @torch.no_grad()
-    def warm_start(self, names: Tensor, blank: Tensor, means: Tensor, scale: float) -> None:
+    def warm_start(self, names: Tensor, null_prompt: Tensor, means: Tensor, scale: float) -> None:
         """From the classes' texts and mean photos [K, D]. The outlier class starts as a contentless prompt [D]."""
         centre = means.mean(0)
         rows = scale * (NAME_SHARE * names + PHOTO_SHARE * (means - centre))
-        outlier_row = scale * (NAME_SHARE * blank - DOMAIN_SHARE * centre)
+        outlier_row = scale * (NAME_SHARE * null_prompt - DOMAIN_SHARE * centre)
         # Each class starts level on its own photos, whatever its name is worth.
         own_logits = (rows * means).sum(-1)
         weights = torch.cat([rows, outlier_row[None]]) / FEATURE_LENGTH

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.sampling import split_shots
-from ..detection.thresholds import estimated_threshold, photos_needed
+from ..detection.thresholds import Threshold, estimated_threshold, photos_needed
 from ..errors import InputError, warn
 from ..mining.miner import MinedCrops
 from ..training.photos import TrainingPhotos
@@ -71,12 +71,12 @@ class LongTailTrainer(DetectorTrainer):
 
     def _encode(self, photos: TrainingPhotos) -> LongTailData:
         args, names, labels = self.args, self.model.class_names, torch.as_tensor(photos.shots.labels)
-        class_texts = self.model.head_owner.current(shared=True).zero_shot
-        embeddings = photos.shots.embeddings(self._embedder, shared=True)
+        class_texts = self.model.estimator.head(distributed=True).zero_shot
+        embeddings = photos.shots.embeddings(self._embedder, distributed=True)
         outliers, cut_from = embeddings[:0], None
         examples: list[dict[str, Any]] = []
         if photos.outliers:
-            outliers = photos.outliers.embeddings(self._embedder, shared=True)
+            outliers = photos.outliers.embeddings(self._embedder, distributed=True)
         elif any(self._objective.outlier_weights.values()):
             rows = split_shots(labels.numpy(), names, MINED_PHOTOS_A_CLASS, args.seed, warn_if_short=False).shots
             mined: MinedCrops = photos.mine(rows, self._embedder, class_texts, args.crops, args.keep, args.seed)
@@ -96,8 +96,8 @@ class LongTailTrainer(DetectorTrainer):
         # The folds must start from weights that have seen none of their photos.
         self._untrained = self.model.new_network() if head.groups else copy.deepcopy(network)
         if self.args.warm_start and not head.groups:
-            network.warm_start(head.zero_shot, self.model.backbone.embed_blank(), data.class_means(), head.scale)
-        head.counts, head.groups = data.photos.counts, data.groups.tolist()
+            network.warm_start(head.zero_shot, self.model.backbone.embed_null_prompt(), data.class_means(), head.scale)
+        self.model.estimator.record(counts=data.photos.counts, groups=data.groups.tolist())
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is None:
@@ -119,32 +119,34 @@ class LongTailTrainer(DetectorTrainer):
 
         return self._objective.terms(forward, inputs, self.data)
 
-    def _set_thresholds(self, head: LongTailHead) -> None:
+    def _thresholds(self, head: LongTailHead) -> dict[str, Threshold]:
         data, tpr = self.data, self.args.tpr
         folds = deal_folds(data.labels, self.args.seed)
         labels = data.labels[folds >= 0]
-        if len(labels):
-            fitting = CrossFitting(self.model, self._untrained, self._objective, self.optimizer, self.state)
-            single = [name for name, count in zip(self.model.class_names, head.counts, strict=True) if count == 1]
-            scores = fitting.scores(head, data, folds)
-            head.thresholds = {name: balanced_threshold(each, labels, tpr, single) for name, each in scores.items()}
-            assert head.training
-            head.training["settings"]["threshold_folds"] = FOLDS
-        else:
-            seen = {name: head.score(data.embeddings, name) for name in head.scores()}
-            head.thresholds = {name: estimated_threshold(each, tpr) for name, each in seen.items()}
         if len(labels) < photos_needed(tpr):
             warn(
                 f"Only {len(labels)} photos can be left out in turn, and the threshold needs {photos_needed(tpr)}. "
                 "It is a rough estimate, with no guarantee. Run `calibrate` on new photos."
             )
+        if not len(labels):
+            return {name: estimated_threshold(head.score(data.embeddings, name), tpr) for name in head.scores()}
+        fitting = CrossFitting(self.model, self._untrained, self._objective, self.optimizer, self.state)
+        single = [name for name, count in zip(self.model.class_names, head.counts, strict=True) if count == 1]
+        scores = fitting.scores(head, data, folds)
+        return {name: balanced_threshold(each, labels, tpr, single) for name, each in scores.items()}
 
-    def _finish(self, head: LongTailHead) -> None:
-        data = self.data
-        self._set_thresholds(head)
-        assert head.training
-        head.training["crops"] = data.crop_examples
-        head.training["settings"]["outliers"] = f"{len(data.outliers)} {'given' if data.photos.outliers else 'mined'}"
+    def _finish(self, record: dict[str, Any]) -> None:
+        data, photos = self.data, self.data.photos
+        record["crops"] = data.crop_examples
+        if max(photos.counts) > 1:
+            record["settings"]["threshold_folds"] = FOLDS
+        record["settings"]["outliers"] = f"{len(data.outliers)} {'given' if photos.outliers else 'mined'}"
+        self.model.estimator.record(
+            thresholds=self._thresholds(self.model.estimator.head(distributed=True)),
+            shot_digests=photos.shots.digests,
+            outlier_digests=photos.outliers.digests if photos.outliers else [],
+            training=record,
+        )
 
     def _settings(self) -> dict[str, Any]:
         model = {name: getattr(self.model.config, name) for name in ("outlier_class", "tau", "hidden_size")}

@@ -160,9 +160,9 @@ def mine_crops(
     crops: int,
     keep: int,
     seed: int,
-    shared: bool = False,
+    distributed: bool = False,
 ) -> MinedCrops:
-    """With `shared`, the processes of a distributed run each do a part."""
+    """With `distributed`, the processes of a distributed run each do a part."""
 
     def work(rows: range) -> list[tuple[Any, ...]]:
         mined = []
@@ -178,6 +178,6 @@ def mine_crops(
 
     if not len(sources):
         raise InputError("There are no photos to mine.")
-    *arrays, digests = zip(*map_shares(work, len(sources), shared), strict=True)
+    *arrays, digests = zip(*map_shares(work, len(sources), distributed), strict=True)
     columns: list[Any] = [*(torch.from_numpy(np.stack(array)) for array in arrays), list(digests)]
     return MinedCrops(*columns)

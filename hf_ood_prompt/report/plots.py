@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from ..defaults import ANSWERED_SCORE
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000"]
 Curve = tuple[np.ndarray, np.ndarray]
@@ -22,8 +24,12 @@ def histogram(
 ) -> str:
     axes = _axes("score", "share of the set")
     sets = [(id_scores, titles[0], COLOURS[0]), *([] if ood_scores is None else [(ood_scores, titles[1], COLOURS[5])])]
-    edges = np.histogram_bin_edges(np.concatenate([scores for scores, *_ in sets]), 36).tolist()
+    every = np.concatenate([scores for scores, *_ in sets])
+    # Answered photos score far beyond the rest, and are drawn at its ends.
+    usual = every[abs(abs(every) - ANSWERED_SCORE) > 1]
+    edges = np.histogram_bin_edges(usual if len(usual) else every, 36).tolist()
     for scores, label, colour in sets:
+        scores = scores.clip(edges[0], edges[-1])
         axes.hist(scores, edges, weights=np.full(len(scores), 1 / len(scores)), alpha=0.6, color=colour, label=label)
     if threshold is not None:
         axes.axvline(threshold, color="black", linestyle="--", label="threshold")

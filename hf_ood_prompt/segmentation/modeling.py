@@ -22,7 +22,7 @@ from ..errors import InputError, check_choice, check_range, warn
 from ..hub.cards import write_card
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
-from ..hub.transfer import locate_model
+from ..hub.transfer import reading_model
 from ..hub.weights import reading_detector, write_weights
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
@@ -113,21 +113,21 @@ class FewShotSegmenter(Shareable, nn.Module):
         Raises:
             InputError: The model or its backbone is missing, damaged or of a newer format.
         """
-        folder = locate_model(model_id, revision, **options)
-        config = SegmenterConfig.read(folder)
-        source, backbone_revision = saved_source(config, backbone)
-        loaded = open_feature_backbone(source, revision=backbone_revision, **options)
-        check_backbone(config, loaded)
-        with torch.device("meta"):  # The config's sizes cost no memory before the weights have confirmed them.
-            model = cls(loaded, config)
-        with reading_detector(folder) as (weights, tensors, record):
-            model.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
-            model._record = {name: record[name] for name in model._record}
-            if tensors:
-                warmed_up: Any = copy.deepcopy(model.novel)
-                warmed_up.load_state_dict({name: tensors[WARMED_UP + name] for name in warmed_up.state_dict()})
-                model._transduction = _Transduction(Support.from_tensors(tensors), warmed_up)
-        return model.to(loaded.device).eval()
+        with reading_model(model_id, revision, **options) as folder:
+            config = SegmenterConfig.read(folder)
+            source, backbone_revision = saved_source(config, backbone)
+            loaded = open_feature_backbone(source, revision=backbone_revision, **options)
+            check_backbone(config, loaded)
+            with torch.device("meta"):  # The config's sizes cost no memory before the weights have confirmed them.
+                model = cls(loaded, config)
+            with reading_detector(folder) as (weights, tensors, record):
+                model.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
+                model._record = {name: record[name] for name in model._record}
+                if tensors:
+                    warmed_up: Any = copy.deepcopy(model.novel)
+                    warmed_up.load_state_dict({name: tensors[WARMED_UP + name] for name in warmed_up.state_dict()})
+                    model._transduction = _Transduction(Support.from_tensors(tensors), warmed_up)
+            return model.to(loaded.device).eval()._read_from(folder)
 
     @property
     def class_names(self) -> list[str]:

@@ -40,10 +40,10 @@ class MaskedPhotos:
         data: Any,
         class_count: int,
         skip_unreadable: bool = False,
-        shared: bool = False,
+        distributed: bool = False,
         colours: list[str] | None = None,
     ) -> "MaskedPhotos":
-        """With `shared`, the processes of a distributed run each check a part."""
+        """With `distributed`, the processes of a distributed run each check a part."""
         data = load_masked_images(data)
         images, masks = image_sources(data["image"]), image_sources(data["mask"])
 
@@ -57,7 +57,7 @@ class MaskedPhotos:
             with progress_bar("Checking masks", len(rows), "photo") as bar:
                 return [(found, bar.update())[0] for found in map_ahead(inspect, rows)]
 
-        results = map_shares(inspect_share, len(images), shared)
+        results = map_shares(inspect_share, len(images), distributed)
         _report([result for result in results if isinstance(result, InputError)], len(results), skip_unreadable)
         rows = [row for row, result in enumerate(results) if not isinstance(result, InputError)]
         if not rows:

@@ -103,7 +103,7 @@ class SegmenterTrainer(BaseTrainer):
         def fill_cache(rows: range) -> list[None]:
             return [None for _ in self._reader.read(photos.select(rows).images, "Encoding")]
 
-        map_shares(fill_cache, len(photos), shared=True)
+        map_shares(fill_cache, len(photos), distributed=True)
 
     def get_train_dataloader(self) -> DataLoader:
         rows: Any = [{"rows": row} for row in range(len(self.data))]

@@ -24,7 +24,7 @@ from ..hub.cards import write_card
 from ..hub.configs import ModelConfig
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
-from ..hub.transfer import locate_model
+from ..hub.transfer import reading_model
 from ..hub.weights import reading_detector, write_weights
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
@@ -181,25 +181,25 @@ class SelectiveZeroShot(Shareable):
         Raises:
             InputError: The model or its backbone is missing, damaged or of a newer format.
         """
-        folder = locate_model(model_id, revision, **options)
-        config = SelectiveConfig.read(folder)
-        with (
-            saved_backbone(config, backbone, inference_only and not config.uses_names, **options) as loaded,
-            reading_detector(folder) as (weights, tensors, record),
-        ):
-            head = AttributeHead(**{name: weight.numpy() for name, weight in weights.items()})
-            if head.to_attributes.shape != (len(config.attribute_names), loaded.embedding_size):
-                raise ValueError("its sizes are not those of the config")
-            validation = (tensors["confidences"].numpy(), tensors["correct"].numpy())
-            names = None
-            if config.uses_names:
-                names = NameEvidence(
-                    float(record["names"][0]),
-                    float(record["names"][1]),
-                    tensors["name_gaps"].numpy(),
-                    tensors["plain_confidences"].numpy(),
-                )
-            return cls(loaded, config, head, validation, record["training"], names)
+        with reading_model(model_id, revision, **options) as folder:
+            config = SelectiveConfig.read(folder)
+            with (
+                saved_backbone(config, backbone, inference_only and not config.uses_names, **options) as loaded,
+                reading_detector(folder) as (weights, tensors, record),
+            ):
+                head = AttributeHead(**{name: weight.numpy() for name, weight in weights.items()})
+                if head.to_attributes.shape != (len(config.attribute_names), loaded.embedding_size):
+                    raise ValueError("its sizes are not those of the config")
+                validation = (tensors["confidences"].numpy(), tensors["correct"].numpy())
+                names = None
+                if config.uses_names:
+                    names = NameEvidence(
+                        float(record["names"][0]),
+                        float(record["names"][1]),
+                        tensors["name_gaps"].numpy(),
+                        tensors["plain_confidences"].numpy(),
+                    )
+                return cls(loaded, config, head, validation, record["training"], names)._read_from(folder)
 
     def candidates(self, attributes: Table) -> list[str]:
         """The table's classes that the model was not trained on.

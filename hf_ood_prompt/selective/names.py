@@ -23,7 +23,7 @@ ATTRIBUTE_WEIGHTS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 def name_directions(backbone: Backbone, names: Sequence[str]) -> np.ndarray:
     """[D, K]: an embedding times this is how many logits each name is ahead of a contentless prompt."""
     texts = backbone.embed_names(class_texts(names, {}), TEMPLATE)
-    return (backbone.scale * (texts - backbone.embed_blank()).T).double().numpy()
+    return (backbone.scale * (texts - backbone.embed_null_prompt()).T).double().numpy()
 
 
 def _ranked(reading: Reading, leads: np.ndarray, weight: float) -> tuple[np.ndarray, np.ndarray]:

@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from safetensors.torch import save
 from torch import Tensor
-from transformers import Trainer, TrainerControl
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerControl
 from transformers.trainer_utils import TrainOutput
 
 from ..data.rows import plain_dataset
 from ..errors import InputError
 from ..hub.checkpoints import Run
 from ..hub.shareable import push_saved
+from ..progress import progress_bar
 from .arguments import BaseTrainingArguments
 
 
@@ -26,6 +27,17 @@ def reusable(data: Any) -> Any:
     if isinstance(data, Path):
         return str(data)
     return plain_dataset(data) if isinstance(data, Iterable) and not isinstance(data, Sized) else data
+
+
+class _StepBar(TrainerCallback):
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar = progress_bar("Training", state.max_steps - state.global_step, "step")
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar.update()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar.close()
 
 
 class BaseTrainer(Trainer, ABC):
@@ -65,6 +77,11 @@ class BaseTrainer(Trainer, ABC):
     def summary(self) -> str:
         """What the user should know of the trained model beside its results, for the terminal."""
         return ""
+
+    def show_steps_as_bar(self) -> None:
+        """With `disable_tqdm=True`: one progress bar, in place of the log's lines."""
+        self.remove_callback(PrinterCallback)
+        self.add_callback(_StepBar)
 
     def _write_checkpoint(self, folder: Path) -> None:
         """The trained weights, as the parent will load them."""

@@ -17,7 +17,7 @@ from transformers.trainer_utils import PredictionOutput
 from ..detection.evaluation import Evaluation
 from ..detection.head import DEFAULT
 from ..detection.summary import summary_text
-from ..embedding.image_set import ImageSet
+from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError
 from .arguments import DetectorTrainingArguments
 from .base import BaseTrainer, reusable
@@ -53,8 +53,8 @@ class DetectorTrainer(BaseTrainer):
         """An object with `photos`, their `labels` and `batch(rows)`."""
 
     @abstractmethod
-    def _finish(self, head: Any) -> None:
-        """Set the trained head's thresholds, and add to its record of the run."""
+    def _finish(self, record: dict[str, Any]) -> None:
+        """Give the trained model its thresholds, and the record of the run with the method's own part added."""
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -80,21 +80,16 @@ class DetectorTrainer(BaseTrainer):
         if self.eval_dataset is None:
             return []
         skip = self.args.skip_unreadable
-        unknown = [
-            ImageSet.of(images, name, None, skip, shared=True) for name, images in self.eval_ood_datasets.items()
-        ]
-        return [ImageSet.of(self.eval_dataset, "id", self.model.class_names, skip, shared=True), *unknown]
+        known, others = with_unknown_apart(self.eval_dataset, self.eval_ood_datasets, self.model.class_names)
+        unknown = [ImageSet.of(images, name, None, skip, distributed=True) for name, images in others.items()]
+        return [ImageSet.of(known, "id", self.model.class_names, skip, distributed=True), *unknown]
 
     def _conclude(self) -> None:
-        head = self.model.head_owner.current(shared=True)
-        photos = self.data.photos
-        head.shot_digests, head.training = photos.shots.digests, self._training_record()
-        head.outlier_digests = photos.outliers.digests if photos.outliers else []
-        photos.remember_paths()
-        self._finish(head)
+        self.data.photos.remember()
+        self._finish(self._training_record())
         if self._eval_sets:
-            self.model._warn_of_seen(self._eval_sets, self._embedder, shared=True)
-            head.results = self.evaluation().summary()
+            self.model._warn_of_seen(self._eval_sets, self._embedder, distributed=True)
+            self.model.estimator.record(results=self.evaluation().summary())
 
     def _results_text(self) -> str | None:
         return summary_text(self.model.head.results) if self.model.head.results else None
@@ -129,8 +124,8 @@ class DetectorTrainer(BaseTrainer):
         return self._evaluate_on(self._eval_sets)
 
     def _evaluate_on(self, sets: Sequence[ImageSet]) -> Evaluation:
-        self.model.head_owner.current(shared=True)
-        return self.model._evaluate(sets, [DEFAULT], self._embedder, shared=True)
+        self.model.estimator.head(distributed=True)
+        return self.model._evaluate(sets, [DEFAULT], self._embedder, distributed=True)
 
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
         """The logits of `forward`, labels and metrics. For decisions, use the model's own `predict`."""

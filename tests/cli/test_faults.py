@@ -7,6 +7,7 @@ import pytest
 
 from hf_ood_prompt import IDLikeCLIP, IDLikeTrainer
 from hf_ood_prompt.backbones.base import Backbone
+from hf_ood_prompt.fewshot.files import saved_form
 from tests.faults import at_call, at_write, run_child, start
 from tests.tiny import assert_same_predictions
 
@@ -123,7 +124,7 @@ def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain,
     hub.fail_commits = False
     assert run(*result.err.partition("Push it again with: hf-ood-prompt ")[2].split()).status == 0
     pushed, kept = (IDLikeCLIP.from_pretrained(name) for name in ("user/colours", retrain[-1]))
-    assert pushed.head.record() == kept.head.record()
+    assert saved_form(pushed.head)[1] == saved_form(kept.head)[1]
 
 
 def test_other_files_and_an_edited_card_are_kept(hub, retrain, run, folders):

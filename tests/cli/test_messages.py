@@ -190,12 +190,12 @@ def test_a_class_with_fewer_photos_than_shots_uses_what_it_has(train, data, run,
         file.unlink()
     result = run(*train)
     assert (result.status, "4 shots asked for in 'red" in result.err.partition("Warning:")[2]) == (0, True)
-    assert IDLikeCLIP.from_pretrained(tmp_path / "out").head.shot_labels.bincount().tolist() == [4, 4, 2]
+    assert IDLikeCLIP.from_pretrained(tmp_path / "out").head.support.shot_labels.bincount().tolist() == [4, 4, 2]
 
 
 def test_21000_classes_pass(clip):
     config = IDLikeConfig(class_names=[str(n) for n in range(21_000)], recipe="paper", class_specific_context=True)
-    assert len(IDLikeCLIP.from_backbone(clip, config).head_owner.prompts) == 21_100
+    assert len(IDLikeCLIP.from_backbone(clip, config).estimator.prompts) == 21_100
 
 
 def test_results_need_a_place_of_their_own(refused, train, data, saved, tmp_path):

@@ -26,9 +26,9 @@ def test_each_score_matches_its_formula(clip, model, folders):
     with torch.no_grad():
         stock = AutoModel.from_pretrained(clip)(**inputs)
     logits = model(pixel_values=inputs["pixel_values"]).logits[:, :3].numpy()
-    ranked, images, shots = np.sort(logits), stock.image_embeds.numpy(), model.head.shots[:, :24].numpy()
-    means = np.stack([shots[model.head.shot_labels == k].mean(0) for k in range(3)])
-    words = (model.head.mined if model.mined_words else model.head.blank[None]).numpy()
+    ranked, images, shots = np.sort(logits), stock.image_embeds.numpy(), model.head.support.shots[:, :24].numpy()
+    means = np.stack([shots[model.head.support.shot_labels == k].mean(0) for k in range(3)])
+    words = (model.head.support.mined if model.mined_words else model.head.support.null_prompt[None]).numpy()
     expected = {
         "msp": softmax(logits, 1).max(1),
         "Max-Logit": logits.max(1),

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from hf_ood_prompt import FewShotSegmenter, IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
+from hf_ood_prompt.fewshot.files import saved_form
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from tests import tiny
 
@@ -26,9 +27,9 @@ def test_each_format_version_opens_whole(version, recipe, tmp_path):
         for score, rows in expected["predictions"].items():
             for prediction, row in zip(model.predict(IMAGES, score=score), rows, strict=True):
                 assert list(prediction) == pytest.approx(row, abs=1e-3), score
-        assert model.head.negative_words == expected["negative_words"]
+        assert list(model.head.examples.negatives.words) == expected["negative_words"]
         assert model.head.training["settings"]["shots"] == 4 and model.head.results["id"]["images"] == 21
-        assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.prompts.numpy(), abs=1e-4)
+        assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.support.prompts.numpy(), abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
@@ -50,7 +51,7 @@ def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
     model = tiny.train(backbone, photos, tmp_path, config, extras, shots=2, crops=4, keep=1, max_steps=2, tpr=0.7)
     model.save_pretrained(tmp_path / "model")
     loaded = IDLikeCLIP.from_pretrained(tmp_path / "model", inference_only=seed < 4)
-    assert loaded.head.record() == model.head.record()
+    assert saved_form(loaded.head)[1] == saved_form(model.head)[1]
     for score in model.head.scores():
         assert loaded.predict(folders.unknown, score=score) == model.predict(folders.unknown, score=score)
 

@@ -172,7 +172,7 @@ def test_a_second_run_sees_new_settings_and_folders_keep_their_labels(clip, phot
     trainer.args.shots = 2
     trainer.train()
     trainer.save_model()
-    assert len(trainer.model.head.shots) == 6 and trainer.evaluate()["eval_accuracy"] == 1
+    assert len(trainer.model.head.support.shots) == 6 and trainer.evaluate()["eval_accuracy"] == 1
     assert IDLikeCLIP.from_pretrained(tmp_path).head.thresholds["default"].tpr == 0.9
 
 

@@ -21,15 +21,15 @@ def test_new_classes_make_a_whole_adapter_and_others_keep_their_shots(
     backbone, photos, new, decided, tmp_path, specific
 ):
     model = tiny.train(backbone, photos, tmp_path, {"class_specific_context": specific}, max_steps=1)
-    shots = model.head.shots
+    shots = model.head.support.shots
     change = model.update(add=new.train, remove="Green")
     assert (change.added, change.removed) == (["violet", "yellow"], ["green"])
     assert model.class_names == ["blue_sky", "red", "violet", "yellow"]
-    assert torch.equal(model.head.shots[:8], torch.cat([shots[:4], shots[8:]]))
+    assert torch.equal(model.head.support.shots[:8], torch.cat([shots[:4], shots[8:]]))
     assert [p.label for p in model.predict(new.test)] == ["violet"] * 6 + ["yellow"] * 6
     model.save_pretrained(tmp_path)
     loaded = load_model(tmp_path)
-    torch.testing.assert_close(loaded.encode_prompts().detach(), model.head.prompts, atol=1e-5, rtol=0)
+    torch.testing.assert_close(loaded.encode_prompts().detach(), model.head.support.prompts, atol=1e-5, rtol=0)
     assert loaded.predict(new.test) == model.predict(new.test)
     plain = peft.PeftModel.from_pretrained(AutoModel.from_pretrained(backbone), tmp_path)
     torch.testing.assert_close(tiny.learned(plain), tiny.learned(model))
@@ -37,11 +37,11 @@ def test_new_classes_make_a_whole_adapter_and_others_keep_their_shots(
 
 def test_a_retired_class_is_rejected_and_can_come_back(model, folders, decided):
     model.update(remove=["red"])
-    assert decided(model, folders.test / "red") == [None] * 7 and model.head.negative_words == ["red"]
+    assert decided(model, folders.test / "red") == [None] * 7 and list(model.head.examples.negatives.words) == ["red"]
     assert model.explain(folders.test / "red/0.png")[0].against.kind == "outlier"
     change = model.update(classes="red")
     assert "12 photos of a class that was retired are its shots again" in str(change)
-    assert decided(model, folders.test / "red").count("red") >= 6 and model.head.negative_words == []
+    assert decided(model, folders.test / "red").count("red") >= 6 and list(model.head.examples.negatives.words) == []
 
 
 def test_every_correction_holds_however_unlikely_and_for_a_copy(model, folders, decided, tmp_path):
@@ -68,16 +68,18 @@ def test_contradictions_are_reported(model, folders, decided):
     photo, other = folders.unknown / "grey/0.png", folders.unknown / "black/0.png"
     with pytest.warns(OODPromptWarning, match="are the same photo, so neither was learned"):
         change = model.update(add={"red": [photo, other]}, unknown=[np.array(Image.open(photo))])
-    assert (len(change.contradictions), len(model.head.shots), len(model.head.outliers)) == (1, 13, 0)
+    assert (len(change.contradictions), len(model.head.support.shots), len(model.head.support.outliers)) == (1, 13, 0)
     change = model.update(unknown=other)
     assert "was learned as 'red' before" in change.contradictions[0]
-    assert (len(model.head.shots), decided(model, other)) == (12, [None])
+    assert (len(model.head.support.shots), decided(model, other)) == (12, [None])
 
 
 def test_the_guarantee_is_claimed_only_where_it_holds(model, folders, new):
     threshold = model.update(add=new.train, unknown=folders.unknown).threshold_after
     assert (threshold.guaranteed, threshold.photos, threshold.without) == (True, 24, ["violet", "yellow"])
-    assert threshold.value == pytest.approx(model.head.score(model.head.held_out).min().item())
+    assert threshold.value == pytest.approx(
+        model.head.score(model.head.examples.features_of(model.head.examples.calibration)).min().item()
+    )
     held_out = [
         file for file in sorted(folders.train.glob("red/*")) if model.explain(file)[0].nearest.similarity < 0.99999
     ]
@@ -93,7 +95,7 @@ def test_photos_that_were_unknown_do_not_count_against_their_class_later(model, 
     earlier = sorted(new.test.glob("yellow/*"))[:3]
     model.update(unknown=earlier)
     assert "look like a new class" in str(model.update(add=new.train, tpr=0.96))
-    assert decided(model, earlier) == [None] * 3 and len(model.head.outliers) < 3
+    assert decided(model, earlier) == [None] * 3 and len(model.head.support.outliers) < 3
 
 
 @pytest.mark.parametrize(
@@ -172,17 +174,13 @@ def test_a_kill_during_update_leaves_a_whole_model(saved, new, tmp_path, number)
     command = ["update", folder, "--output", folder, "--overwrite", "--add", new.train]
     assert run_child(tmp_path / "log", command, at_write, how="kill", folder=folder, number=number).status == -9
     model = load_model(folder)
-    assert (len(model.class_names), len(model.head.shots)) in ([(3, 12)] if number < 4 else [(3, 12), (5, 20)])
+    assert (len(model.class_names), len(model.head.support.shots)) in ([(3, 12)] if number < 4 else [(3, 12), (5, 20)])
 
 
 def test_a_push_can_leave_out_the_held_out_photos(hub, run, saved, model, folders):
     assert run("push", saved, "user/colours", "--no-held-out").status == 0
     pushed = load_model("user/colours")
-    assert (len(pushed.head.held_out), pushed.head.held_out_digests, len(load_model(saved).head.held_out)) == (
-        0,
-        [],
-        24,
-    )
+    assert (len(pushed.head.examples.photos), len(load_model(saved).head.examples.photos)) == (12, 36)
     assert pushed.predict(folders.test) == model.predict(folders.test)
     assert not pushed.update(tpr=0.9).threshold_after.guaranteed
 
@@ -192,12 +190,15 @@ def test_names_alone_decide_by_the_stated_rule(run, clip, folders, tmp_path):
     (tmp_path / "words.txt").write_text("wolf\n")
     start = ["train", "--classes", tmp_path / "classes.txt", "--backbone", clip, "--output"]
     result = run(*start, tmp_path / "a", "--negatives", tmp_path / "words.txt")
-    assert "Known by name alone, with no guarantee" in result.out
+    assert "Known by name alone, with no guarantee" in result.err
     assert "no guarantee" in (tmp_path / "a/README.md").read_text()
     head = load_model(tmp_path / "a").head
-    images = torch.nn.functional.normalize(head.names[:1] + 0.3 * torch.randn(300, 24, generator=torch.manual_seed(0)))
+    images = torch.nn.functional.normalize(
+        head.support.names[:1] + 0.3 * torch.randn(300, 24, generator=torch.manual_seed(0))
+    )
     name, word, negative, blank = (
-        (head.scale * images @ texts.T).amax(1) for texts in (head.names, head.mined, head.negatives, head.blank[None])
+        (head.scale * images @ texts.T).amax(1)
+        for texts in (head.support.names, head.support.mined, head.support.negatives, head.support.null_prompt[None])
     )
     lead = name - torch.maximum(negative, (blank + 3 + torch.maximum(word, blank + 3)) / 2)
     scores = head.score(torch.nn.functional.pad(images, (0, 32))) - head.thresholds["default"].value
@@ -214,7 +215,7 @@ def test_sorted_folders_go_back_in_and_add_is_repeatable(run, saved, new, folder
     run("predict", saved, folders.test / "red", folders.unknown, "--copy-to", tmp_path / "sorted")
     run("update", saved, "--output", tmp_path / "m", "--add", tmp_path / "sorted", "--add", new.train)
     model = load_model(tmp_path / "m")
-    assert model.class_names == [*tiny.KNOWN, "violet", "yellow"] and len(model.head.outliers) == 10
+    assert model.class_names == [*tiny.KNOWN, "violet", "yellow"] and len(model.head.support.outliers) == 10
 
 
 @pytest.mark.parametrize("name", ["kiwi", "lemon", "fig"])

@@ -1,0 +1,1 @@
+"""The few-shot estimator: examples in, a frozen head out. It knows features and text embeddings, and no training."""

@@ -1,0 +1,82 @@
+"""What the owner hands to `update`, as one checked list of photos and answers."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch import Tensor
+
+from ..data.labels import own_spelling, read_labels
+from ..data.unknown import class_or_unknown
+from ..detection.answers import read_answers
+from ..embedding.copies import Identities
+from ..embedding.embedder import ImageEmbedder
+from ..errors import InputError
+from ..images.decoding import ImageSource, source_name
+from ..images.sources import image_sources, readable_rows
+
+Answer = str | None
+"""A class, or None for unknown."""
+
+
+def answered_photos(
+    add: Any, unknown: Any, sheet: str | os.PathLike[str] | None, class_names: Sequence[str]
+) -> list[tuple[ImageSource, Answer]]:
+    """Each class as the model spells it, or as it was first spelled here."""
+    photos: list[tuple[ImageSource, Answer]] = []
+    if isinstance(add, Mapping) and not hasattr(add, "column_names"):
+        photos += [(image, name) for name, images in add.items() for image in image_sources(images)]
+    elif add is not None:
+        from ..data.loading import load_images
+
+        dataset = load_images(add)
+        if "label" not in dataset.features:
+            raise InputError(
+                "The photos to add have no classes. Put them in one folder a class inside the folder that you give, "
+                "or in Python give {class: photos}."
+            )
+        codes, names = read_labels(dataset, "label")
+        assert names is not None
+        photos += zip(image_sources(dataset), (names[code] for code in codes), strict=True)
+    if unknown is not None:
+        photos += [(image, None) for image in image_sources(unknown)]
+    if sheet is not None:
+        photos += read_answers(sheet, class_names)
+    known, spelled = list(class_names), dict[Answer, Answer]({None: None})
+    for _, name in photos:
+        if name is not None and name not in spelled:
+            spelled[name] = own = class_or_unknown(name, known) and own_spelling(name, known)
+            known += [own] if own and own not in known else []
+    return [(image, spelled[name]) for image, name in photos]
+
+
+@dataclass(frozen=True)
+class Answers:
+    sources: list[ImageSource]
+    labels: list[Answer]
+    features: Tensor
+    identities: Identities
+    contradictions: list[str]
+
+    @classmethod
+    def of(cls, photos: Collection[tuple[ImageSource, Answer]], embedder: ImageEmbedder, skip_unreadable: bool) -> Self:
+        """Each photo once. One that was given two answers is left out."""
+        sources, labels = [source for source, _ in photos], [label for _, label in photos]
+        rows = readable_rows(sources, range(len(photos)), skip_unreadable)
+        sources, labels = [sources[row] for row in rows], [labels[row] for row in rows]
+        features = embedder.embed(sources)
+        every = Identities.of(sources, features[:, : embedder.backbone.embedding_size])
+        firsts = [same[0] for same in every.same_among(every)]
+        clashes = [(first, row) for row, first in enumerate(firsts) if labels[first] != labels[row]]
+        kept = sorted(set(firsts) - {first for first, _ in clashes})
+        told = [
+            f"{source_name(source)!r} ({label or 'unknown'})" for source, label in zip(sources, labels, strict=True)
+        ]
+        return cls(
+            [sources[row] for row in kept],
+            [labels[row] for row in kept],
+            features[kept],
+            Identities([every.digests[row] for row in kept], every.embeddings[kept], every.sketches[kept]),
+            [f"{told[a]} and {told[b]} are the same photo, so neither was learned." for a, b in clashes],
+        )

@@ -1,0 +1,108 @@
+"""A head beside the one that it replaces, on the photos that both hold."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from ..detection.head import DEFAULT
+from ..errors import quoted
+from ..images.decoding import source_name
+from .answers import Answer, Answers
+from .change import Change, ClassChange, Decision
+from .head import FewShotHead
+from .validation import Validation
+
+# In 1 - cosine. Different answers for photos this close are more likely a slip than a real difference.
+NEAR_COPY = 0.002
+
+
+def decisions_of(head: FewShotHead, features: Tensor, renamed: Mapping[str, str] | None = None) -> list[Answer]:
+    threshold, names = head.threshold_value(DEFAULT), [(renamed or {}).get(n, n) for n in head.examples.classes]
+    pairs = zip(head.classify(features)[0].tolist(), head.score(features).tolist(), strict=True)
+    return [names[label] if threshold is None or score >= threshold else None for label, score in pairs]
+
+
+def describe_change(
+    old: FewShotHead,
+    new: FewShotHead,
+    validation: Validation,
+    answers: Answers,
+    renamed: dict[str, str],
+    has_new_target: bool,
+) -> Change:
+    calibration = new.examples.features_of(new.examples.calibration)
+    given, held_out = (
+        (decisions_of(old, rows, renamed), decisions_of(new, rows)) for rows in (answers.features, calibration)
+    )
+    return Change(
+        list(old.examples.classes),
+        list(new.examples.classes),
+        old.thresholds.get(DEFAULT),
+        new.thresholds.get(DEFAULT),
+        [Decision(*row) for row in zip(map(source_name, answers.sources), answers.labels, *given, strict=True)],
+        len(calibration),
+        sum(before != after for before, after in zip(*held_out, strict=True)),
+        _near_copies(new, answers),
+        _notes(old, new, has_new_target),
+        renamed,
+        by_class=_by_class(_outcomes(old, Validation.of(old), renamed), _outcomes(new, validation, {})),
+    )
+
+
+def _outcomes(head: FewShotHead, validation: Validation, renamed: Mapping[str, str]) -> dict[tuple[str, bytes], bool]:
+    """Whether each photo is right and accepted, by its class and its features."""
+    threshold = head.threshold_value(DEFAULT)
+    good = validation.right if threshold is None else validation.right & (validation.scores[DEFAULT] >= threshold)
+    # A class with a calibration set of its own needs no out-of-fold scores.
+    covered = {photo.label for photo in validation.photos[: validation.calibration_count]}
+    is_small = validation.calibration_count < len(validation.photos) and head.examples.calibration_is_labelled
+    return {
+        (renamed.get(str(photo.label), str(photo.label)), photo.features.numpy().tobytes()): outcome
+        for row, (photo, outcome) in enumerate(zip(validation.photos, good.tolist(), strict=True))
+        if row < validation.calibration_count or is_small or photo.label not in covered
+    }
+
+
+def _by_class(before: dict[tuple[str, bytes], bool], after: dict[tuple[str, bytes], bool]) -> list[ClassChange]:
+    pairs = defaultdict(list)
+    for key in filter(before.__contains__, after):
+        pairs[key[0]].append((before[key], after[key]))
+    changes = [
+        ClassChange(name, len(each), *map(sum, zip(*each, strict=True)), sum(old and not new for old, new in each))
+        for name, each in pairs.items()
+    ]
+    return sorted(changes, key=lambda change: (change.after - change.before) / change.photos)
+
+
+def _near_copies(head: FewShotHead, answers: Answers) -> list[str]:
+    examples, closest = head.examples, min(NEAR_COPY, head.class_width() / 5)
+    others, labels = head.embeddings(examples.features_of(head.learned)), examples.labels_of(head.learned)
+    return [
+        f"{source_name(source)!r} ({label or 'unknown'}) is nearly the same as a photo with another answer. Check both."
+        for source, label, own in zip(answers.sources, answers.labels, answers.identities.embeddings, strict=True)
+        if ((1 - others @ own < closest) & (labels != examples.class_ids.get(label, -1))).any()
+    ]
+
+
+def _notes(old: FewShotHead, new: FewShotHead, has_new_target: bool) -> list[str]:
+    examples, notes = new.examples, []
+    before, after = old.thresholds.get(DEFAULT), new.thresholds.get(DEFAULT)
+    if examples.calibration and not examples.calibration_is_fair:
+        notes.append("Held-out photos were corrected or retired by a guess, so the rest are no random sample.")
+    if lapsed := sorted(old.thresholds.keys() - new.thresholds.keys()):
+        notes.append(f"The threshold of {quoted(lapsed)} has lapsed. `calibrate --score` sets it again.")
+    if after and after.chosen and new.fusion is not old.fusion:
+        notes.append("The threshold that you chose by hand stays, though the scores have moved. --tpr sets it anew.")
+    if before and after and before.fpr is not None and after.fpr is None and not has_new_target:
+        notes.append(
+            "The model no longer holds enough of the photos that its threshold against unknown ones was set on. It now "
+            f"aims to accept {100 * after.tpr:.4g}% of known photos. Run `calibrate --unknown` again."
+        )
+    if unshown := [name for name, count in zip(examples.classes, new.support.counts, strict=True) if not count]:
+        notes.append(
+            f"Known by name alone, with no guarantee: {quoted(unshown)}. The rule: an image is accepted when such "
+            "a name fits it clearly better than a contentless prompt, better than every negative word, and not far "
+            "worse than the best look-alike word."
+        )
+    return notes

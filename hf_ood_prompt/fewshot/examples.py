@@ -1,0 +1,280 @@
+"""All that a model was shown and told, as one value. Each verb is a function from one such value to the next."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from .. import defaults
+from ..detection.odin import OdinSettings
+from ..detection.thresholds import Threshold
+from ..errors import InputError, check_choice, quoted
+from .support import SupportSet
+from .weights import NAMES, TERMS
+
+UNKNOWN = -1
+
+
+class Role(StrEnum):
+    SUPPORT = "support"
+    """It is learned: as a shot if its label is a class, and otherwise as an outlier."""
+    CALIBRATION = "calibration"
+    """It only sets the thresholds."""
+    COPY = "copy"
+    """Of a support photo. It is decided as answered, but does not count a second time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    features: Tensor  # [F]
+    label: str | None
+    """A class, a class that was retired, or None for unknown."""
+    digest: str = ""
+    role: Role = Role.SUPPORT
+    answered: bool = False
+    """The owner has answered for this very photo, so it is decided that way."""
+    guides_words: bool = False
+    """It is one of its class's first photos, which led the search for look-alike words."""
+    resembles: str | None = None
+    """Of an outlier: a class that came later, and that it must not count against."""
+
+
+@dataclass(frozen=True)
+class Words:
+    words: tuple[str, ...]
+    embeddings: Tensor  # [words, D]
+
+    def __add__(self, other: "Words") -> "Words":
+        return Words(self.words + other.words, torch.cat([self.embeddings, other.embeddings]))
+
+    def at(self, rows: Iterable[int]) -> "Words":
+        rows = list(rows)
+        return Words(tuple(self.words[row] for row in rows), self.embeddings[rows])
+
+
+@dataclass(frozen=True)
+class WordSearch:
+    """One search for look-alike words. It is repeated when a photo or a name that led it is gone."""
+
+    classes: tuple[str, ...]
+    count: int | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Examples:
+    """Texts are unit-length embeddings. Nothing here is fitted: `fit_head` does that."""
+
+    scale: float
+    parts: dict[str, tuple[int, int]]
+    """Where each part of a photo's features starts and stops."""
+    terms: Sequence[str] | None
+    """Those that a fit may weigh. With None, the learned prompts decide alone, as in the paper."""
+    null_prompt: Tensor  # [D], a prompt without content
+
+    classes: tuple[str, ...]
+    zero_shot: Tensor  # [K, D], each name in the usual template
+    names: Tensor  # [K, D], that averaged with the bare name
+    prompts: Tensor  # [K + C, D], learned
+    declared: tuple[str, ...] = ()
+    """Classes that were given by name, and so remain when their last photo is forgotten."""
+
+    negatives: Words
+    candidates: Words
+    """What the searches found. A fit drops those that are vetoed, or describe a class."""
+    searches: tuple[WordSearch, ...] = ()
+    vetoed: tuple[str, ...] = ()
+
+    photos: tuple[Photo, ...] = ()
+    calibration_is_labelled: bool = True
+    """After `calibrate`, the known photos' labels are the model's own guesses."""
+    calibration_is_random: bool = True
+    """No longer once some photos were taken out for how they were decided."""
+
+    tpr: float = defaults.TPR
+    fpr: float | None = None
+    """Where given, the thresholds are set on the unknown calibration photos."""
+    given_thresholds: Mapping[str, Threshold] = field(default_factory=dict)
+    """Chosen by hand, which lasts; or set on pixels or photos that are not kept, which lapses with any other change."""
+    odin: OdinSettings = field(default_factory=OdinSettings)
+
+    training: Mapping[str, Any] | None = None
+    """The data and settings of the run, for the card."""
+    results: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.terms is not None:
+            for name in self.terms:
+                check_choice("term", name, TERMS)
+            if not {NAMES, *self.parts} & set(self.terms):
+                raise InputError(f"The terms must include one of {quoted([NAMES, *self.parts])}.")
+
+    @property
+    def width(self) -> int:
+        """F"""
+        return max(stop for _, stop in self.parts.values())
+
+    @cached_property
+    def class_ids(self) -> dict[str | None, int]:
+        return {name: label for label, name in enumerate(self.classes)}
+
+    def features_of(self, photos: Sequence[Photo]) -> Tensor:
+        """[photos, F]"""
+        return torch.stack([photo.features for photo in photos]) if photos else torch.zeros(0, self.width)
+
+    def labels_of(self, photos: Sequence[Photo]) -> Tensor:
+        return torch.tensor([self.class_ids.get(photo.label, UNKNOWN) for photo in photos], dtype=torch.long)
+
+    def _of_retired_class(self, photo: Photo) -> bool:
+        is_guess = photo.role is Role.CALIBRATION and not self.calibration_is_labelled
+        return photo.label is not None and photo.label not in self.class_ids and not is_guess
+
+    @cached_property
+    def shots(self) -> list[Photo]:
+        return [photo for photo in self.photos if photo.role is Role.SUPPORT and photo.label in self.class_ids]
+
+    @cached_property
+    def outliers(self) -> list[Photo]:
+        def counts(photo: Photo) -> bool:
+            is_given = photo.role is Role.SUPPORT and photo.label is None and photo.resembles not in self.class_ids
+            return is_given or (photo.role is not Role.COPY and self._of_retired_class(photo))
+
+        return list(filter(counts, self.photos))
+
+    @cached_property
+    def answered(self) -> list[Photo]:
+        """Those that must be decided as their label says. To retire a class is to answer for its photos."""
+        return [photo for photo in self.photos if photo.answered or self._of_retired_class(photo)]
+
+    @cached_property
+    def calibration(self) -> list[Photo]:
+        """The calibration set of known photos."""
+        return [photo for photo in self.photos if photo.role is Role.CALIBRATION and photo.label in self.class_ids]
+
+    @cached_property
+    def unknown_calibration(self) -> list[Photo]:
+        return [photo for photo in self.photos if photo.role is Role.CALIBRATION and photo.label is None]
+
+    @property
+    def calibration_is_fair(self) -> bool:
+        """Whether it is a random sample. Retiring a class by guessed labels takes out some photos of other classes."""
+        labels = {photo.label for photo in self.photos if photo.role is Role.CALIBRATION}
+        return self.calibration_is_random and (self.calibration_is_labelled or labels <= {None, *self.classes})
+
+    @cached_property
+    def support(self) -> SupportSet:
+        """With every candidate word."""
+        return SupportSet(
+            scale=self.scale,
+            parts=self.parts,
+            names=self.names,
+            null_prompt=self.null_prompt,
+            prompts=self.prompts,
+            mined=self.candidates.embeddings,
+            negatives=self.negatives.embeddings,
+            shots=self.features_of(self.shots),
+            shot_labels=self.labels_of(self.shots),
+            outliers=self.features_of(self.outliers),
+        )
+
+    def changed(self, **changes: Any) -> Self:
+        """With other evidence. What was measured on the old evidence lapses."""
+        chosen = {name: threshold for name, threshold in self.given_thresholds.items() if threshold.chosen}
+        return replace(self, **{"given_thresholds": chosen, "results": None} | changes)
+
+    def with_photos(self, photos: Iterable[Photo], **changes: Any) -> Self:
+        """In place of those that it has."""
+        return self.changed(photos=self._fitted_to(self.width, photos), **changes)
+
+    @staticmethod
+    def _fitted_to(width: int, photos: Iterable[Photo]) -> tuple[Photo, ...]:
+        """Today's features have parts that an old model's photos lack. Outliers need the last layer alone."""
+
+        def resized(features: Tensor) -> Tensor:
+            return torch.nn.functional.pad(features, (0, width - len(features)))
+
+        return tuple(p if len(p.features) == width else replace(p, features=resized(p.features)) for p in photos)
+
+    def trained_on(self, photos: Sequence[Photo], parts: dict[str, tuple[int, int]], **changes: Any) -> Self:
+        """With a new run's photos in place of the last one's. Answers, outliers and retired classes stay."""
+        answered = {photo.digest for photo in self.answered}
+        # Shots must all have the same parts, and an older release's answers lack some.
+        if any(photo.label in self.class_ids for photo in self.answered):
+            parts = self.parts
+        return replace(self, parts=parts, fpr=None, given_thresholds={}).with_photos(
+            [*(photo for photo in photos if photo.digest not in answered), *self.answered],
+            calibration_is_labelled=True,
+            calibration_is_random=not any(p.role is Role.CALIBRATION and p.digest in answered for p in photos),
+            **changes,
+        )
+
+    def with_class_texts(
+        self, classes: Sequence[str], zero_shot: Tensor, names: Tensor, prompts: Tensor, declared: Collection[str] = ()
+    ) -> Self:
+        """Add classes, or give known ones other texts. The tensors are [len(classes), D]."""
+        every = tuple(dict.fromkeys([*self.classes, *classes]))
+        count, given = len(self.classes), {name: len(self.classes) + row for row, name in enumerate(classes)}
+        rows = [given.get(name, row) for row, name in enumerate(every)]
+        return self.changed(
+            classes=every,
+            zero_shot=torch.cat([self.zero_shot, zero_shot])[rows],
+            names=torch.cat([self.names, names])[rows],
+            prompts=torch.cat([torch.cat([self.prompts[:count], prompts])[rows], self.prompts[count:]]),
+            declared=tuple(dict.fromkeys([*self.declared, *declared])),
+        )
+
+    def without_classes(self, gone: Collection[str]) -> Self:
+        """Their photos stay, and become things to reject."""
+        rows = [row for row, name in enumerate(self.classes) if name not in gone]
+        return self.changed(
+            classes=tuple(self.classes[row] for row in rows),
+            zero_shot=self.zero_shot[rows],
+            names=self.names[rows],
+            prompts=torch.cat([self.prompts[rows], self.prompts[len(self.classes) :]]),
+            declared=tuple(name for name in self.declared if name not in gone),
+        )
+
+    def renamed(self, new_names: Mapping[str, str]) -> Self:
+        """The labels alone, so no score changes."""
+
+        def new(name: Any) -> Any:
+            return new_names.get(name, name)
+
+        def rename_in(threshold: Threshold) -> Threshold:
+            return replace(threshold, without=list(map(new, threshold.without)))
+
+        return replace(
+            self,
+            classes=tuple(map(new, self.classes)),
+            declared=tuple(map(new, self.declared)),
+            photos=tuple(replace(p, label=new(p.label), resembles=new(p.resembles)) for p in self.photos),
+            searches=tuple(replace(search, classes=tuple(map(new, search.classes))) for search in self.searches),
+            given_thresholds={name: rename_in(threshold) for name, threshold in self.given_thresholds.items()},
+        )
+
+    def with_target(self, tpr: float) -> Self:
+        """In place of any other choice of threshold."""
+        return replace(self, tpr=tpr, fpr=None, given_thresholds={})
+
+    def calibrated_on(self, photos: Sequence[Photo], tpr: float, fpr: float | None) -> Self:
+        """With another calibration set, whose known photos have guessed labels."""
+        # A retired class's calibration photos are evidence by now, and stay so.
+        kept = [
+            replace(photo, role=Role.SUPPORT) if photo.role is Role.CALIBRATION else photo
+            for photo in self.photos
+            if photo.role is not Role.CALIBRATION or self._of_retired_class(photo)
+        ]
+        return replace(
+            self.with_target(tpr),
+            fpr=fpr,
+            photos=self._fitted_to(self.width, [*kept, *photos]),
+            calibration_is_labelled=False,
+            calibration_is_random=True,
+        )
+
+    def without_calibration(self, thresholds: Mapping[str, Threshold]) -> Self:
+        """The `thresholds` that were set on those photos stay, until the next change."""
+        return replace(self.calibrated_on([], self.tpr, self.fpr), given_thresholds=dict(thresholds))

@@ -1,0 +1,1 @@
+"""The terms of the default score, one kind of evidence a file."""

@@ -1,0 +1,18 @@
+"""The paper's score, for all classes alike: the log-odds of the ID prompts against the OOD prompts."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...detection.scores import log_odds
+from ..support import SupportSet
+from .term import Term
+
+
+@dataclass(frozen=True)
+class PromptOdds(Term):
+    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
+        logits, classes = support.logits(features, support.prompts), len(support.names)
+        id_logits = logits[:, :classes] if present is None else logits[:, :classes].masked_fill(~present, -torch.inf)
+        return log_odds(id_logits, logits[:, classes:])[:, None]

@@ -1,0 +1,196 @@
+"""The terms of each recipe, and the default's weights for one task. docs/detector.md has the reasons."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ..backbones.features import ENCODER, LAST_LAYER, MIDDLE_LAYER
+from .cross_validation import Fold, OutOfFold, Separation, folds_of, label_separation, score_separation
+from .fusion import Fusion, Weighted
+from .support import SupportSet
+from .terms.names import Names, name_trust
+from .terms.names_alone import NamesAlone
+from .terms.negatives import Negatives
+from .terms.ood_prompts import OodPrompts
+from .terms.outliers import Outliers
+from .terms.prompt_odds import PromptOdds
+from .terms.prompts import Prompts
+from .terms.prototypes import Prototypes
+from .terms.term import Term
+from .terms.words import Words
+
+NAMES, PROMPTS, OOD_PROMPTS, WORDS = "names", "prompts", "ood_prompts", "words"
+NEGATIVES, OUTLIERS, NAMES_ALONE = "negatives", "outliers", "names_alone"
+LEARNED = (PROMPTS, OOD_PROMPTS)
+TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, *LEARNED, WORDS)
+
+# Priors stand in where the shots are too few to tell. That of names is in logits.
+NAMES_PRIOR = Separation(d_prime=2.2, spread=2.5)
+# That of prototypes is for many shots; n shots have n / (n + 1) of it.
+PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5}
+# 1 - cosine between two photos of a class: as such, and as a share of that to the nearest other class.
+TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4}
+DISTANCE_TO_NEAREST, SPREAD_OF_DISTANCE = 0.6, 0.35
+TYPICAL_SHARPNESS = 3.0
+# Only names that are trusted this far are cross-validated.
+LEAST_TRUST = 0.5
+# However well they cross-validate, names get at most this many times the shots' share.
+NAMES_TO_SHOTS = 2.5
+LEAST_D_PRIME = 0.2
+# These take shares of the names' weight. They have seen all shots, so they would look too good out of fold.
+PROMPT_SHARE, WORD_SHARE = 0.2, 0.4
+# How far a name clears its bar, in logits. With no photos, the threshold's rule at 95% asks just that it clear it.
+TYPICAL_LEAD = 5.14
+NEGATIVE_WEIGHT = 0.8  # for each logit
+OUTLIER_MARGIN = 0.1
+
+
+@dataclass
+class _Validated:
+    term: Term
+    out_of_fold: OutOfFold
+    score: Separation
+    label: Separation
+    prior: Separation
+    trust: Tensor
+    """[K], from 0 to 1: how far it can speak for each class."""
+
+
+def paper_fusion(support: SupportSet) -> Fusion:
+    """The learned prompts alone, and what the user named or showed."""
+    ones = torch.ones(len(support.names))
+    terms = {
+        "prompt_odds": Weighted.in_score(PromptOdds(), ones),
+        PROMPTS: Weighted(Prompts(0 * ones), 0 * ones, ones),
+        NEGATIVES: Weighted.in_score(Negatives.fit(support), NEGATIVE_WEIGHT * ones),
+    }
+    if len(support.shots):
+        outliers = Outliers.beside(Prototypes.fit(support, support.parts[LAST_LAYER]), OUTLIER_MARGIN)
+        terms[OUTLIERS] = Weighted.in_score(outliers, support.scale * ones)
+    return Fusion(terms)
+
+
+def fit_fusion(support: SupportSet, terms: Collection[str] = TERMS) -> Fusion:
+    """A typical photo of a known class scores about 0, and the unit is about the spread of such photos' scores."""
+    shown = (support.counts > 0).float()
+    fused, label_scale = _terms_of_shots(support, terms) if shown.any() else ({}, TYPICAL_SHARPNESS)
+    if not shown.all():
+        fused = {
+            name: replace(w, weight=shown * w.weight, label_weight=shown * w.label_weight) for name, w in fused.items()
+        }
+        weight = (1 - shown) / NAMES_PRIOR.spread
+        term = NamesAlone.fit(support, TYPICAL_LEAD, NAMES_PRIOR.spread)
+        fused[NAMES_ALONE] = Weighted(term, weight, label_scale * weight, 1 - float(shown.mean()))
+    return Fusion(fused)
+
+
+def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[str, Weighted], float]:
+    """Also how many of the label's logits make one unit of the score."""
+    folds = folds_of(support)
+    validated = {NAMES: _validate_names(support, folds)} if NAMES in terms else {}
+    validated |= {part: _validate_prototypes(support, folds, part) for part in support.parts if part in terms}
+    if NAMES in validated and LAST_LAYER in validated:
+        validated[NAMES].score = _on_all_classes(validated[NAMES], validated[LAST_LAYER])
+    weights = _score_weights(validated)
+    # With one shot a class, the label has no out-of-fold scores.
+    label_weights = _label_weights(validated) if folds else {name: TYPICAL_SHARPNESS * w for name, w in weights.items()}
+    fused = {
+        name: Weighted(each.term, weights[name], label_weights[name], float(weights[name].mean()) * each.score.spread)
+        for name, each in validated.items()
+    }
+    if names := fused.get(NAMES):
+        if PROMPTS in terms:
+            fused[NAMES] = names.part(1 - PROMPT_SHARE, names.term)
+            fused[PROMPTS] = names.part(PROMPT_SHARE, Prompts.fit(support))
+        for name, fit, share in ((OOD_PROMPTS, OodPrompts.fit, PROMPT_SHARE), (WORDS, Words.fit, WORD_SHARE)):
+            if name in terms:
+                fused[name] = Weighted.in_score(fit(support), share * names.weight, share * names.share)
+    ones = torch.ones(len(support.names))
+    fused[NEGATIVES] = Weighted.in_score(Negatives.fit(support), NEGATIVE_WEIGHT / NAMES_PRIOR.spread * ones)
+    if (last := validated.get(LAST_LAYER)) and isinstance(last.term, Prototypes):
+        outliers = Outliers.beside(last.term, 2 * last.score.spread)
+        fused[OUTLIERS] = Weighted.in_score(outliers, ones / last.score.spread)
+    return fused, sum(float(label_weights[name].mean()) * each.score.spread for name, each in validated.items())
+
+
+def _validate_names(support: SupportSet, folds: list[Fold]) -> _Validated:
+    term, trust = Names.fit(support), name_trust(support)
+    trusted, shown = trust >= LEAST_TRUST, support.counts > 0
+    # Trusted names are not fitted to their own shots, so even a class's only shot can test them.
+    out_of_fold = OutOfFold.of(support, Names.fit, folds or [Fold(support, torch.arange(len(support.shots)))])
+    score = score_separation(out_of_fold.among(trusted), trusted, NAMES_PRIOR)
+    label = label_separation(
+        out_of_fold, shown, Separation(NAMES_PRIOR.d_prime * float(trust[shown].mean()), NAMES_PRIOR.spread)
+    )
+    return _Validated(term, out_of_fold, score, label, NAMES_PRIOR, trust)
+
+
+def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _Validated:
+    term, shown = Prototypes.fit(support, support.parts[part]), support.counts > 0
+    out_of_fold = OutOfFold.of(support, term.refit, folds)
+    shots = term.whitened(support.shots)
+    distance = _distance_within_class(shots, support, part)
+    each = len(shots) / int(shown.sum())
+    prior = Separation(PRIOR_D_PRIME[part] * each / (each + 1), SPREAD_OF_DISTANCE * distance)
+    if folds:
+        baseline = out_of_fold.known.mean()
+    else:
+        baseline = term.evidence(support.shots, support).gather(1, support.shot_labels[:, None]).mean() - distance
+    term = replace(term, baseline=baseline.expand(len(shown)).clone())
+    score, label = score_separation(out_of_fold, shown, prior), label_separation(out_of_fold, shown, prior)
+    return _Validated(term, out_of_fold, score, label, prior, shown.float())
+
+
+def _on_all_classes(names: _Validated, shots: _Validated) -> Separation:
+    """Names are tested on trusted classes alone. Where the shots find those easier than all, they flatter names too."""
+    trusted = names.trust >= LEAST_TRUST
+    if torch.equal(trusted, shots.trust > 0):
+        return names.score
+    among_trusted = score_separation(shots.out_of_fold.among(trusted), trusted, shots.prior)
+    ratio = max(shots.score.d_prime, LEAST_D_PRIME) / max(among_trusted.d_prime, LEAST_D_PRIME)
+    return replace(names.score, d_prime=min(1, ratio) * names.score.d_prime)
+
+
+def _distance_within_class(shots: Tensor, support: SupportSet, part: str) -> float:
+    """A guess, from how far apart the classes are."""
+    means = torch.nn.functional.normalize(support.per_class(shots), dim=-1)[support.counts > 0]
+    if len(means) < 2:
+        return TYPICAL_DISTANCE[part]
+    nearest = float(1 - (means @ means.T).fill_diagonal_(-1).amax(-1).mean())
+    return min(max(DISTANCE_TO_NEAREST * nearest, 1e-4), TYPICAL_DISTANCE[part])
+
+
+def _score_weights(validated: dict[str, _Validated]) -> dict[str, Tensor]:
+    """Each class's shares add up to 1, so one without a usable name leans on its shots."""
+    shares = {name: (each.score.share + _last_resort(name)) * each.trust for name, each in validated.items()}
+    if NAMES in shares and LAST_LAYER in shares:
+        of_shots = torch.stack([share for name, share in shares.items() if name != NAMES]).sum(0)
+        shares[NAMES] = torch.minimum(shares[NAMES], NAMES_TO_SHOTS * of_shots)
+    total = torch.stack(list(shares.values())).sum(0).clamp(min=1e-12)
+    return {name: share / total / validated[name].score.spread for name, share in shares.items()}
+
+
+def _label_weights(validated: dict[str, _Validated]) -> dict[str, Tensor]:
+    shares = {name: each.label.share + _last_resort(name) for name, each in validated.items()}
+    total = max(sum(shares.values()), 1e-12)
+    weights = {name: share / total / validated[name].label.spread for name, share in shares.items()}
+    sharpness = _sharpness(validated, weights)
+    return {name: torch.full_like(validated[name].trust, sharpness * weight) for name, weight in weights.items()}
+
+
+def _last_resort(name: str) -> float:
+    """Where no term tells anything, the shots still decide."""
+    return 0.01 if name == LAST_LAYER else 0.0
+
+
+def _sharpness(validated: dict[str, _Validated], weights: dict[str, float]) -> float:
+    """The factor at which the softmax best foretells the left-out shots' classes."""
+    labels = next(iter(validated.values())).out_of_fold.labels
+    logits = torch.stack([weight * validated[name].out_of_fold.with_own for name, weight in weights.items()]).sum(0)
+    factors = TYPICAL_SHARPNESS * 2 ** torch.linspace(-3, 1.5, 19)
+    # Even where every left-out shot came out right, the next one may not.
+    losses = [cross_entropy(factor * logits, labels, label_smoothing=1 / (len(labels) + 2) ** 2) for factor in factors]
+    return float(factors[torch.stack(losses).argmin()])

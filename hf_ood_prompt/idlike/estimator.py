@@ -1,0 +1,137 @@
+"""One adapter's estimator: it supplies the few-shot fit with the embeddings of names and learned prompts."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..backbones.base import TEMPLATE, Backbone
+from ..backbones.feature_maps import FeatureBackbone
+from ..backbones.features import FeatureExtractor
+from ..backbones.loading import HUB_OPTIONS, open_feature_backbone, same_weights
+from ..errors import InputError
+from ..fewshot.estimator import FewShotEstimator
+from ..fewshot.examples import Examples, Words
+from ..fewshot.head import FewShotHead
+from .config import IDLikeConfig
+from .tuner import SoftTokenEmbedding, class_prompt, initial_tokens, prompt_tokens
+
+
+class IDLikeEstimator(FewShotEstimator):
+    """The prompts are encoded once, and again when their learned tokens have changed."""
+
+    def __init__(self, config: IDLikeConfig, backbone: Backbone, token_layer: SoftTokenEmbedding) -> None:
+        super().__init__()
+        self.config, self.backbone, self.token_layer = config, backbone, token_layer
+        self._encoded_tokens: Tensor | None = None
+
+    @property
+    def class_texts(self) -> dict[str, str]:
+        return dict(zip(self.config.class_names, self.config.class_texts, strict=True))
+
+    @property
+    def readable_names(self) -> Mapping[str, str]:
+        return self.config.readable_names
+
+    @property
+    def prompts_decide_alone(self) -> bool:
+        return self.config.recipe == "paper"
+
+    @cached_property
+    def prompts(self) -> list[list[int]]:
+        return prompt_tokens(self.config, self.backbone)
+
+    @cached_property
+    def encoder(self) -> FeatureBackbone | None:
+        """The second image encoder. On first use, the config records which weights those are."""
+        config, backbone = self.config, self.backbone
+        if config.encoder is None:
+            return None
+        options = {name: value for name, value in backbone.hub_options.items() if name in HUB_OPTIONS}
+        encoder = open_feature_backbone(
+            config.encoder, revision=config.encoder_revision, device="cpu", dtype=backbone.asked_dtype, **options
+        )
+        if not same_weights(config.encoder_signature, encoder):
+            raise InputError(f"The weights of the encoder {config.encoder!r} are not those this model was trained on.")
+        config.encoder, config.encoder_signature = encoder.name, encoder.signature()
+        config.encoder_revision = encoder.hub_options.get("revision")
+        return encoder
+
+    def embed_names(self, texts: list[str], distributed: bool = False) -> tuple[Tensor, Tensor]:
+        """In the usual template, and that averaged with the bare names, which rejects look-alikes better."""
+        templated = self.backbone.embed_names(texts, TEMPLATE, distributed)
+        return templated, normalize(templated + self.backbone.embed_names(texts, "{}", distributed), dim=-1)
+
+    def encode_prompts(self, dtype: torch.dtype = torch.float32, distributed: bool = False) -> Tensor:
+        """[K + C, D] through the text tower."""
+        embeddings = self.backbone.embed_prompts(self.prompts, dtype, distributed)
+        # A process without a prompt of its own must still take part in the backward pass.
+        return embeddings + 0 * self.token_layer.learned_tokens().sum() if distributed else embeddings
+
+    @torch.no_grad()
+    def start_ood_prompts(self, words: list[str]) -> None:
+        """Set each OOD prompt's own token to a word's mean token, unless it has been trained or set already."""
+        tokens = self.token_layer.get_parameter(f"idlike_ood_words.{self.token_layer.active_adapters[0]}")
+        if words and torch.equal(tokens.cpu(), initial_tokens(self.config, self.backbone)["idlike_ood_words"]):
+            for token, word in zip(tokens, words, strict=False):
+                token[:] = self.backbone.token_table[self.backbone.tokenize_continuation(word)].mean(0)
+
+    def check_texts(self, class_texts: Sequence[str], words: Sequence[str]) -> None:
+        if (class_texts or words) and not self.backbone.has_text_tower:
+            raise InputError("A new class or word needs the text tower. Load the model without inference_only=True.")
+        if class_texts:
+            self.backbone.warn_if_unreadable(class_texts)
+        for text in class_texts:
+            class_prompt(self._context(0), text, self.backbone)
+
+    def _context(self, row: int) -> list[int]:
+        return self.prompts[row][: self.config.num_context_tokens]
+
+    @torch.no_grad()
+    def embed_classes(self, texts: list[str], like: list[int | None]) -> tuple[Tensor, Tensor, Tensor, list[int]]:
+        zero_shot, names = self.embed_names(texts)
+        closest = (names @ self.examples().names.T).argmax(-1).tolist()
+        rows = [other if own is None else own for own, other in zip(like, closest, strict=True)]
+        prompts = [class_prompt(self._context(row), text, self.backbone) for row, text in zip(rows, texts, strict=True)]
+        return zero_shot, names, self.backbone.embed_prompts(prompts).cpu(), rows
+
+    def set_classes(self, head: FewShotHead, readable_names: Mapping[str, str], context_rows: list[int]) -> None:
+        adapter_name = self.token_layer.active_adapters[0]
+        if self.config.class_specific_context:
+            contexts = self.token_layer.get_submodule("idlike_id_context")
+            old = contexts.get_parameter(adapter_name)
+            setattr(contexts, adapter_name, torch.nn.Parameter(old.detach()[context_rows], old.requires_grad))
+        self.config.class_names, self.config.readable_names = list(head.examples.classes), dict(readable_names)
+        vars(self).pop("prompts", None)
+        self.restore(head, adapter_name)
+
+    def restore(self, head: FewShotHead, adapter_name: str) -> None:
+        """Take a head whose prompts are those of the adapter's tokens as they are now."""
+        self.set_head(head)
+        self._encoded_tokens = self.token_layer.learned_tokens(adapter_name).detach()
+
+    def _untrained(self, distributed: bool) -> Examples:
+        zero_shot, names = self.embed_names(self.config.class_texts, distributed)
+        return Examples(
+            scale=self.backbone.scale,
+            parts=FeatureExtractor(self.backbone, self.encoder).columns,
+            terms=None,
+            null_prompt=self.backbone.embed_null_prompt(),
+            classes=tuple(self.config.class_names),
+            zero_shot=zero_shot,
+            names=names,
+            prompts=names[:0],
+            negatives=Words((), names[:0]),
+            candidates=Words((), names[:0]),
+        )
+
+    def _new_prompts(self, distributed: bool) -> Tensor | None:
+        if self.token_layer.disable_adapters:
+            raise InputError("The adapter is disabled. Leave disable_adapter() to predict, calibrate or save.")
+        tokens = self.token_layer.learned_tokens()
+        if self._encoded_tokens is not None and torch.equal(tokens, self._encoded_tokens.to(tokens)):
+            return None
+        prompts, self._encoded_tokens = self.encode_prompts(distributed=distributed).cpu(), tokens
+        return prompts

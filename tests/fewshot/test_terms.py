@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import fractional_matrix_power
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
+
+from hf_ood_prompt import InputError
+from hf_ood_prompt.fewshot import weights
+from hf_ood_prompt.fewshot.examples import Photo
+from hf_ood_prompt.fewshot.files import head_from_saved, saved_form
+from hf_ood_prompt.fewshot.quality import quality_lines, quality_warnings
+from hf_ood_prompt.fewshot.terms import negatives, prototypes
+from tests.fewshot.tasks import SIZE, Task, words
+
+
+def measure(task, head):
+    """Accuracy, and AUROC on the look-alikes."""
+    (known, labels), unknown = task.known(), task.unknown()
+    auroc = roc_auc_score([1] * len(known) + [0] * len(unknown), head.score(torch.cat([known, unknown])))
+    return (head.classify(known)[0] == labels).double().mean().item(), auroc
+
+
+@pytest.mark.parametrize("counts", [(3, 2, 1), (4, 3), (1, 1, 1), (3,)])
+def test_prototypes_match_the_documented_formula(counts):
+    task, classes = Task(len(counts)), range(len(counts))
+    head, images = task.head(counts), task.unknown()
+    shots, labels = head.support.shots[:, SIZE:].double().numpy(), head.support.shot_labels.numpy()
+    means = np.stack([shots[labels == k].mean(0) for k in classes])
+    scatter = (shots - means[labels]).T @ (shots - means[labels])
+    matrix = fractional_matrix_power(scatter + (5 * np.trace(scatter) / SIZE + 1e-9) * np.eye(SIZE), -0.5).real
+    centres = normalize([normalize(shots @ matrix)[labels == k].mean(0) for k in classes])
+    pairs = [(shots[labels == k] @ shots[labels == k].T)[np.triu_indices(n, 1)] for k, n in enumerate(counts) if n > 1]
+    alike = np.mean([each.mean() for each in pairs] or [1])
+    cosines = normalize(images[:, SIZE:] @ matrix) @ centres.T * np.sqrt(1 + (1 - alike) / alike / np.array(counts))
+    expected = [
+        [row[k] - 0.7 * np.mean([row[j] for j in classes if j != k] or [0]) for k in classes] for row in cosines
+    ]
+    term = prototypes.Prototypes.fit(head.support, (SIZE, 2 * SIZE))
+    np.testing.assert_allclose(term.evidence(images, head.support), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("strengths", "names", "telling"),
+    [
+        ({"last": 0}, "misleading", {"middle_layer"}),
+        ({"middle": 0}, "codes", {"last_layer"}),
+        ({"middle": 0}, "misleading", {"last_layer"}),
+        ({"middle": 0}, "telling", {"names", "prompts", "ood_prompts", "last_layer"}),
+    ],
+)
+def test_a_term_that_tells_nothing_gets_next_to_no_weight(strengths, names, telling):
+    task = Task(8, **strengths)
+    head = task.head(names=names)
+    assert sum(share for name, share in head.quality["relies_on"].items() if name in telling) > 0.95
+    accuracy, auroc = measure(task, head)
+    assert accuracy == 1 and auroc > 0.97
+
+
+@pytest.mark.parametrize("names", ["telling", "codes"])
+@pytest.mark.parametrize("shots", [1, 2, 5])
+@pytest.mark.parametrize("classes", [1, 2, 3, 6])
+def test_few_shots_few_classes_and_codes_hold(classes, shots, names):
+    task = Task(classes, seed=classes + shots)
+    accuracy, auroc = measure(task, task.head(shots, names))
+    assert accuracy > 0.97 and auroc > 0.93
+
+
+def test_an_ablation_is_a_list_of_terms():
+    task = Task(last=0)
+    head = task.head(names="codes")
+    without = head.changed(terms=["names", "last_layer"])
+    assert set(without.fusion.contributions(task.unknown(), without.support)) <= {"names", "last_layer"}
+    assert measure(task, without)[1] < 0.7 < 0.97 < measure(task, head)[1]
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"), [(["last_layer", "midle_layer"], "'middle_layer'"), (["words"], "one of")]
+)
+def test_terms_that_cannot_be_used_are_refused(terms, message):
+    with pytest.raises(InputError, match=message):
+        Task().head().changed(terms=terms)
+
+
+def test_a_saved_head_decides_the_same_after_the_constants_are_retuned(monkeypatch):
+    task = Task()
+    head = task.head()
+    photos = (*head.examples.photos, *(Photo(row, None, answered=True) for row in task.unknown()[:2]))
+    head = head.changed(candidates=words(task.directions(9)), negatives=words(task.centres[0, -1:]), photos=photos)
+    (tensors, record), images = saved_form(head), task.unknown()
+    for module, name in [(weights, "WORD_SHARE"), (prototypes, "CONTRAST"), (negatives, "MARGIN_LOGITS")]:
+        monkeypatch.setattr(module, name, 0.123)
+    loaded = head_from_saved(tensors, record, head.examples.classes)
+    assert torch.equal(loaded.score(images), head.score(images))
+    assert torch.equal(loaded.class_logits(images), head.class_logits(images))
+    assert not torch.equal(loaded.changed().score(images), head.score(images))
+    record["fusion"]["words"]["kind"] = "from_the_future"
+    with pytest.raises(InputError, match="Upgrade"):
+        head_from_saved(tensors, record, head.examples.classes)
+
+
+@pytest.mark.parametrize("kind", ["candidates", "negatives"])
+def test_a_long_list_of_words_does_not_push_known_photos_down(kind):
+    task = Task()
+    head, (known, _) = task.head(), task.known()
+    texts = torch.nn.functional.normalize(0.5 * task.common[0] + task.directions(20_000), dim=-1)
+    few, many = (head.changed(**{kind: words(texts[:count])}).score(known).mean().item() for count in (5, 20_000))
+    assert many == pytest.approx(few, abs=0.25)
+
+
+def test_the_estimate_foretells_real_look_alikes_and_warns_where_it_is_poor():
+    for strength, poor in [(0.5, False), (0.12, True)]:
+        task = Task(8, last=strength, middle=strength)
+        head = task.head(names="codes", held_out=10)
+        quality, (accuracy, auroc) = head.quality, measure(task, head)
+        assert (quality["accuracy"], quality["lookalike_auroc"]) == pytest.approx((accuracy, auroc), abs=0.1)
+        assert any("look-alikes poorly" in warning for warning in quality_warnings(quality)) == poor
+        assert "80 held-out photos" in quality_lines(quality)[1]
+
+
+@pytest.mark.parametrize(("classes", "shots", "reason"), [(2, 4, "fewer than three"), (5, 1, "one photo a class")])
+def test_what_cannot_be_estimated_is_said(classes, shots, reason):
+    quality = Task(classes).head(shots).quality
+    assert quality["lookalike_auroc"] is None and reason in quality_lines(quality)[-1]
+
+
+@pytest.mark.parametrize("shots", [4, 30])
+def test_mahalanobis_matches_the_inverted_scatter(shots):
+    task = Task()
+    head, images = task.head(shots), task.unknown()
+    rows, labels, x = (
+        head.support.shots[:, :SIZE].double().numpy(),
+        head.support.shot_labels.numpy(),
+        images[:, :SIZE].double().numpy(),
+    )
+
+    def distance(labels):
+        means = np.stack([rows[labels == k].mean(0) for k in np.unique(labels)])
+        inverse = np.linalg.inv((rows - means[labels]).T @ (rows - means[labels]) + 1e-6 * np.eye(SIZE))
+        return np.min([((x - mean) @ inverse * (x - mean)).sum(1) for mean in means], axis=0)
+
+    np.testing.assert_allclose(head.score(images, "mahalanobis"), -distance(labels), rtol=1e-5)
+    relative = distance(0 * labels) - distance(labels)
+    np.testing.assert_allclose(head.score(images, "relative_mahalanobis"), relative, rtol=1e-4, atol=1e-4)
