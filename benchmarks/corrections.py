@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from tasks import Table, Task, parser, trained
 
 from hf_ood_prompt import IDLikeCLIP, load_images
+from hf_ood_prompt.fewshot.examples import Photo
 from hf_ood_prompt.images.sources import image_sources
 from hf_ood_prompt.metrics import auroc
 
@@ -76,6 +77,20 @@ def add_two_classes(task: Task, whole: IDLikeCLIP, folder: Path, seed: int) -> l
     return [measure(whole), measure(model)]
 
 
+def with_a_class_of_one_photo(task: Task, model: IDLikeCLIP, seed: int) -> list[float]:
+    """Each class in turn has 1 shot and the others 12: what the worst-hit other class loses, and its own accuracy."""
+    names, rng = model.class_names, np.random.default_rng(seed)
+    order = [rng.permutation(np.flatnonzero(task.train_labels == k))[:12] for k in range(len(names))]
+
+    def accuracies(small: int | None) -> np.ndarray:
+        rows = [(row, names[k]) for k, own in enumerate(order) for row in own[: 1 if k == small else None]]
+        head = model.head.changed(photos=tuple(Photo(task.train[row], name) for row, name in rows))
+        return np.bincount(task.labels, head.classify(task.test)[0] == task.labels) / np.bincount(task.labels)
+
+    even, uneven = accuracies(None), [accuracies(k) for k in range(len(names))]
+    return np.mean([(np.delete(even - each, k).max(), each[k]) for k, each in enumerate(uneven)], axis=0).tolist()
+
+
 def plot(table: Table, file: Path) -> None:
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
@@ -93,18 +108,20 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--plot", type=Path, default=Path("answers.svg"))
     options = arguments.parse_args()
-    answers, classes, counts = Table(), Table(), Counter()
+    answers, classes, uneven, counts = Table(), Table(), Table(), Counter()
     for name in options.sets:
         photos, task = load_images(options.data / name / "train"), None
         for seed in range(options.seeds):
             model = trained(photos, options.work / f"{name}-{seed}", seed)
             task = task or Task(options.data, name, model)
             learn_from_answers(task, model, name, seed, answers, counts)
+            uneven.add("1 shot beside 12", name, *with_a_class_of_one_photo(task, model, seed))
             figures = add_two_classes(task, model, options.work / f"{name}-{seed}-less-two", seed)
             for title, each in zip(("Trained on all classes", "Two classes added later"), figures, strict=True):
                 classes.add(title, name, *each)
     answers.show("Near AUROC / known kept / look-alikes accepted")
     classes.show("Near AUROC / accuracy")
+    uneven.show("Points that the worst-hit other class loses / accuracy of the small class")
     plot(answers, options.plot)
     print(f"Answers that were then decided otherwise: {counts['wrong']} of {counts['answers']}")
     print(f"{counts['groups']} groups of {counts['grouped']} photos, of which {counts['pure']} are of their main class")

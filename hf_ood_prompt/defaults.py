@@ -2,7 +2,7 @@
 
 TPR = 0.95
 FPR = 0.05
-ANSWERED_SCORE = 1000.0
+ANSWERED_SCORE = 1e6
 """The default score of a photo that its owner gave a class; minus that for an unknown one."""
 REVIEW_COUNT = 20
 TOP_K = 3

@@ -185,7 +185,7 @@ class _Editor:
             if not space.model or (cut := space.model.threshold) is None:
                 return gr.update(visible=False)
             scores = np.concatenate([*views.scores(space), [cut]])
-            scores = scores[(abs(scores) < ANSWERED_SCORE - 1) | (scores == cut)]
+            scores = scores[(abs(scores) < ANSWERED_SCORE / 100) | (scores == cut)]
             return gr.update(
                 minimum=np.floor(scores.min()) - 1, maximum=np.ceil(scores.max()) + 1, value=round(cut, 2), visible=True
             )

@@ -29,7 +29,7 @@ from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .prediction import Prediction, decide, raise_unreadable
 from .review import MOST_CLUSTERED, Review, review_pool
-from .thresholds import Threshold, check_enough_photos, check_enough_unknown, conformal_threshold, threshold_against
+from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown
 
 if TYPE_CHECKING:
     from .evaluation import Evaluation
@@ -312,7 +312,7 @@ class Detector(Generic[H]):
         names = dict.fromkeys([*head.scores(), *old.thresholds, name])
         scores = {n: [self._score(head, n, each.sources, each.features) for each in new] for n in names}
         thresholds = {
-            n: conformal_threshold(known, tpr) if unknown is None else threshold_against(known, others[0], fpr)
+            n: calibrated_threshold(known, others[0] if others else None, tpr, fpr)
             for n, (known, *others) in scores.items()
         }
         warn_if_mixed(scores[name][0], old.thresholds.get(name))

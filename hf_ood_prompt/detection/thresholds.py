@@ -1,7 +1,7 @@
 """Thresholds from the scores of ID photos. A detector accepts when score >= threshold."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from statistics import NormalDist
 
@@ -83,6 +83,24 @@ def conformal_threshold(scores: ArrayLike, tpr: float) -> Threshold:
     check_enough_photos(len(ordered), tpr)
     rank = math.floor((len(ordered) + 1) * _miss_rate(tpr))
     return Threshold(float(ordered[rank - 1]), float(str(tpr)), len(ordered), guaranteed=True)
+
+
+def calibrated_threshold(known: ArrayLike, unknown: ArrayLike | None, tpr: float, fpr: float) -> Threshold:
+    """Against the unknown photos where there are any, and otherwise for `tpr`.
+
+    It lies on one photo's score, which another batching rounds otherwise. So it gives way a little to the promised side.
+    """
+    threshold = conformal_threshold(known, tpr) if unknown is None else threshold_against(known, unknown, fpr)
+    margin = rounding_margin(threshold.value, known)
+    if unknown is None:
+        return replace(threshold, value=threshold.value - margin)
+    value = threshold.value + margin
+    return replace(threshold, value=value, tpr=float((_ordered(known) >= value).mean()))
+
+
+def rounding_margin(value: float, scores: ArrayLike) -> float:
+    """What float32 may move a score by; for a score that hardly varies, no more than a small share of its spread."""
+    return min(2e-5 + 2e-6 * abs(value), 0.01 * float(_ordered(scores).std()))
 
 
 def unknown_needed(fpr: float) -> int:

@@ -9,10 +9,10 @@ from torch import Tensor
 from ..detection.head import DEFAULT
 from ..detection.thresholds import (
     Threshold,
-    conformal_threshold,
+    calibrated_threshold,
     estimated_threshold,
     photos_needed,
-    threshold_against,
+    rounding_margin,
     unknown_needed,
 )
 from .head import FewShotHead
@@ -32,12 +32,12 @@ def fit_thresholds(head: FewShotHead, validation: Validation, crops: Tensor | No
     known, tpr = {name: scores[:count] for name, scores in validation.scores.items()}, examples.tpr
     if examples.fpr and count and len(examples.unknown_calibration) >= unknown_needed(examples.fpr):
         unknown = examples.features_of(examples.unknown_calibration)
-        return {name: threshold_against(known[name], head.score(unknown, name), examples.fpr) for name in known}
+        return {name: calibrated_threshold(known[name], head.score(unknown, name), tpr, examples.fpr) for name in known}
     if count >= photos_needed(tpr):
         covered, fair = {photo.label for photo in examples.calibration}, examples.calibration_is_fair
         without = [name for name in examples.classes if name not in covered] if fair else []
         return {
-            name: replace(conformal_threshold(scores, tpr), guaranteed=fair, without=without)
+            name: replace(calibrated_threshold(scores, None, tpr, 0), guaranteed=fair, without=without)
             for name, scores in known.items()
         }
     return _estimated(head, validation, crops)
@@ -63,8 +63,8 @@ def _estimated(head: FewShotHead, validation: Validation, crops: Tensor | None) 
         else:
             continue
         # So few calibration photos leave none to spare.
-        lowest = min([threshold.value, *unseen[: validation.calibration_count].tolist()])
-        thresholds[name] = replace(threshold, value=lowest)
+        lowest = [each - rounding_margin(each, scores) for each in unseen[: validation.calibration_count].tolist()]
+        thresholds[name] = replace(threshold, value=min([threshold.value, *lowest]))
     return thresholds
 
 

@@ -26,8 +26,8 @@ def histogram(
     sets = [(id_scores, titles[0], COLOURS[0]), *([] if ood_scores is None else [(ood_scores, titles[1], COLOURS[5])])]
     every = np.concatenate([scores for scores, *_ in sets])
     # Answered photos score far beyond the rest, and are drawn at its ends.
-    usual = every[abs(abs(every) - ANSWERED_SCORE) > 1]
-    edges = np.histogram_bin_edges(usual if len(usual) else every, 36).tolist()
+    rest = every[abs(every) < ANSWERED_SCORE / 100]
+    edges = np.histogram_bin_edges(rest if len(rest) else every, 36).tolist()
     for scores, label, colour in sets:
         scores = scores.clip(edges[0], edges[-1])
         axes.hist(scores, edges, weights=np.full(len(scores), 1 / len(scores)), alpha=0.6, color=colour, label=label)

@@ -13,9 +13,10 @@ SIZE = 48
 class Task:
     """Each part of a photo is what all share, plus `last` or `middle` times its class's own direction, plus noise."""
 
-    def __init__(self, classes=5, last=0.5, middle=0.5, seed=0):
+    def __init__(self, classes=5, last=0.5, middle=0.5, seed=0, pose=0):
         self.generator, self.classes, self.strengths = torch.Generator().manual_seed(seed), classes, (last, middle)
         self.common, self.centres = self.directions(2), self.directions(2, classes + 3)
+        self.poses = pose * self.directions(3) if pose else None
 
     def directions(self, *shape):
         return normalize(torch.randn(*shape, SIZE, generator=self.generator), dim=-1)
@@ -26,6 +27,10 @@ class Task:
             common + strength * centres[labels] + 0.4 * self.directions(len(labels))
             for common, centres, strength in zip(self.common, self.centres, self.strengths, strict=True)
         ]
+        if self.poses is not None:
+            parts = [
+                part + torch.randn(len(labels), 3, generator=self.generator) / 3**0.5 @ self.poses for part in parts
+            ]
         return torch.cat([normalize(part, dim=-1) for part in parts], dim=1)
 
     def known(self, each=20):

@@ -31,8 +31,10 @@ def test_prototypes_match_the_documented_formula(counts):
     matrix = fractional_matrix_power(scatter + (5 * np.trace(scatter) / SIZE + 1e-9) * np.eye(SIZE), -0.5).real
     centres = normalize([normalize(shots @ matrix)[labels == k].mean(0) for k in classes])
     pairs = [(shots[labels == k] @ shots[labels == k].T)[np.triu_indices(n, 1)] for k, n in enumerate(counts) if n > 1]
-    alike = np.mean([each.mean() for each in pairs] or [1])
-    cosines = normalize(images[:, SIZE:] @ matrix) @ centres.T * np.sqrt(1 + (1 - alike) / alike / np.array(counts))
+    alike = (1 + np.mean([each.mean() for each in pairs] or [1])) / 2
+    cosines = (
+        normalize(images[:, SIZE:].numpy() @ matrix) @ centres.T * np.sqrt(1 + (1 - alike) / alike / np.array(counts))
+    )
     expected = [
         [row[k] - 0.7 * np.mean([row[j] for j in classes if j != k] or [0]) for k in classes] for row in cosines
     ]
@@ -64,6 +66,18 @@ def test_few_shots_few_classes_and_codes_hold(classes, shots, names):
     task = Task(classes, seed=classes + shots)
     accuracy, auroc = measure(task, task.head(shots, names))
     assert accuracy > 0.97 and auroc > 0.93
+
+
+def test_a_class_of_one_photo_does_not_take_over_its_neighbour():
+    """Most of what photos of a class differ in lies in a few directions, such as pose, which whitening removes."""
+    lost, found = [], []
+    for seed in range(8):
+        task = Task(4, last=0.3, middle=0.3, seed=seed, pose=0.6)
+        known, labels = task.known(40)
+        even, uneven = (task.head(shots, "codes").classify(known)[0] == labels for shots in (12, (1, 12, 12, 12)))
+        lost.append((even.float() - uneven.float()).reshape(4, 40).mean(1)[1:].max())
+        found.append(uneven[:40].float().mean())
+    assert np.mean(lost) <= 0.1 and np.mean(found) >= 0.5
 
 
 def test_an_ablation_is_a_list_of_terms():

@@ -78,7 +78,7 @@ def test_the_guarantee_is_claimed_only_where_it_holds(model, folders, new):
     threshold = model.update(add=new.train, unknown=folders.unknown).threshold_after
     assert (threshold.guaranteed, threshold.photos, threshold.without) == (True, 24, ["violet", "yellow"])
     assert threshold.value == pytest.approx(
-        model.head.score(model.head.examples.features_of(model.head.examples.calibration)).min().item()
+        model.head.score(model.head.examples.features_of(model.head.examples.calibration)).min().item(), abs=1e-4
     )
     held_out = [
         file for file in sorted(folders.train.glob("red/*")) if model.explain(file)[0].nearest.similarity < 0.99999

@@ -17,6 +17,9 @@ from .term import Term
 CONTRAST = 0.7
 # Added to the within-class variances, as a multiple of their mean.
 SHRINKAGE = 5.0
+# The share of the distance between two unseen photos of a class that whitening leaves. To count all of it would make a
+# small class's prototype too long, and that class would take over its neighbours.
+KEPT_BY_WHITENING = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Prototypes(Term):
     contrast: float
     baseline: Tensor  # [K]
     within_class_cosine: float = 1.0
-    """The cosine between two shots of a class."""
+    """Between two whitened shots of a class."""
 
     @classmethod
     def fit(cls, support: SupportSet, columns: tuple[int, int], within_class_cosine: float | None = None) -> Self:
@@ -38,7 +41,7 @@ class Prototypes(Term):
         means = support.per_class(shots)
         directions = whitening_directions(shots - means[support.shot_labels])
         prototypes = normalize(support.per_class(whiten(shots, directions)), dim=-1)
-        within_class_cosine = within_class_cosine or _alike(means, support.counts)
+        within_class_cosine = within_class_cosine or _within_class_cosine(means, support.counts)
         # The mean of few shots strays from its class, so cosines to it are lower. A longer prototype makes up for it.
         lengths = (1 + (1 - within_class_cosine) / (within_class_cosine * support.counts.clamp(min=1))).sqrt()[:, None]
         return cls(columns[0], directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)), within_class_cosine)
@@ -67,10 +70,10 @@ class Prototypes(Term):
         return cosines - self.contrast * others - self.baseline
 
 
-def _alike(means: Tensor, counts: Tensor) -> float:
+def _within_class_cosine(means: Tensor, counts: Tensor) -> float:
     """With r the cosine between two shots of a class, the mean of n has the squared length r + (1 - r) / n."""
     each = ((counts * means.square().sum(-1) - 1) / (counts - 1))[counts > 1]
-    return float(each.mean().clamp(0.05, 1)) if len(each) else 1.0
+    return 1 - KEPT_BY_WHITENING * (1 - float(each.mean().clamp(0.05, 1))) if len(each) else 1.0
 
 
 def whiten(rows: Tensor, directions: Tensor) -> Tensor:
