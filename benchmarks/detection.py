@@ -17,6 +17,9 @@ from hf_ood_prompt.fewshot.words import with_searches
 from hf_ood_prompt.metrics import auroc
 
 ABLATIONS = {
+    "without the centre": ["centre"],
+    "without the focus": ["focus"],
+    "without both, on the whole photo alone": ["centre", "focus"],
     "without the OOD prompts and their words": ["ood_prompts", "words"],
     "without the words": ["words"],
     "without learned prompts (`--crops 0`)": LEARNED,

@@ -13,7 +13,7 @@ from .data.lists import read_words
 from .data.reader import DataReader, read_names
 from .data.tables import read_text
 from .data.unknown import split_unknown
-from .errors import InputError, check_range, check_writable
+from .errors import InputError, check_range, check_writable, warn
 from .progress import is_main_process, say
 from .training.destination import Destination
 
@@ -126,6 +126,8 @@ def fit(
             raise InputError("--eval-id does not go with --classes. Run `evaluate` on the finished model.")
         if steps is not None:
             check_range("--steps", steps, 1, 10**9)
+        if crops == 0 and (steps, learning_rate) != (None, None):
+            warn("With crops=0 no prompts are learned, so steps and learning_rate have no effect.")
         reader = DataReader(image_column, label_column)
         data = reader.read_for_trainer(photos, outliers, eval_id, eval_ood)
         dataset = None if photos is None else reader.read_classes(photos, split)

@@ -36,7 +36,7 @@ def test_too_few_photos_for_a_guarantee_are_all_learned(clip, folders):
 def with_folder(folders, tmp_path):
     def make(name):
         data = shutil.copytree(folders.test, tmp_path / "data")
-        shutil.copytree(folders.unknown / "grey", data / name)
+        shutil.copytree(folders.unknown / "grey", data / name / "grey")
         return data
 
     return make
@@ -58,6 +58,8 @@ def test_a_folder_called_unknown_holds_photos_to_reject_everywhere(run, clip, mo
 @pytest.mark.parametrize("name", ["none", "None_of_these", "other", "unkown"])
 def test_a_folder_that_only_sounds_unknown_is_a_class_only_when_listed(clip, model, with_folder, name):
     data = with_folder(name)
+    with pytest.raises(InputError, match="sounds like photos of no class"):
+        model.calibrate(data)
     for work in (
         lambda **more: hf_ood_prompt.fit(data, clip, crops=0, words=0, **more),
         lambda **more: model.update(data, **more) and model,

@@ -58,7 +58,7 @@ def _demo(space: Workspace) -> None:
 
     def decide(file: str | None) -> str:
         try:
-            return views.verdict(space.model.explain(file, top_k=5)[0] if file else None, shows_shots=False)
+            return views.verdict(space.model.explain(file, top_k=5)[0] if file else None, file, shows_shots=False)
         except InputError as error:
             raise gr.Error("This file cannot be read as an image.") from error
 
@@ -160,7 +160,7 @@ class _Editor:
         with gr.Row():
             self.photo = gr.Image(label="Photo", sources=["upload", "webcam"], elem_id="photo", **PHOTO)
             with gr.Column():
-                verdict = self._show(gr.HTML(padding=False), lambda: views.verdict(space.explanation()))
+                verdict = self._show(gr.HTML(padding=False), lambda: views.verdict(space.explanation(), space.tried))
                 self._answers("Wrong? Say what it is", lambda: space.tried, "correction")
         self._on(self.photo.input, lambda file, progress: space.try_photo(file), self.photo, busy=verdict)
 

@@ -38,8 +38,9 @@ def classes(space: Workspace) -> str:
     return _render("classes", space=space, shots=dict(zip(space.class_names, shots, strict=False)))
 
 
-def verdict(result: Explanation | None, shows_shots: bool = True) -> str:
-    return _render("verdict", result=result, shows_shots=shows_shots)
+def verdict(result: Explanation | None, file: str | None = None, shows_shots: bool = True) -> str:
+    looked = result and result.attention and file and thumbnail(result.attention.draw(file), 2 * SIDE)
+    return _render("verdict", result=result, looked=looked, shows_shots=shows_shots)
 
 
 def question(space: Workspace) -> str:

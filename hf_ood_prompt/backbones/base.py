@@ -26,6 +26,8 @@ Prompt = Sequence[int]
 
 # Activations take about 0.4 MB a token in base-sized text towers. Past this many, they are recomputed instead of kept.
 TOKENS_KEPT_FOR_BACKWARD = 3072
+# An image's regions are the cells of a grid with this many a side, each with up to this many numbers.
+GRID, MOST_REGION_SIZE = 7, 192
 
 
 class Backbone(FrozenModel):
@@ -67,6 +69,10 @@ class Backbone(FrozenModel):
     @property
     def middle_size(self) -> int:
         return self.model.config.vision_config.hidden_size
+
+    @property
+    def region_size(self) -> int:
+        return min(self.middle_size, MOST_REGION_SIZE)
 
     @property
     def token_table(self) -> Tensor:
@@ -138,7 +144,7 @@ class Backbone(FrozenModel):
         return self.pixel_features(pixel_values, dtype)[:, : self.embedding_size]
 
     def pixel_features(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """[N, D + middle_size]: the embedding, then the mean patch token halfway up the tower, from one pass.
+        """From one pass: the embedding [N, D], the mean patch token halfway up [N, middle_size], and the regions.
 
         The last layer keeps what captions speak of. Halfway up, texture and colour are still there.
         """
@@ -146,13 +152,28 @@ class Backbone(FrozenModel):
         dtype = dtype or self.dtype
         model = self.model if dtype == torch.float32 or torch.is_grad_enabled() else self._with_cast_weights(dtype)
         layers = model.vision_model.encoder.layers
-        with autocast(self.device, dtype), outputs_of([layers[(len(layers) - 1) // 2]]) as states:
+        # Two thirds of the way up, a patch says most about what lies under it.
+        depths = (len(layers) + 1) // 2, max(1, 2 * len(layers) // 3)
+        with autocast(self.device, dtype), outputs_of(layers[depth - 1] for depth in depths) as states:
             output = model.get_image_features(pixel_values=pixel_values)
-        patches = (self.image_size // self.model.config.vision_config.patch_size) ** 2  # CLIP has a class token too
-        middle = states[0][:, -patches:].float()
-        # Each token is standardised first, since a few of them are far longer than the rest.
-        parts = (output.pooler_output.float(), torch.layer_norm(middle, middle.shape[-1:]).mean(1))
-        return torch.cat([normalize(part, dim=-1) for part in parts], dim=1)
+        side = self.image_size // self.model.config.vision_config.patch_size
+
+        def patches(tokens: Tensor) -> Tensor:
+            """Standardised, since a few are far longer than the rest. CLIP has a class token too."""
+            return torch.layer_norm(tokens[:, -(side**2) :].float(), tokens.shape[-1:])
+
+        parts = [normalize(part, dim=-1) for part in (output.pooler_output.float(), patches(states[0]).mean(1))]
+        return torch.cat([*parts, self._regions(patches(states[-1]), side)], dim=1)
+
+    def _regions(self, patches: Tensor, side: int) -> Tensor:
+        """[N, GRID * GRID * region_size]: the patches' mean in each cell, with its channels summed in groups.
+
+        A model keeps these of all its photos, so they are made small, and rounded to what float16 can save.
+        """
+        line = torch.nn.functional.adaptive_avg_pool1d(torch.eye(side, device=patches.device), GRID).T
+        cells = (line[:, None, :, None] * line[None, :, None, :]).reshape(GRID**2, side**2) @ patches
+        cells = torch.nn.functional.pad(cells, (0, -self.middle_size % self.region_size))
+        return (cells.unflatten(2, (-1, self.region_size)).sum(2) / self.middle_size**0.5).flatten(1).half().float()
 
     @abstractmethod
     def patch_embeddings(self, pixel_values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """An image's features: one row that holds all that a decision needs of it."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -8,43 +9,51 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import InputError
+from .base import GRID as GRID
 from .base import Backbone
 from .feature_maps import FeatureBackbone
 
-LAST_LAYER, MIDDLE_LAYER, ENCODER = "last_layer", "middle_layer", "encoder"
+LAST_LAYER, MIDDLE_LAYER, ENCODER, REGIONS = "last_layer", "middle_layer", "encoder", "regions"
 
 
 @dataclass
 class FeatureExtractor:
-    """A row is the backbone's embedding, the summary of its middle layer, then any second encoder's embedding."""
+    """A row is the backbone's embedding, its middle layer's summary, any second encoder's embedding, and any regions."""
 
     backbone: Backbone
     encoder: FeatureBackbone | None = None
+    with_regions: bool = False
 
     @property
     def columns(self) -> dict[str, tuple[int, int]]:
         """Where each part of a row starts and stops."""
-        last, both = self.backbone.embedding_size, self.backbone.embedding_size + self.backbone.middle_size
-        columns = {LAST_LAYER: (0, last), MIDDLE_LAYER: (last, both)}
-        return columns | ({ENCODER: (both, both + self.encoder.channels[-1])} if self.encoder else {})
+        widths = {LAST_LAYER: self.backbone.embedding_size, MIDDLE_LAYER: self.backbone.middle_size}
+        widths |= {ENCODER: self.encoder.channels[-1]} if self.encoder else {}
+        widths |= {REGIONS: GRID**2 * self.backbone.region_size} if self.with_regions else {}
+        return dict(zip(widths, pairwise(accumulate(widths.values(), initial=0)), strict=True))
 
     @property
     def width(self) -> int:
         return max(stop for _, stop in self.columns.values())
 
+    @property
+    def summary_width(self) -> int:
+        """Without the regions, which are most of a row."""
+        return self.columns[REGIONS][0] if self.with_regions else self.width
+
     def fingerprint(self) -> str:
-        """A hash of all that decides an image's row."""
+        """A hash of all that decides an image's row, the regions aside."""
         return self.backbone.image_fingerprint() + (self.encoder.fingerprint() if self.encoder else "")
 
     def __call__(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """The backbone's preprocessed pixels [N, 3, H, W] -> [N, width]. Both encoders see the same square."""
-        features = self.backbone.pixel_features(pixel_values, dtype)
-        if self.encoder is None:
-            return features
-        settings = self.backbone.preprocessing_settings()
-        mean, std = (pixel_values.new_tensor(settings[name])[:, None, None] for name in ("mean", "std"))
-        second = self.encoder.embed((pixel_values * std + mean) / settings["rescale"], dtype)
-        return torch.cat([features, second.to(features.device)], dim=1)
+        features, start = self.backbone.pixel_features(pixel_values, dtype), self.columns[MIDDLE_LAYER][1]
+        if self.encoder is not None:
+            settings = self.backbone.preprocessing_settings()
+            mean, std = (pixel_values.new_tensor(settings[name])[:, None, None] for name in ("mean", "std"))
+            second = self.encoder.embed((pixel_values * std + mean) / settings["rescale"], dtype)
+            features = torch.cat([features[:, :start], second.to(features.device), features[:, start:]], dim=1)
+        return features[:, : self.width]
 
 
 def checked_features(features: ArrayLike, width: int) -> Tensor:

@@ -10,7 +10,7 @@ from . import options
 from .output import Format, stream_rows
 
 FormatOption = Annotated[Format, Option("--format")]
-EXPLAINED = ["margin", "terms", "nearest", "against"]
+EXPLAINED = ["margin", "terms", "nearest", "against", "attention"]
 
 
 def predict(
@@ -24,6 +24,9 @@ def predict(
     copy_to: Annotated[
         Path | None, Option(help="Copy each photo to DIR/<class> or DIR/_unknown.", metavar="DIR")
     ] = None,
+    heatmaps: Annotated[
+        Path | None, Option(help="Draw where the model looked in each photo, into DIR.", metavar="DIR")
+    ] = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
@@ -31,16 +34,18 @@ def predict(
     """Label each image, and say whether it is none of the known classes."""
     from ..auto import load_predictor
 
-    files = image_files(paths, "--copy-to" if copy_to else None)
-    if copy_to:
-        files = _outside(copy_to, paths, files)
+    files = image_files(paths, "--copy-to" if copy_to else "--heatmaps" if heatmaps else None)
+    for folder in filter(None, (copy_to, heatmaps)):
+        files = _outside(folder, paths, files)
     detector = load_predictor(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
     if threshold is not None:
         detector.set_threshold(threshold, score=score)
-    if top_k or explain:
+    if top_k or explain or heatmaps:
         results = detector.explain_each(files, top_k=top_k or 1, score=score)
     else:
         results = detector.predict_each(files, score=score)
+    if heatmaps:
+        results = _drawn(results, heatmaps)
     if copy_to:
         results = _copied(results, copy_to, detector.class_names)
     columns = ["confidence", "id_score", "is_ood", *["top"] * bool(top_k), *EXPLAINED * explain]
@@ -72,7 +77,7 @@ def _outside(folder: Path, paths: list[str], files: Iterator[Path]) -> Iterator[
     check_writable(folder / "_unknown" / "photo")
     inside = folder.resolve()
     if any(Path(path).resolve().is_relative_to(inside) for path in paths):
-        raise InputError(f"The photos lie inside {str(folder)!r}. Give --copy-to another folder.")
+        raise InputError(f"The photos lie inside {str(folder)!r}. Give another folder for the results.")
     return (file for file in files if not file.parent.resolve().is_relative_to(inside))
 
 
@@ -83,6 +88,21 @@ def _copied(results: Iterable[tuple[Path, Any]], folder: Path, class_names: list
     for file, result in results:
         if not isinstance(result, Exception):
             copy_into(file, folder / (UNKNOWN_FOLDER if result.is_ood else folders[result.label]))
+        yield file, result
+
+
+def _drawn(results: Iterable[tuple[Path, Any]], folder: Path) -> Iterator[tuple[Path, Any]]:
+    from tempfile import TemporaryDirectory
+
+    from ..detection.sorting import copy_into
+
+    for file, result in results:
+        if not isinstance(result, Exception):
+            if result.attention is None:
+                raise InputError("--heatmaps needs the default score of a default-recipe model from release 0.3 on.")
+            with TemporaryDirectory() as scratch:
+                result.attention.draw(file).save(picture := Path(scratch, f"{file.stem}.png"))
+                copy_into(picture, folder)  # which overwrites nothing
         yield file, result
 
 

@@ -1,6 +1,7 @@
 """Setting a trained detector's thresholds on new photos."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from ..data.unknown import class_or_unknown, means_unknown
+from ..data.unknown import class_or_unknown
 from ..embedding.copies import originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet
@@ -41,9 +42,14 @@ class NewPhotos:
 
 
 def known_photos(photos: ImageSet, class_names: Sequence[str]) -> ImageSet:
-    """Without those in a folder `unknown` beside the others."""
-    folders = [Path(source_path(source) or "").parent.name for source in photos.sources]
-    rejects = {name for name in set(folders) if means_unknown(name) and class_or_unknown(name, class_names) is None}
+    """Without those of a class folder `unknown`."""
+    files = list(map(source_path, photos.sources))
+    paths = [Path(file).absolute().parent for file in files if file]
+    if len(paths) < len(files) or len({path.anchor for path in paths}) > 1:
+        return photos
+    depth = len(Path(os.path.commonpath(paths)).parts)
+    folders = ["".join(path.parts[depth : depth + 1]) for path in paths]
+    rejects = {name for name in set(folders) if name.strip() and class_or_unknown(name, class_names) is None}
     rows = [row for row, name in enumerate(folders) if name not in rejects]
     if len(rows) in (0, len(folders)):
         return photos

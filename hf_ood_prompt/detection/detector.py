@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Generic
 
 import torch
@@ -22,13 +23,13 @@ from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
 from .calibration import NewPhotos, known_photos, warn_if_mixed
 from .estimator import Estimator, H
-from .explanation import Explanation, Nearest, Ranked
+from .explanation import Attention, Explanation, Nearest, Ranked
 from .gl_mcm import gl_mcm
 from .head import DEFAULT, GL_MCM, ODIN_SCORE, PIXEL_SCORES, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .prediction import Prediction, decide, raise_unreadable
-from .review import MOST_CLUSTERED, Review, review_pool
+from .review import MOST_CLUSTERED, Pool, Review, review_pool
 from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown
 
 if TYPE_CHECKING:
@@ -170,7 +171,7 @@ class Detector(Generic[H]):
             score: Another score than the default, by name.
 
         Returns:
-            For each image: ranked classes, the margin, each term's share and the nearest shot.
+            For each image: ranked classes, the margin, each term's share, the nearest shot, and where it looked.
 
         Raises:
             UnreadableImageError: An image cannot be read.
@@ -215,10 +216,17 @@ class Detector(Generic[H]):
                 terms=terms or {name: prediction.id_score},
                 nearest=Nearest(names[shot[0]], shot[1], recall_path(shot[2])) if shot else None,
                 against=head.against(row, recall_path) if name == DEFAULT else None,
+                attention=self._attention(head, row) if name == DEFAULT else None,
             )
 
         photos = self.embedder(batch_size=batch_size, use_cache=False).stream(each_image(images, keep_going=True))
         return ((photo.given, photo.error or explained(photo.source, photo.features)) for photo in photos)
+
+    def _attention(self, head: Head, row: Tensor) -> Attention | None:
+        attention = head.attention(row)
+        return attention and replace(
+            attention, central_square=bool(self.backbone.preprocessing_settings()["center_crop"])
+        )
 
     def review(self, images: Images, *, count: int = defaults.REVIEW_COUNT) -> Review:
         """Choose the photos whose answers would teach the model most.
@@ -235,17 +243,20 @@ class Detector(Generic[H]):
         check_range("count", count, 1, MOST_CLUSTERED)
         head, sources, embedder = self.head, image_sources(images), self.embedder()
         learned, unreadable = head.learned_digests, []
-        features = torch.empty(len(sources), embedder.extractor.width, dtype=torch.float16)
         indices: list[int] = []
-        for index, photo in enumerate(embedder.stream(sources)):
-            if photo.error:
-                unreadable.append(photo.error.name)
-            elif photo.digest not in learned:
-                features[len(indices)] = photo.features[0]
-                indices.append(index)
+
+        def new_rows() -> Iterator[Tensor]:
+            for index, photo in enumerate(embedder.stream(sources)):
+                if photo.error:
+                    unreadable.append(photo.error.name)
+                elif photo.digest not in learned:
+                    indices.append(index)
+                    yield photo.features[0]
+
+        pool = Pool.of(head, new_rows(), len(sources))
         if unreadable:
             warn(f"Passed over {len(unreadable):,} unreadable images: {quoted(unreadable)}.")
-        return review_pool(head, self.class_names, sources, indices, features[: len(indices)], count)
+        return review_pool(head, self.class_names, sources, indices, pool, count)
 
     def set_threshold(self, value: float, *, score: str | None = None) -> None:
         """Set a threshold by hand. Nothing is then guaranteed.
@@ -408,7 +419,12 @@ class Detector(Generic[H]):
                     values[name] = own_score(name, own[name], features)
                 else:
                     values[name] = self._score(head, name, images.sources, features, use_cache=True).numpy()
-            return ScoredSet(images, head.classify(features)[0].numpy(), values)
+            return ScoredSet(
+                images,
+                head.classify(features)[0].numpy(),
+                values,
+                lambda row: self._attention(head, features[row, None]),
+            )
 
         known, *unknown = map(scored, sets)
         by_name = {set_.images.name: set_ for set_ in unknown}

@@ -2,8 +2,8 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from ..metrics import detection_metrics
 from ..metrics.bootstrap import detection_intervals, share_interval
 from ..metrics.selective import risk_coverage_curve
 from ..text import printable
+from .explanation import Attention
 from .own_scores import FRAME_COLUMNS
 from .summary import summary_text
 from .thresholds import Threshold
@@ -33,6 +34,8 @@ class ScoredSet:
     images: ImageSet
     predicted: np.ndarray
     scores: dict[str, np.ndarray]
+    attention: Callable[[int], Attention | None] = field(default=lambda _: None, repr=False)
+    """Of a row."""
 
     @property
     def correct(self) -> np.ndarray | None:

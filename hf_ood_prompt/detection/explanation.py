@@ -3,7 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..images.decoding import ImageSource, decode_image
 from ..text import printable
+
+# Blue, so that the shade shows on black photos too.
+SHADE = (10, 30, 90)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,46 @@ class Against:
 
 
 @dataclass(frozen=True)
+class Attention:
+    """Where in the photo the model looked for the details that tell its classes apart."""
+
+    weights: list[list[float]]
+    """A grid over what the backbone sees, by rows from the top. They sum to 1."""
+    share: float
+    """How far the score relies on those details, from 0 to 1. The rest is on the photo as a whole."""
+    central_square: bool = False
+    """Whether the backbone sees only the photo's central square, as CLIP does."""
+
+    def draw(self, image: ImageSource, side: int = 448) -> Image.Image:
+        """The photo, darkened where the model did not look.
+
+        Args:
+            image: The photo that was explained.
+            side: The most pixels on its longer side.
+
+        Returns:
+            A new image.
+        """
+        photo = ImageOps.contain(decode_image(image, min_side=side), (side, side))
+        size = (min(photo.size),) * 2 if self.central_square else photo.size
+        weights = np.array(self.weights)
+        light = Image.fromarray((255 * np.sqrt(weights / weights.max())).astype(np.uint8))
+        mask = Image.new("L", photo.size)
+        corner = ((photo.width - size[0]) // 2, (photo.height - size[1]) // 2)
+        mask.paste(light.resize(size, Image.Resampling.BICUBIC), corner)
+        return Image.composite(photo, Image.blend(photo, Image.new("RGB", photo.size, SHADE), 0.8), mask)
+
+    def __str__(self) -> str:
+        row, column = (
+            3 * (index + 0.5) // len(self.weights) for index in divmod(np.argmax(self.weights), len(self.weights))
+        )
+        place = f"{('top', 'middle', 'bottom')[int(row)]} {('left', 'centre', 'right')[int(column)]}"
+        return (
+            f"looked most at the {place.replace('middle centre', 'centre')}; details are {self.share:.0%} of the score"
+        )
+
+
+@dataclass(frozen=True)
 class Explanation:
     """The fields of `Prediction`, and what lies behind them."""
 
@@ -49,6 +96,8 @@ class Explanation:
     """Each term's share of the score. They sum to `id_score`."""
     nearest: Nearest | None
     against: Against | None
+    attention: Attention | None = None
+    """Where it looked. None for a model that reads only the whole photo, for an export, and for other scores."""
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON."""
@@ -71,6 +120,7 @@ class Explanation:
             lines.append(f"nearest shot: {nearest.label}, cosine {nearest.similarity:.3f} {nearest.path or ''}".strip())
         if self.against:
             lines.append(f"counted against it: the {self.against.kind} {self.against.name!r}")
+        lines += [str(self.attention)] * bool(self.attention)
         return [printable(line) for line in lines]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import check_choice
 from ..images.decoding import ImageSource, content_digest
-from .explanation import Against
+from .explanation import Against, Attention
 from .odin import OdinSettings
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
@@ -93,6 +93,10 @@ class Head(ABC):
 
     def against(self, features: Tensor, recall_path: Callable[[str], str | None]) -> Against | None:
         """For one row [1, F]: the word or outlier that lowers its default score most."""
+        return None
+
+    def attention(self, features: Tensor) -> Attention | None:
+        """For one row [1, F]: where the default score looked."""
         return None
 
     def similarity_space(self, features: Tensor) -> Tensor:

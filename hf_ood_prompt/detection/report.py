@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,13 @@ import numpy as np
 from ..metrics import roc_points
 from ..report import plots
 from ..report.rendering import page_templates, write_page
-from ..report.thumbnails import gallery, mined_crops
+from ..report.thumbnails import SIDE, gallery, mined_crops, thumbnail
 from .summary import LEGEND, group_rows, score_rows
 
 if TYPE_CHECKING:
     from .evaluation import Evaluation, ScoredSet
 
-CLASSES_SHOWN = 200
+CLASSES_SHOWN, LOOKS_SHOWN = 200, 16
 
 
 def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -> None:
@@ -38,6 +39,7 @@ def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -
         classes_shown=CLASSES_SHOWN,
         rejected=_gallery(evaluation, known, -scores, scores < (np.inf if cut is None else cut)),
         misclassified=[] if known.correct is None else _gallery(evaluation, known, scores, ~known.correct),
+        looked=_where_it_looked(evaluation),
         has_crops=bool(examples),
         crops=mined_crops(examples, train_images),
     )
@@ -80,6 +82,22 @@ def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut
         },
         "accepted": _gallery(evaluation, unknown, ood_scores, ood_scores >= (-np.inf if cut is None else cut)),
     }
+
+
+def _where_it_looked(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Known photos, taken from the predicted classes in turn."""
+    known = evaluation.known
+    by_class = [np.flatnonzero(known.predicted == k)[:LOOKS_SHOWN] for k in np.unique(known.predicted)[:LOOKS_SHOWN]]
+    rows = [row for turn in zip_longest(*by_class) for row in turn if row is not None][:LOOKS_SHOWN]
+    return [
+        {
+            "picture": thumbnail(attention.draw(known.images.sources[row], SIDE)),
+            "predicted": evaluation.class_names[known.predicted[row]],
+            "share": attention.share,
+        }
+        for row in sorted(rows, key=known.predicted.__getitem__)
+        if (attention := known.attention(row))
+    ]
 
 
 def _class_rows(evaluation: Evaluation, cut: float | None) -> list[dict[str, Any]]:

@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -78,14 +79,36 @@ class Review(list[Question]):
         write_answers(file, rows, overwrite)
 
 
+class Pool(NamedTuple):
+    """What a review needs of each photo: far less than its features, and in float16, since there may be very many."""
+
+    scores: Tensor
+    labels: Tensor
+    embeddings: Tensor
+    points: Tensor
+    """In the head's similarity space."""
+
+    @classmethod
+    def of(cls, head: Head, rows: Iterator[Tensor], most: int) -> "Pool | None":
+        columns, count = list[Tensor](), 0
+        while batch := list(islice(rows, ROWS_AT_ONCE)):
+            features = torch.stack(batch)
+            spaces = head.embeddings(features).half(), head.similarity_space(features).half()
+            parts = head.score(features), head.classify(features)[0], *spaces
+            columns = columns or [part.new_empty(most, *part.shape[1:]) for part in parts]
+            for column, part in zip(columns, parts, strict=True):
+                column[count : count + len(batch)] = part
+            count += len(batch)
+        return cls(*(column[:count] for column in columns)) if count else None
+
+
 def review_pool(
-    head: Head, class_names: Sequence[str], images: Sequence[Any], indices: Sequence[int], features: Tensor, count: int
+    head: Head, class_names: Sequence[str], images: Sequence[Any], indices: Sequence[int], pool: Pool | None, count: int
 ) -> Review:
-    """`features` are those of the images at `indices`, in any float dtype."""
-    if not len(indices):
+    """The pool is of the images at `indices`."""
+    if pool is None:
         return Review()
-    pieces = [(head.score(rows.float()), head.classify(rows.float())[0]) for rows in features.split(ROWS_AT_ONCE)]
-    scores, labels = (torch.cat(column) for column in zip(*pieces, strict=True))
+    scores, labels = pool.scores, pool.labels
     threshold = head.threshold_value("default")
     rejected = scores < (-torch.inf if threshold is None else threshold)
 
@@ -95,8 +118,8 @@ def review_pool(
 
     order = scores.argsort(stable=True)
     lower = max(round(LOWER_SHARE * len(order)), PHOTOS_A_QUESTION * count)
-    asked = _central(head, features, _sample(order[:lower]), _sample(order[lower:]), count)
-    groups = _groups(head, features, _sample(rejected.nonzero().flatten()))
+    asked = _central(head, pool, _sample(order[:lower]), _sample(order[lower:]), count)
+    groups = _groups(head, pool, _sample(rejected.nonzero().flatten()))
     return Review(map(question, asked), ([question(row) for row in group] for group in groups))
 
 
@@ -104,19 +127,19 @@ def _sample(rows: Tensor) -> Tensor:
     return rows[torch.linspace(0, len(rows) - 1, min(len(rows), MOST_CLUSTERED)).round().long()]
 
 
-def _central(head: Head, features: Tensor, rows: Tensor, spare: Tensor, count: int) -> list[int]:
+def _central(head: Head, pool: Pool, rows: Tensor, spare: Tensor, count: int) -> list[int]:
     """The photo nearest each k-means centre, of large clusters first: its answer speaks for its neighbours."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
-    points = head.similarity_space(features[rows].float()).numpy()
+    points = pool.points[rows].float().numpy()
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct photos than centres
         clusters = KMeans(min(count, len(rows)), n_init=3, random_state=0).fit(points)
     sizes = np.bincount(clusters.labels_, minlength=clusters.n_clusters)
     central = rows[clusters.transform(points).argmin(0)[np.argsort(-sizes, kind="stable")]]
     # Where centres fall on near-duplicates, the lowest scores fill their places.
     candidates = torch.cat([central, rows, spare])
-    embeddings = torch.nn.functional.normalize(head.embeddings(features[candidates].float()), dim=-1)
+    embeddings = torch.nn.functional.normalize(pool.embeddings[candidates].float(), dim=-1)
     closest = min(DUPLICATE_DISTANCE, head.class_width() / 5)
     chosen: list[int] = []
     free = torch.ones(len(candidates), dtype=torch.bool)
@@ -128,7 +151,7 @@ def _central(head: Head, features: Tensor, rows: Tensor, spare: Tensor, count: i
     return chosen
 
 
-def _groups(head: Head, features: Tensor, rows: Tensor) -> list[list[int]]:
+def _groups(head: Head, pool: Pool, rows: Tensor) -> list[list[int]]:
     """Photos that are as close to each other as those of a known class are."""
     from sklearn.cluster import AgglomerativeClustering
 
@@ -137,6 +160,6 @@ def _groups(head: Head, features: Tensor, rows: Tensor) -> list[list[int]]:
     clustering = AgglomerativeClustering(
         None, metric="cosine", linkage="average", distance_threshold=head.group_width()
     )
-    labels = torch.as_tensor(clustering.fit_predict(head.similarity_space(features[rows].float()).numpy()))
+    labels = torch.as_tensor(clustering.fit_predict(pool.points[rows].float().numpy()))
     groups = [rows[labels == label].tolist() for label in labels.unique()]
     return sorted((group for group in groups if len(group) >= SMALLEST_GROUP), key=len, reverse=True)

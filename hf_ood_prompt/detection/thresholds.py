@@ -88,7 +88,7 @@ def conformal_threshold(scores: ArrayLike, tpr: float) -> Threshold:
 def calibrated_threshold(known: ArrayLike, unknown: ArrayLike | None, tpr: float, fpr: float) -> Threshold:
     """Against the unknown photos where there are any, and otherwise for `tpr`.
 
-    It lies on one photo's score, which another batching rounds otherwise. So it gives way a little to the promised side.
+    It lies on one photo's score, which another batching rounds otherwise. So it gives way a little.
     """
     threshold = conformal_threshold(known, tpr) if unknown is None else threshold_against(known, unknown, fpr)
     margin = rounding_margin(threshold.value, known)

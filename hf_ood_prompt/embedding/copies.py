@@ -48,6 +48,8 @@ class _SketchIndex:
         self.tree = KDTree(sketches[self.rows])
 
     def copies_of(self, own: np.ndarray) -> list[int]:
+        if np.isnan(own[0]):
+            return []
         close = self.rows[self.tree.query_ball_point(own, MOST_LEVELS, p=np.inf)]
         differences = np.sqrt(np.square(self.sketches[close] - own).mean(1))
         return close[differences <= MOST_SHARE_OF_CONTRAST * own[: BRIGHTNESS_CELLS**2].std()].tolist()

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..backbones.base import Backbone
 from ..backbones.feature_maps import FeatureBackbone
@@ -30,7 +31,7 @@ VIEWS_A_PIECE = 16
 
 @dataclass
 class EmbeddedPhoto:
-    """Row 0 of `views` [1 + M, 5] and `features` [1 + M, F] is the whole photo; the rest are its crops."""
+    """Row 0 of `views` [1 + M, 5] and `features` [1 + M, F] is the whole photo. Crops follow; they lack regions."""
 
     source: ImageSource
     digest: str = ""
@@ -53,7 +54,7 @@ class EmbeddedPhoto:
     def _stacked(self) -> Tensor:
         if self.error:
             raise self.error
-        return torch.from_numpy(np.array(self.rows))
+        return pad_sequence([torch.tensor(row) for row in self.rows], batch_first=True)
 
 
 class _Piece(NamedTuple):
@@ -78,8 +79,9 @@ class ImageEmbedder:
         *,
         batch_size: int | None = None,
         use_cache: bool = True,
+        with_regions: bool = False,
     ) -> None:
-        self.backbone, self.extractor = backbone, FeatureExtractor(backbone, encoder)
+        self.backbone, self.extractor = backbone, FeatureExtractor(backbone, encoder, with_regions)
         # On a CPU, small batches stay in its caches. In bfloat16, any but a single image maps fresh buffers each pass.
         on_cpu = 1 if backbone.dtype == torch.bfloat16 else 4
         self.batch_size = batch_size or (on_cpu if backbone.device.type == "cpu" else 128)
@@ -129,7 +131,10 @@ class ImageEmbedder:
             if cache:
                 source = read_once(source)
                 photo.digest = content_digest(source)
-                names = ["whole", *(f"crop {seed} {index}" for index in range(crops))]
+                names = [
+                    "whole" + " with regions" * self.extractor.with_regions,
+                    *(f"crop {seed} {index}" for index in range(crops)),
+                ]
                 photo.keys = [hashlib.sha256(f"{fingerprint} {photo.digest} {n}".encode()).digest() for n in names]
                 photo.rows = cache.read(photo.keys)
             missing = [index for index, row in enumerate(photo.rows) if row is None]
@@ -173,7 +178,9 @@ class ImageEmbedder:
     @torch.no_grad()
     def _encode(self, batch: list[_Pending], cache: EmbeddingCache | None) -> None:
         features = self.extractor(torch.stack([item.pixels for item in batch])).cpu().numpy()
-        rows = np.concatenate([np.array([item.view for item in batch], dtype=np.float32), features], axis=1)
+        whole_rows = np.concatenate([np.array([item.view for item in batch], dtype=np.float32), features], axis=1)
+        summary = VIEW_FIELDS + self.extractor.summary_width
+        rows = [row[:summary].copy() if item.index else row for item, row in zip(batch, whole_rows, strict=True)]
         for item, row in zip(batch, rows, strict=True):
             item.photo.rows[item.index] = row
         if cache:

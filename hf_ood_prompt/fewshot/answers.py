@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from ..data.labels import own_spelling, read_labels
@@ -15,6 +16,7 @@ from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError
 from ..images.decoding import ImageSource, source_name
 from ..images.sources import image_sources, readable_rows
+from .examples import Examples, Photo, Role
 
 Answer = str | None
 """A class, or None for unknown."""
@@ -80,3 +82,25 @@ class Answers:
             Identities([every.digests[row] for row in kept], every.embeddings[kept], every.sketches[kept]),
             [f"{told[a]} and {told[b]} are the same photo, so neither was learned." for a, b in clashes],
         )
+
+
+def without_answered(photos: Sequence[Photo], examples: Examples) -> tuple[list[Photo], bool]:
+    """A run's photos, less those that an answer already decides. Also whether its calibration set is still random.
+
+    Such a photo scores far beyond all others, so it must not set a threshold. An earlier answer stands.
+    """
+    size = len(examples.null_prompt)
+
+    def matches(others: Sequence[Photo]) -> list[bool]:
+        own, theirs = (
+            Identities.recalled(
+                [p.digest for p in some], torch.stack([torch.zeros(size), *(p.features[:size] for p in some)])[1:]
+            )
+            for some in (photos, others)
+        )
+        found = zip(photos, own.same_among(theirs), own.copies_among(theirs), strict=True)
+        return [bool(same) or any(others[row].label == photo.label for row in copies) for photo, same, copies in found]
+
+    rows = list(zip(photos, matches(examples.answered), matches([p for p in photos if p.answered]), strict=True))
+    kept = [photo for photo, earlier, now in rows if not (earlier or (now and photo.role is Role.CALIBRATION))]
+    return kept, not any(earlier and photo.role is Role.CALIBRATION for photo, earlier, _ in rows)

@@ -96,7 +96,7 @@ def _notes(old: FewShotHead, new: FewShotHead, has_new_target: bool) -> list[str
         notes.append("The threshold that you chose by hand stays, though the scores have moved. --tpr sets it anew.")
     if before and after and before.fpr is not None and after.fpr is None and not has_new_target:
         notes.append(
-            "The model no longer holds enough of the photos that its threshold against unknown ones was set on. It now "
+            "The unknown photos that the threshold was set on are gone, or no longer a fair sample. It now "
             f"aims to accept {100 * after.tpr:.4g}% of known photos. Run `calibrate --unknown` again."
         )
     if unshown := [name for name, count in zip(examples.classes, new.support.counts, strict=True) if not count]:

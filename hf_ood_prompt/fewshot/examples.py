@@ -14,7 +14,7 @@ from ..detection.odin import OdinSettings
 from ..detection.thresholds import Threshold
 from ..errors import InputError, check_choice, quoted
 from .support import SupportSet
-from .weights import NAMES, TERMS
+from .weights import NAMES, TERMS, terms_of_photos
 
 UNKNOWN = -1
 
@@ -40,7 +40,9 @@ class Photo:
     guides_words: bool = False
     """It is one of its class's first photos, which led the search for look-alike words."""
     resembles: str | None = None
-    """Of an outlier: a class that came later, and that it must not count against."""
+    """Of an unknown photo: a class that came later, and that it must not count against."""
+    original: str = ""
+    """Of a copy: the digest of the photo that counts for it."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Examples:
     """Classes that were given by name, and so remain when their last photo is forgotten."""
 
     negatives: Words
+    named_by: Mapping[str, str] = field(default_factory=dict)
+    """Negative words that name a class. Each counts only while its class is retired or gone."""
     candidates: Words
     """What the searches found. A fit drops those that are vetoed, or describe a class."""
     searches: tuple[WordSearch, ...] = ()
@@ -109,8 +113,9 @@ class Examples:
         if self.terms is not None:
             for name in self.terms:
                 check_choice("term", name, TERMS)
-            if not {NAMES, *self.parts} & set(self.terms):
-                raise InputError(f"The terms must include one of {quoted([NAMES, *self.parts])}.")
+            usable = [NAMES, *terms_of_photos(self.parts)]
+            if not set(usable) & set(self.terms):
+                raise InputError(f"The terms must include one of {quoted(usable, 10)}.")
 
     @property
     def width(self) -> int:
@@ -128,6 +133,9 @@ class Examples:
     def labels_of(self, photos: Sequence[Photo]) -> Tensor:
         return torch.tensor([self.class_ids.get(photo.label, UNKNOWN) for photo in photos], dtype=torch.long)
 
+    def _is_unknown(self, photo: Photo) -> bool:
+        return photo.label is None and photo.resembles not in self.class_ids
+
     def _of_retired_class(self, photo: Photo) -> bool:
         is_guess = photo.role is Role.CALIBRATION and not self.calibration_is_labelled
         return photo.label is not None and photo.label not in self.class_ids and not is_guess
@@ -139,7 +147,7 @@ class Examples:
     @cached_property
     def outliers(self) -> list[Photo]:
         def counts(photo: Photo) -> bool:
-            is_given = photo.role is Role.SUPPORT and photo.label is None and photo.resembles not in self.class_ids
+            is_given = photo.role is Role.SUPPORT and self._is_unknown(photo)
             return is_given or (photo.role is not Role.COPY and self._of_retired_class(photo))
 
         return list(filter(counts, self.photos))
@@ -156,7 +164,12 @@ class Examples:
 
     @cached_property
     def unknown_calibration(self) -> list[Photo]:
-        return [photo for photo in self.photos if photo.role is Role.CALIBRATION and photo.label is None]
+        return [photo for photo in self.photos if photo.role is Role.CALIBRATION and self._is_unknown(photo)]
+
+    @cached_property
+    def active_negatives(self) -> Words:
+        words = enumerate(self.negatives.words)
+        return self.negatives.at(row for row, word in words if self.named_by.get(word) not in self.class_ids)
 
     @property
     def calibration_is_fair(self) -> bool:
@@ -174,7 +187,7 @@ class Examples:
             null_prompt=self.null_prompt,
             prompts=self.prompts,
             mined=self.candidates.embeddings,
-            negatives=self.negatives.embeddings,
+            negatives=self.active_negatives.embeddings,
             shots=self.features_of(self.shots),
             shot_labels=self.labels_of(self.shots),
             outliers=self.features_of(self.outliers),
@@ -186,8 +199,18 @@ class Examples:
         return replace(self, **{"given_thresholds": chosen, "results": None} | changes)
 
     def with_photos(self, photos: Iterable[Photo], **changes: Any) -> Self:
-        """In place of those that it has."""
-        return self.changed(photos=self._fitted_to(self.width, photos), **changes)
+        """In place of those that it has. A copy whose original is gone takes its place."""
+        photos = list(self._fitted_to(self.width, photos))
+        originals = {(photo.digest, photo.label): photo.digest for photo in photos if photo.role is Role.SUPPORT}
+        for row, photo in enumerate(photos):
+            if photo.role is Role.COPY and photo.original:
+                original = originals.setdefault((photo.original, photo.label), photo.digest)
+                originals[photo.digest, photo.label] = original
+                counts = original == photo.digest
+                photos[row] = (
+                    replace(photo, role=Role.SUPPORT, original="") if counts else replace(photo, original=original)
+                )
+        return self.changed(photos=tuple(photos), **changes)
 
     @staticmethod
     def _fitted_to(width: int, photos: Iterable[Photo]) -> tuple[Photo, ...]:
@@ -200,15 +223,11 @@ class Examples:
 
     def trained_on(self, photos: Sequence[Photo], parts: dict[str, tuple[int, int]], **changes: Any) -> Self:
         """With a new run's photos in place of the last one's. Answers, outliers and retired classes stay."""
-        answered = {photo.digest for photo in self.answered}
         # Shots must all have the same parts, and an older release's answers lack some.
         if any(photo.label in self.class_ids for photo in self.answered):
             parts = self.parts
         return replace(self, parts=parts, fpr=None, given_thresholds={}).with_photos(
-            [*(photo for photo in photos if photo.digest not in answered), *self.answered],
-            calibration_is_labelled=True,
-            calibration_is_random=not any(p.role is Role.CALIBRATION and p.digest in answered for p in photos),
-            **changes,
+            [*photos, *self.answered], calibration_is_labelled=True, **changes
         )
 
     def with_class_texts(
@@ -250,6 +269,7 @@ class Examples:
             self,
             classes=tuple(map(new, self.classes)),
             declared=tuple(map(new, self.declared)),
+            named_by={word: new(name) for word, name in self.named_by.items()},
             photos=tuple(replace(p, label=new(p.label), resembles=new(p.resembles)) for p in self.photos),
             searches=tuple(replace(search, classes=tuple(map(new, search.classes))) for search in self.searches),
             given_thresholds={name: rename_in(threshold) for name, threshold in self.given_thresholds.items()},

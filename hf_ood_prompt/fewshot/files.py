@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..backbones.features import REGIONS
 from ..detection.odin import OdinSettings
 from ..detection.thresholds import Threshold
 from .corrections import Corrections
@@ -16,7 +17,17 @@ from .head import FewShotHead
 
 TEXTS = ("null_prompt", "zero_shot", "names", "prompts")
 WORDS = ("negatives", "candidates")
-PLAIN = ("scale", "terms", "calibration_is_labelled", "calibration_is_random", "tpr", "fpr", "training", "results")
+PLAIN = (
+    "scale",
+    "terms",
+    "calibration_is_labelled",
+    "calibration_is_random",
+    "tpr",
+    "fpr",
+    "named_by",
+    "training",
+    "results",
+)
 PHOTO_COLUMNS = [each.name for each in fields(Photo) if each.name != "features"]
 
 
@@ -24,7 +35,10 @@ def saved_form(head: FewShotHead) -> tuple[dict[str, Tensor], dict[str, Any]]:
     examples, (tensors, fusion) = head.examples, head.fusion.saved()
     corrections = vars(head.corrections)
     tensors |= {f"corrections.{name}": value for name, value in corrections.items() if isinstance(value, Tensor)}
-    tensors |= {name: getattr(examples, name) for name in TEXTS} | {"photos": examples.features_of(examples.photos)}
+    tensors |= {name: getattr(examples, name) for name in TEXTS}
+    # The regions are most of a row, and float16 holds them exactly.
+    rows, start = examples.features_of(examples.photos), examples.parts.get(REGIONS, (examples.width,))[0]
+    tensors |= {"photos": rows[:, :start], "regions": rows[:, start:].half()}
     tensors |= {name: getattr(examples, name).embeddings for name in WORDS}
     record = {name: getattr(examples, name) for name in (*PLAIN, "parts", "declared", "vetoed")}
     return tensors, record | {
@@ -44,6 +58,7 @@ def saved_form(head: FewShotHead) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], classes: Sequence[str]) -> FewShotHead:
     """As it was saved: nothing is fitted."""
     thresholds = {name: Threshold(**threshold) for name, threshold in record["thresholds"].items()}
+    features = torch.cat([tensors["photos"], tensors["regions"].float()], dim=1)
     columns = record["photos"] | {"role": list(map(Role, record["photos"]["role"]))}
     own: dict[str, Any] = {name: tensors[name] for name in TEXTS} | {name: record[name] for name in PLAIN}
     own |= {name: Words(tuple(record[name]), tensors[name]) for name in WORDS}
@@ -54,7 +69,7 @@ def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], classes:
         declared=tuple(record["declared"]),
         vetoed=tuple(record["vetoed"]),
         searches=tuple(WordSearch(tuple(each["classes"]), each["count"]) for each in record["searches"]),
-        photos=tuple(Photo(*row) for row in zip(tensors["photos"], *map(columns.get, PHOTO_COLUMNS), strict=True)),
+        photos=tuple(Photo(*row) for row in zip(features, *map(columns.get, PHOTO_COLUMNS), strict=True)),
         given_thresholds={name: thresholds[name] for name in record["given_thresholds"]},
         odin=OdinSettings(**record["odin"]),
     )
@@ -72,12 +87,13 @@ def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], classes:
 
 def check_shapes(head: FewShotHead, ood_prompts: int, size: int) -> None:
     examples, classes = head.examples, len(head.examples.classes)
+    if head.support.shots.shape[1] != examples.width:
+        raise ValueError(f"the photos have not {examples.width} features")
     expected = {
         "zero_shot": (classes, size),
         "names": (classes, size),
         "null_prompt": (size,),
         "prompts": (classes + ood_prompts, size),
-        "photos": (len(examples.photos), examples.width),
         **{name: (len(getattr(examples, name).words), size) for name in WORDS},
     }
     for name, tensor in saved_form(head)[0].items():

@@ -20,6 +20,7 @@ from .terms.outliers import Outliers
 from .terms.prompt_odds import PromptOdds
 from .terms.prompts import Prompts
 from .terms.prototypes import Prototypes
+from .terms.regions import RegionPrototypes
 from .terms.term import Term
 from .terms.words import Words
 
@@ -28,6 +29,7 @@ KINDS: dict[str, type[Term]] = {
     "names": Names,
     "names_alone": NamesAlone,
     "prototypes": Prototypes,
+    "region_prototypes": RegionPrototypes,
     "prompts": Prompts,
     "ood_prompts": OodPrompts,
     "prompt_odds": PromptOdds,

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..backbones.features import GRID
 from ..detection import scores
-from ..detection.explanation import Against
+from ..detection.explanation import Against, Attention
 from ..detection.head import TYPICAL_CLASS_WIDTH, Head, Score
 from ..detection.mahalanobis import Gaussians
 from ..detection.odin import OdinSettings
@@ -23,6 +24,7 @@ from .examples import Examples, Photo, Role, Words
 from .fusion import Fusion
 from .support import SupportSet
 from .terms.prototypes import Prototypes
+from .terms.regions import RegionPrototypes
 from .weights import NAMES_ALONE, NEGATIVES, OUTLIERS, WORDS, fit_fusion, paper_fusion
 from .words import usable_words
 
@@ -179,7 +181,7 @@ class FewShotHead(Head):
         return int(self.support.shot_labels[row]), cosine, self.examples.shots[row].digest
 
     def against(self, features: Tensor, recall_path: Callable[[str], str | None]) -> Against | None:
-        terms, mined, negatives = self.score_terms(features), self.mined, self.examples.negatives
+        terms, mined, negatives = self.score_terms(features), self.mined, self.examples.active_negatives
         worst = min((name for name in terms if name in AGAINST), key=lambda name: float(terms[name]), default=None)
         if worst is None or terms[worst] >= 0:
             return None
@@ -194,6 +196,17 @@ class FewShotHead(Head):
         row = int(self.support.logits(features, words.embeddings).argmax())
         is_mined = worst != NEGATIVES and row < len(mined.words)
         return Against("look-alike word" if is_mined else "negative word", words.words[row])
+
+    def attention(self, features: Tensor) -> Attention | None:
+        terms = [each for each in self.fusion.terms.values() if each.term.applies(self.support)]
+        maps = [
+            (each.share, each.term.attention(features)) for each in terms if isinstance(each.term, RegionPrototypes)
+        ]
+        if not maps:
+            return None
+        weights = normalize(torch.cat([(share + 1e-9) * own.double() for share, own in maps]).sum(0), 1, dim=0)
+        share = sum(share for share, _ in maps) / max(1e-9, sum(each.share for each in terms))
+        return Attention(weights.view(GRID, GRID).round(decimals=4).tolist(), share)
 
     def similarity_space(self, features: Tensor) -> Tensor:
         """The whitened parts, centred on the shots, each as far as the score relies on it."""

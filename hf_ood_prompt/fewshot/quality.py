@@ -16,6 +16,8 @@ TITLES = {
     "last_layer": "the photos (last layer)",
     "middle_layer": "the photos (middle layer)",
     "encoder": "the photos (second encoder)",
+    "centre": "the photos (their centre)",
+    "focus": "the photos (the regions where the classes differ)",
     "prompts": "the class prompts",
     "ood_prompts": "the OOD prompts",
     "words": "look-alike words",
@@ -60,9 +62,10 @@ def quality_lines(quality: Mapping[str, Any]) -> list[str]:
     accepted = quality["lookalikes_accepted"]
     return [
         *lines,
-        f"Look-alikes, estimated by leaving each class out: AUROC {percent(quality['lookalike_auroc'])}"
+        f"Best case for look-alikes, by leaving each class out: AUROC {percent(quality['lookalike_auroc'])}"
         + ("." if accepted is None else f", and {percent(accepted)}% accepted.")
-        + " Closer ones than your classes are to each other will fare worse.",
+        + " This is no forecast. Real look-alikes are usually closer to your classes than those are to each other, and "
+        "many more of them are then accepted. To know how many, run `evaluate` with photos of some.",
     ]
 
 
@@ -70,7 +73,7 @@ def quality_warnings(quality: Mapping[str, Any]) -> list[str]:
     warnings = []
     if quality["lookalike_auroc"] is not None and quality["lookalike_auroc"] < POOR_AUROC:
         warnings.append(
-            f"This model rejects look-alikes poorly (estimated AUROC {percent(quality['lookalike_auroc'])}): expect "
+            f"This model rejects look-alikes poorly (AUROC {percent(quality['lookalike_auroc'])} at best): expect "
             "it to accept many unknown things that resemble its classes. More shots help, and photos of what to reject."
         )
     if quality["accuracy"] is not None and quality["accuracy"] < POOR_ACCURACY:

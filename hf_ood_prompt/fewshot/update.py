@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..data.labels import checked_class_names, class_texts, own_spelling, readable_names_of
+from ..data.labels import checked_class_names, class_texts, own_spelling, readable_name, readable_names_of
+from ..data.unknown import class_or_unknown
+from ..detection.head import DEFAULT
 from ..embedding.cache import remember_paths
 from ..embedding.copies import originals, remember_sketches
 from ..errors import InputError, did_you_mean, quoted, warn
@@ -48,6 +50,8 @@ class Update:
 
     def rename(self, new_names: Mapping[str, str]) -> None:
         renamed = {self._class(old, "rename"): checked_class_names([new])[0].strip() for old, new in new_names.items()}
+        if rejects := [new for new in renamed.values() if class_or_unknown(new, self.examples.classes) is None]:
+            raise InputError(f"{quoted(rejects)} means photos to reject. To reject a class's photos, retire it.")
         if len(renamed) < len(new_names):
             raise InputError(f"{quoted(list(new_names))} rename one class twice. Give it one new name.")
         labels = dict.fromkeys([*self.examples.classes, *(photo.label for photo in self.examples.photos)])
@@ -79,6 +83,11 @@ class Update:
         for name in every[len(kept) :]:
             if hint := did_you_mean(name, kept, cutoff=0.8):
                 warn(f"{name!r} becomes a new class.{hint}")
+        # A retired class comes back with the text that it had.
+        was_held = {photo.label for photo in self.examples.photos}
+        for text, name in self.examples.named_by.items():
+            if name in every[len(kept) :] and name in was_held and text != readable_name(name):
+                self.readable_names[name] = text
         spelled = {own_spelling(name, every): text for name, text in readable_names.items()}
         self.readable_names |= readable_names_of(every, spelled)
         self.estimator.check_texts(list(self._texts_to_encode(every).values()), [])
@@ -95,19 +104,23 @@ class Update:
     def forget(self, photos: Answers, named: Sequence[str]) -> None:
         """A class that came with its photos goes with the last of them, unless it is `named` in this update."""
         examples = self.examples
-        matches = photos.identities.copies_among(self.old.identities(examples.photos))
+        held, matches = self.old.identities(examples.photos), []
+        for same, copies in zip(photos.identities.same_among(held), photos.identities.copies_among(held), strict=True):
+            # Under a fixed camera, a photo of another class may pass for a copy.
+            labels = {examples.photos[row].label for row in same or copies}
+            matches.append([row for row in copies if examples.photos[row].label in labels])
         if strangers := [source_name(each) for each, rows in zip(photos.sources, matches, strict=True) if not rows]:
             warn(f"The model does not hold {quoted(strangers)}, so there is nothing of that to forget.")
         if not (gone := {examples.photos[row] for rows in matches for row in rows}):
             return
+        digests = {digest for photo in gone for digest in (photo.digest, photo.original) if digest}
+        gone |= {photo for photo in examples.photos if {photo.digest, photo.original} & digests}
         self.forgotten, left = len(gone), [photo for photo in examples.photos if photo not in gone]
-        emptied = {photo.label for photo in gone} - {None, *(photo.label for photo in left)}
+        guessed = set() if examples.calibration_is_labelled else set(examples.calibration)
+        emptied = {photo.label for photo in gone - guessed} - {photo.label for photo in left if photo not in guessed}
         dropped = [name for name in examples.classes if name in emptied - {*examples.declared, *named}]
-        if len(dropped) == len(examples.classes) and not named:
-            raise InputError("That would forget every photo of every class. Keep at least one.")
         searches = (replace(s, classes=tuple(n for n in s.classes if n not in dropped)) for s in examples.searches)
         record = dict(examples.training or {})
-        digests = {photo.digest for photo in gone}
         record["crops"] = [example for example in record.get("crops", []) if example["digest"] not in digests]
         self.examples = examples.without_classes(dropped).with_photos(
             left, searches=tuple(search for search in searches if search.classes), training=record
@@ -125,18 +138,23 @@ class Update:
         """A retired class's name counts against an image, and no word that names a new class does."""
         examples = self.examples
         self.added = [name for name in dict.fromkeys(named) if name not in examples.class_ids]
-        if retired:
-            rows = [examples.class_ids[name] for name in retired]
-            words = Words(tuple(self.encoded_texts[name] for name in retired), examples.zero_shot[rows])
-            examples = examples.without_classes(retired).changed(negatives=examples.negatives + words)
+        if named_by := {self.encoded_texts[name]: name for name in retired}:
+            new = {text: name for text, name in named_by.items() if text not in examples.negatives.words}
+            rows = [self.context_rows[name] for name in new.values()]
+            examples = examples.without_classes(retired).changed(
+                negatives=examples.negatives + Words(tuple(new), self.old.zero_shot[rows]),
+                named_by={**examples.named_by, **named_by},
+            )
+        if not (examples.classes or self.added):
+            raise InputError("That would leave no class. Keep at least one.")
         self.encoded_texts = {name: self.encoded_texts[name] for name in examples.classes}
         if texts := self._texts_to_encode([*examples.classes, *self.added]):
             like = [self.context_rows.get(name) for name in texts]
             zero_shot, names, prompts, rows = self.estimator.embed_classes(list(texts.values()), like)
             self.context_rows |= zip(texts, rows, strict=True)
-            names_a_class = (examples.negatives.embeddings @ zero_shot.T > SAME_TEXT_COSINE).any(-1)
-            negatives = examples.negatives.at((~names_a_class).nonzero().flatten().tolist())
-            examples = examples.with_class_texts(list(texts), zero_shot, names, prompts).changed(negatives=negatives)
+            pairs = (examples.negatives.embeddings @ zero_shot.T > SAME_TEXT_COSINE).nonzero().tolist()
+            named_by = {**examples.named_by, **{examples.negatives.words[word]: list(texts)[k] for word, k in pairs}}
+            examples = examples.with_class_texts(list(texts), zero_shot, names, prompts).changed(named_by=named_by)
             self.words_are_stale |= bool(reworded := [name for name in texts if name not in self.added])
             self.notes += [f"The text encoder now reads {name!r} as {texts[name]!r}." for name in reworded]
         if back := sum(photo.label in self.added for photo in examples.photos):
@@ -153,28 +171,41 @@ class Update:
         examples, held = self.examples, self.old.identities(self.examples.photos)
         photos: list[Photo | None] = list(examples.photos)
         same, copies = answers.identities.same_among(held), answers.identities.copies_among(held)
-        first, is_random = originals(answers.identities.sketches, answers.labels), examples.calibration_is_random
+        first, digests = originals(answers.identities.sketches, answers.labels), answers.identities.digests
+        left_calibration: set[str | None] = set()
         for row, (features, label) in enumerate(zip(answers.features, answers.labels, strict=True)):
-            role, place, guides = Role.SUPPORT if first[row] == row else Role.COPY, None, label in self.added
+            original, place, guides = "" if first[row] == row else digests[first[row]], None, label in self.added
             for other in copies[row]:
                 if (old := photos[other]) is None:
                     continue
                 if old.role is Role.CALIBRATION and (other in same[row] or old.label == label):
-                    photos[other], is_random = None, False
+                    photos[other] = None
+                    left_calibration.add(old.label)
                 elif other in same[row]:
                     photos[other], place = None, other if place is None else place
                     guides |= old.guides_words and old.label == label
                     self._note_replaced(old, source_name(answers.sources[row]), label)
                 elif old.role is Role.SUPPORT and old.label == label:
-                    role = Role.COPY
-            photo = Photo(features.clone(), label, answers.identities.digests[row], role, True, guides)
+                    original = old.digest
+            role = Role.COPY if original else Role.SUPPORT
+            photo = Photo(features.clone(), label, digests[row], role, True, guides, original=original)
             if place is None:
                 photos.append(photo)
             else:
                 photos[place] = photo
+        is_random = examples.calibration_is_random and left_calibration <= {None}
         self.examples = examples.with_photos(filter(None, photos), calibration_is_random=is_random)
-        if count := sum(p is not None and p.role is Role.COPY for p in photos[len(examples.photos) :]):
+        if None in left_calibration:
+            self._give_up_fpr()
+        if count := sum(photo.role is Role.COPY and photo.digest in digests for photo in self.examples.photos):
             warn(f"{count} of these photos are copies of others. They are decided as answered, but count only once.")
+
+    def _give_up_fpr(self) -> None:
+        """The owner answers for the hardest unknown photos. Set on the rest, the threshold would sink."""
+        examples, before = self.examples, self.old.thresholds.get(DEFAULT)
+        tpr = before.tpr if before and before.fpr and 0 < before.tpr < 1 else examples.tpr
+        photos = (photo for photo in examples.photos if photo.role is not Role.CALIBRATION or photo.label is not None)
+        self.examples = examples.with_photos(photos, fpr=None, tpr=tpr)
 
     def _note_replaced(self, old: Photo, name: str, label: str | None) -> None:
         if (earlier := old.label if old.label in self.examples.class_ids else None) != label:
@@ -208,7 +239,8 @@ class Update:
     def spare_new_classes(self, answers: Answers) -> None:
         """What was unknown before its class existed must not count against that class now."""
         examples, just_given = self.examples, set(answers.identities.digests)
-        earlier = [photo for photo in examples.outliers if photo.label is None and photo.digest not in just_given]
+        unknown = [*examples.outliers, *examples.unknown_calibration]
+        earlier = [photo for photo in unknown if photo.label is None and photo.digest not in just_given]
         if not (self.added and earlier):
             return
         known = [photo for photo in examples.photos if photo.label in examples.class_ids]
@@ -218,8 +250,8 @@ class Update:
             photos = (replace(p, resembles=resembles[p]) if p in resembles else p for p in examples.photos)
             self.examples = examples.with_photos(photos)
             self.notes.append(
-                f"{len(resembles)} photos that were given as unknown look like a new class. They are still rejected, "
-                "but no longer count against other photos."
+                f"{len(resembles)} photos that were given as unknown look like a new class. They no longer count "
+                "against other photos, though those that you answered for are still rejected."
             )
 
     def apply(self, answers: Answers, tpr: float | None) -> Change:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..backbones.features import ENCODER, LAST_LAYER, MIDDLE_LAYER
+from ..backbones.features import ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
 from .cross_validation import Fold, OutOfFold, Separation, folds_of, label_separation, score_separation
 from .fusion import Fusion, Weighted
 from .support import SupportSet
@@ -19,20 +19,22 @@ from .terms.outliers import Outliers
 from .terms.prompt_odds import PromptOdds
 from .terms.prompts import Prompts
 from .terms.prototypes import Prototypes
+from .terms.regions import RegionPrototypes
 from .terms.term import Term
 from .terms.words import Words
 
 NAMES, PROMPTS, OOD_PROMPTS, WORDS = "names", "prompts", "ood_prompts", "words"
 NEGATIVES, OUTLIERS, NAMES_ALONE = "negatives", "outliers", "names_alone"
+CENTRE, FOCUS = "centre", "focus"
 LEARNED = (PROMPTS, OOD_PROMPTS)
-TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, *LEARNED, WORDS)
+TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, FOCUS, *LEARNED, WORDS)
 
 # Priors stand in where the shots are too few to tell. That of names is in logits.
 NAMES_PRIOR = Separation(d_prime=2.2, spread=2.5)
 # That of prototypes is for many shots; n shots have n / (n + 1) of it.
-PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5}
+PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5, CENTRE: 1.8, FOCUS: 1.8}
 # 1 - cosine between two photos of a class: as such, and as a share of that to the nearest other class.
-TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4}
+TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4, CENTRE: 0.2, FOCUS: 0.2}
 DISTANCE_TO_NEAREST, SPREAD_OF_DISTANCE = 0.6, 0.35
 TYPICAL_SHARPNESS = 3.0
 # Only names that are trusted this far are cross-validated.
@@ -57,6 +59,11 @@ class _Validated:
     prior: Separation
     trust: Tensor
     """[K], from 0 to 1: how far it can speak for each class."""
+
+
+def terms_of_photos(parts: Collection[str]) -> list[str]:
+    """Those that features with these parts allow."""
+    return [name for part in parts for name in ((CENTRE, FOCUS) if part == REGIONS else (part,))]
 
 
 def paper_fusion(support: SupportSet) -> Fusion:
@@ -91,7 +98,9 @@ def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[s
     """Also how many of the label's logits make one unit of the score."""
     folds = folds_of(support)
     validated = {NAMES: _validate_names(support, folds)} if NAMES in terms else {}
-    validated |= {part: _validate_prototypes(support, folds, part) for part in support.parts if part in terms}
+    for name in terms_of_photos(support.parts):
+        if name in terms:
+            validated[name] = _validate_prototypes(support, folds, name)
     if NAMES in validated and LAST_LAYER in validated:
         validated[NAMES].score = _on_all_classes(validated[NAMES], validated[LAST_LAYER])
     weights = _score_weights(validated)
@@ -129,7 +138,9 @@ def _validate_names(support: SupportSet, folds: list[Fold]) -> _Validated:
 
 
 def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _Validated:
-    term, shown = Prototypes.fit(support, support.parts[part]), support.counts > 0
+    by_region = {CENTRE: RegionPrototypes.at_centre, FOCUS: RegionPrototypes.where_shots_differ}
+    term = by_region[part](support) if part in by_region else Prototypes.fit(support, support.parts[part])
+    shown = support.counts > 0
     out_of_fold = OutOfFold.of(support, term.refit, folds)
     shots = term.whitened(support.shots)
     distance = _distance_within_class(shots, support, part)

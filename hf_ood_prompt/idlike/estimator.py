@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch.nn.functional import normalize
 
 from ..backbones.base import TEMPLATE, Backbone
 from ..backbones.feature_maps import FeatureBackbone
-from ..backbones.features import FeatureExtractor
+from ..backbones.features import REGIONS, FeatureExtractor
 from ..backbones.loading import HUB_OPTIONS, open_feature_backbone, same_weights
 from ..errors import InputError
 from ..fewshot.estimator import FewShotEstimator
@@ -26,6 +27,12 @@ class IDLikeEstimator(FewShotEstimator):
         super().__init__()
         self.config, self.backbone, self.token_layer = config, backbone, token_layer
         self._encoded_tokens: Tensor | None = None
+        self.stamps: dict[Path, str | None] = {}
+        """Of the folders that this adapter was read from."""
+
+    @property
+    def uses_regions(self) -> bool:
+        return REGIONS in self.examples().parts if self.has_examples else not self.prompts_decide_alone
 
     @property
     def class_texts(self) -> dict[str, str]:
@@ -116,7 +123,7 @@ class IDLikeEstimator(FewShotEstimator):
         zero_shot, names = self.embed_names(self.config.class_texts, distributed)
         return Examples(
             scale=self.backbone.scale,
-            parts=FeatureExtractor(self.backbone, self.encoder).columns,
+            parts=FeatureExtractor(self.backbone, self.encoder, self.uses_regions).columns,
             terms=None,
             null_prompt=self.backbone.embed_null_prompt(),
             classes=tuple(self.config.class_names),

@@ -27,6 +27,7 @@ from ..fewshot.quality import quality_lines, quality_warnings
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
+from ..hub.storage import home_of, stamp_of
 from ..hub.transfer import reading_model
 from .config import IDLikeConfig
 from .estimator import IDLikeEstimator
@@ -130,13 +131,13 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
                 if is_trainable:
                     config.inference_mode = False
                     model.set_adapter("default")
-                elif not model._estimators:
+                elif not model.estimator.has_examples:
                     warn(
                         f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
                         "Its prompts alone give the label and the score, and it has no threshold."
                     )
                     model.estimator.head()
-            return model.eval()._read_from(folder)
+            return model.eval()
 
     @classmethod
     def from_peft(cls, model: PeftModel) -> Self:
@@ -190,6 +191,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
             # PEFT's own check mistakes other adapters' keys for missing ones where this name is a part of theirs.
             kwargs |= {"strict_adapter_check": "ignore", "torch_device": "cpu"}
             result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
+            self._estimator_of(adapter_name).stamps[home_of(folder)] = stamp_of(folder)
         if result.unexpected_keys:
             raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {quoted(result.unexpected_keys)}.")
         if head:
@@ -213,6 +215,10 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         """Of the active adapter."""
         return self._estimator_of(self.active_adapter)
 
+    @property
+    def _stamps(self) -> dict[Path, str | None]:
+        return self.estimator.stamps
+
     def _estimator_of(self, adapter_name: str) -> IDLikeEstimator:
         own, config = self._estimators.get(adapter_name), self.peft_config[adapter_name]
         if own is None or own.config is not config:
@@ -231,7 +237,9 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         """
         if encoder := self.estimator.encoder:
             encoder.model.to(self.backbone.device)
-        return ImageEmbedder(self.backbone, encoder, batch_size=batch_size, use_cache=use_cache)
+        return ImageEmbedder(
+            self.backbone, encoder, batch_size=batch_size, use_cache=use_cache, with_regions=self.estimator.uses_regions
+        )
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
         """Run the learned prompts through the text tower.

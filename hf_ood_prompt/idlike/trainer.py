@@ -16,6 +16,7 @@ from ..data.sampling import split_shots
 from ..detection.thresholds import photos_needed
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, warn
+from ..fewshot.answers import without_answered
 from ..fewshot.examples import Examples, Photo, Role, WordSearch
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
@@ -104,6 +105,8 @@ class IDLikeTrainer(DetectorTrainer):
         super().__init__(
             model, args.resolved(RECIPES[model.active_peft_config.recipe], model.backbone.token_std), **kwargs
         )
+        # Also for a model of an older release.
+        self._embedder.extractor.with_regions = not self._as_published
 
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         args, estimator = self.args, self.model.estimator
@@ -128,20 +131,26 @@ class IDLikeTrainer(DetectorTrainer):
         held_out = photos.held_out.features(self._embedder, distributed=True)
         outliers = photos.outliers.features(self._embedder, distributed=True) if photos.outliers else held_out[:0]
         views = [mined.id_embeddings] if self._as_published else [mined.embedding[:, None], mined.id_embeddings]
-        return IDLikeData(photos, mined, labels, held_out, outliers, torch.cat(views, 1)[..., : class_texts.shape[1]])
+        id_views = torch.cat([each[..., : class_texts.shape[1]] for each in views], dim=1)
+        return IDLikeData(photos, mined, labels, held_out, outliers, id_views)
 
     def _start(self) -> None:
         data, estimator, args = self.data, self.model.estimator, self.args
         unused = [*([] if args.crops else LEARNED), *([WORDS] if args.words == 0 else [])]
+        data.photos.remember()
         before, photos = estimator.examples(distributed=True), data.as_examples(self.model.class_names)
         _warn_of_replaced(before, photos)
+        photos, is_random = without_answered(photos, before)
         examples = before.trained_on(
             photos,
             self._embedder.extractor.columns,
             terms=None if self._as_published else [name for name in TERMS if name not in unused],
             vetoed=tuple(dict.fromkeys([*before.vetoed, *self.vetoed_words])),
             tpr=float(str(args.tpr)),
+            calibration_is_random=is_random,
         )
+        if examples.width < self._embedder.extractor.width:
+            warn("This model's answers are from a release that saw less of each photo, so it still does. Train anew.")
         search, texts = WordSearch(examples.classes, args.words), estimator.config.class_texts
         examples = with_searches(examples, [search], texts, estimator.backbone, afresh=True, distributed=True)
         examples = with_negatives(examples, self.negatives, estimator.backbone)

@@ -137,6 +137,7 @@ class LongTailTrainer(DetectorTrainer):
 
     def _finish(self, record: dict[str, Any]) -> None:
         data, photos = self.data, self.data.photos
+        photos.remember()
         record["crops"] = data.crop_examples
         if max(photos.counts) > 1:
             record["settings"]["threshold_folds"] = FOLDS

@@ -168,7 +168,8 @@ def mine_crops(
         mined = []
         photos = embedder.stream(Subset(sources, rows), crops=crops, seed=seed, description="Mining crops")
         for row, photo in zip(rows, photos, strict=True):
-            whole, embeddings, boxes = photo.features[0].clone(), photo.features[1:], photo.views[1:]
+            features, boxes = photo.features, photo.views[1:]
+            whole, embeddings = features[0].clone(), features[1:, : embedder.extractor.summary_width]
             similarities = embeddings[:, : class_embeddings.shape[1]] @ class_embeddings[labels[row]]
             order = similarities.argsort(descending=True, stable=True)
             ends = (order[:keep], order.flip(0)[:keep])

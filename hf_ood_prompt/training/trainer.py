@@ -85,7 +85,6 @@ class DetectorTrainer(BaseTrainer):
         return [ImageSet.of(known, "id", self.model.class_names, skip, distributed=True), *unknown]
 
     def _conclude(self) -> None:
-        self.data.photos.remember()
         self._finish(self._training_record())
         if self._eval_sets:
             self.model._warn_of_seen(self._eval_sets, self._embedder, distributed=True)

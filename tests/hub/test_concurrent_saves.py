@@ -15,6 +15,8 @@ def test_a_model_that_changed_since_it_was_read_is_not_overwritten(saved, tmp_pa
     with pytest.raises(InputError, match="has changed since"):
         second.save_pretrained(tmp_path / "model/../model")
     second.save_pretrained(tmp_path / "elsewhere")
+    second.load_adapter(folder, "default")
+    second.save_pretrained(folder)
     assert load_model(folder).threshold == 2
 
 

@@ -27,7 +27,7 @@ def test_each_format_version_opens_whole(version, recipe, tmp_path):
         for score, rows in expected["predictions"].items():
             for prediction, row in zip(model.predict(IMAGES, score=score), rows, strict=True):
                 assert list(prediction) == pytest.approx(row, abs=1e-3), score
-        assert list(model.head.examples.negatives.words) == expected["negative_words"]
+        assert list(model.head.examples.active_negatives.words) == expected["negative_words"]
         assert model.head.training["settings"]["shots"] == 4 and model.head.results["id"]["images"] == 21
         assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.support.prompts.numpy(), abs=1e-4)
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 from PIL import Image
-from torch.nn.functional import layer_norm, normalize
+from torch.nn.functional import adaptive_avg_pool2d, layer_norm, normalize
 from transformers import AutoModel, BitImageProcessorPil, Dinov2Config, Dinov2Model
 
 from hf_ood_prompt import InputError, load_model
@@ -27,7 +27,10 @@ def test_embed_gives_the_last_and_the_middle_layer_and_decides_as_predict(backbo
     stock = AutoModel.from_pretrained(backbone).get_image_features(pixel_values=pixels, output_hidden_states=True)
     middle = layer_norm(stock.hidden_states[1][:, -16:], (32,)).mean(1)
     features = model.embed(files)
-    torch.testing.assert_close(features, torch.cat([normalize(stock.pooler_output), normalize(middle)], 1))
+    tokens = layer_norm(stock.hidden_states[1][:, -16:], (32,)).mT.reshape(-1, 32, 4, 4)
+    regions = adaptive_avg_pool2d(tokens, 7).flatten(2).mT.flatten(1) / 32**0.5
+    torch.testing.assert_close(features[:, :-1568], torch.cat([normalize(stock.pooler_output), normalize(middle)], 1))
+    torch.testing.assert_close(features[:, -1568:], regions, atol=1e-3, rtol=0)
     for score in ("default", "knn"):
         for rows in (features, features.numpy(), features.tolist()):
             tiny.assert_same_predictions(model.predict_embeddings(rows, score=score), model.predict(files, score=score))
@@ -56,7 +59,7 @@ def test_a_second_encoder_is_one_more_term(run, clip, encoder, folders, tmp_path
     stock = AutoModel.from_pretrained(encoder)(
         **BitImageProcessorPil.from_pretrained(encoder)(square, return_tensors="pt")
     )
-    torch.testing.assert_close(model.embed(file)[:, 56:], normalize(stock.pooler_output), atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.embed(file)[:, 56:88], normalize(stock.pooler_output), atol=1e-4, rtol=0)
     assert model.head.training["quality"]["relies_on"]["encoder"] > 0
     expected = model.predict(folders.test)
     moving.rename(tmp_path / "moved")

@@ -56,7 +56,7 @@ def test_words_added_later_equal_words_given_in_training(run, clip, saved, folde
     for result in (trained, later):
         assert result.status == 0 and "'blue sky' captures the known class 'blue_sky'" in result.err
     first, second = (IDLikeCLIP.from_pretrained(tmp_path / name) for name in "ab")
-    assert list(first.head.examples.negatives.words) == ["wolf", "blue sky"]
+    assert list(first.head.examples.active_negatives.words) == ["wolf", "blue sky"]
     assert first.predict(folders.test) == second.predict(folders.test)
 
 

@@ -48,6 +48,8 @@ def assert_keeps_its_word(model):
     assert record == fresh_record
     torch.testing.assert_close(tensors, fresh_tensors, rtol=0, atol=0)
     examples = head.examples
+    counted = {(photo.digest, photo.label) for photo in examples.photos if photo.role == "support"}
+    assert all((photo.original, photo.label) in counted for photo in examples.photos if photo.original)
     known, unknown = map(examples.features_of, (examples.calibration, examples.unknown_calibration))
     for score, threshold in head.thresholds.items():
         if not threshold.chosen and len(known):
@@ -226,7 +228,13 @@ def test_an_old_model_keeps_its_scores_until_its_evidence_changes(kind, folders,
 
 @pytest.mark.parametrize(
     ("rename", "message"),
-    [({"rde": "a"}, "Did you mean 'red'"), ({"red": "Green"}, "is a class"), ({"red": " "}, "not blank")],
+    [
+        ({"rde": "a"}, "Did you mean 'red'"),
+        ({"red": "Green"}, "is a class"),
+        ({"red": " "}, "not blank"),
+        ({"red": "unknown"}, "retire it"),
+        ({"red": "none"}, "sounds like"),
+    ],
 )
 def test_a_refused_renaming(model, rename, message):
     with pytest.raises(InputError, match=message):
@@ -265,3 +273,57 @@ def test_an_update_says_which_class_got_worse(model):
     reds = examples.features_of([photo for photo in examples.calibration if photo.label == "red"])
     right = sum(p.label == "red" and not p.is_ood for p in model.predict_embeddings(reds))
     assert f"({8} -> {right} of 8), worse" in str(change) and "green: 100% -> " in str(change)
+
+
+def test_no_answered_photo_sets_a_threshold(clip, folders, tmp_path):
+    data = shutil.copytree(folders.train, tmp_path / "data")
+    shutil.copytree(data / "red", data / "unknown", ignore=shutil.ignore_patterns("[2-9].png"))
+    model = hf_ood_prompt.fit(data, clip, shots=4, crops=0, words=0)
+    assert abs(model.threshold) < 100 and all(p.is_ood for p in model.predict(folders.unknown))
+    for file in folders.test.glob("*/*"):
+        (tmp_path / "again" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(file).save(tmp_path / "again" / file.parent.name / f"{file.stem}.jpg", quality=90)
+    model.update(add=tmp_path / "again")
+    model.set_adapter("default")
+    args = IDLikeTrainingArguments(tmp_path, shots=2, crops=0, words=0, tpr=0.9)
+    IDLikeTrainer(model, args, train_dataset=folders.test).train()
+    assert model.head.support.counts.tolist() == [7, 7, 7] and not model.head.examples.calibration
+
+
+def test_answering_for_unknown_calibration_photos_withdraws_their_promise(model, folders):
+    near = drawn((220, 50, 55), 40, 4)
+    kept = model.calibrate(folders.test, unknown=near, fpr=0.1).tpr
+    change = model.update(unknown=near[:5])
+    assert change.threshold_after.fpr is None and "no longer a fair sample" in str(change)
+    assert change.threshold_after.tpr == (kept if kept < 1 else 0.95)
+
+
+def test_unknown_calibration_photos_do_not_count_against_their_class_later(model, folders, decided):
+    yellow = (230, 220, 40)
+    model.calibrate(folders.test, unknown=drawn(yellow, 30, 1), fpr=0.05)
+    model.update(add={"yellow": drawn(yellow, 12, 2)})
+    assert decided(model, drawn(yellow, 20, 3)).count("yellow") >= 15
+
+
+def test_a_photo_given_again_with_its_copy_still_counts(model, copied):
+    model.update(add={"new": sorted(copied.glob("red/*-0.png"))})
+    model.update(add={"new": sorted(copied.glob("red/*"), reverse=True)})
+    assert model.head.support.counts.tolist() == [4, 4, 4, 3]
+    assert_keeps_its_word(model)
+
+
+def test_forgetting_and_retiring_together(model, folders):
+    with pytest.raises(InputError, match="no class"):
+        model.update(remove=["red", "green"], forget=folders.train / "blue_sky")
+    assert model.update(remove="red", forget=folders.train / "red").removed == ["red"]
+    assert not len(model.head.support.outliers)
+
+
+def test_a_class_gives_back_the_words_that_name_it(model, new, folders):
+    model.update(negatives="yellow", readable_names={"red": "crimson"})
+    model.update(add={"yellow": new.train / "yellow"}, remove="red")
+    assert model.head.examples.active_negatives.words == ("crimson",)
+    model.calibrate([folders.test / "green", folders.test / "blue_sky", new.test / "yellow"])
+    model.update(forget=new.train / "yellow", classes="red")
+    assert model.head.examples.active_negatives.words == ("yellow",)
+    assert model.estimator.class_texts == {"blue_sky": "blue sky", "green": "green", "red": "crimson"}

@@ -37,11 +37,16 @@ def test_new_classes_make_a_whole_adapter_and_others_keep_their_shots(
 
 def test_a_retired_class_is_rejected_and_can_come_back(model, folders, decided):
     model.update(remove=["red"])
-    assert decided(model, folders.test / "red") == [None] * 7 and list(model.head.examples.negatives.words) == ["red"]
+    assert decided(model, folders.test / "red") == [None] * 7 and list(model.head.examples.active_negatives.words) == [
+        "red"
+    ]
     assert model.explain(folders.test / "red/0.png")[0].against.kind == "outlier"
     change = model.update(classes="red")
     assert "12 photos of a class that was retired are its shots again" in str(change)
-    assert decided(model, folders.test / "red").count("red") >= 6 and list(model.head.examples.negatives.words) == []
+    assert (
+        decided(model, folders.test / "red").count("red") >= 6
+        and list(model.head.examples.active_negatives.words) == []
+    )
 
 
 def test_every_correction_holds_however_unlikely_and_for_a_copy(model, folders, decided, tmp_path):
@@ -201,7 +206,9 @@ def test_names_alone_decide_by_the_stated_rule(run, clip, folders, tmp_path):
         for texts in (head.support.names, head.support.mined, head.support.negatives, head.support.null_prompt[None])
     )
     lead = name - torch.maximum(negative, (blank + 3 + torch.maximum(word, blank + 3)) / 2)
-    scores = head.score(torch.nn.functional.pad(images, (0, 32))) - head.thresholds["default"].value
+    scores = (
+        head.score(torch.nn.functional.pad(images, (0, head.examples.width - 24))) - head.thresholds["default"].value
+    )
     torch.testing.assert_close(scores.float(), lead / 2.5, atol=1e-3, rtol=0)
 
     (tmp_path / "classes.txt").write_text("Red\nviolet\n")

@@ -4,7 +4,7 @@ cos(w(x), P_k) - contrast * mean over j != k of cos(w(x), P_j) - baseline_k     
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -35,28 +35,30 @@ class Prototypes(Term):
     """Between two whitened shots of a class."""
 
     @classmethod
-    def fit(cls, support: SupportSet, columns: tuple[int, int], within_class_cosine: float | None = None) -> Self:
+    def fit(cls, support: SupportSet, columns: tuple[int, int], cosine: float | None = None) -> Self:
+        return cls.of_rows(support.shots[:, slice(*columns)], support, columns[0], cosine)
+
+    @classmethod
+    def of_rows(cls, shots: Tensor, support: SupportSet, start: int, cosine: float | None = None, **more: Any) -> Self:
         """With `baseline` at 0: only shots that are left out can tell it."""
-        shots = support.shots[:, slice(*columns)]
         means = support.per_class(shots)
         directions = whitening_directions(shots - means[support.shot_labels])
         prototypes = normalize(support.per_class(whiten(shots, directions)), dim=-1)
-        within_class_cosine = within_class_cosine or _within_class_cosine(means, support.counts)
+        cosine = cosine or _within_class_cosine(means, support.counts)
         # The mean of few shots strays from its class, so cosines to it are lower. A longer prototype makes up for it.
-        lengths = (1 + (1 - within_class_cosine) / (within_class_cosine * support.counts.clamp(min=1))).sqrt()[:, None]
-        return cls(columns[0], directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)), within_class_cosine)
+        lengths = (1 + (1 - cosine) / (cosine * support.counts.clamp(min=1))).sqrt()[:, None]
+        return cls(start, directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)), cosine, **more)
 
     def refit(self, support: SupportSet) -> Self:
-        return replace(
-            self.fit(support, self.columns, self.within_class_cosine), contrast=self.contrast, baseline=self.baseline
-        )
+        fitted = self.of_rows(self.part(support.shots), support, self.start, self.within_class_cosine)
+        return replace(fitted, contrast=self.contrast, baseline=self.baseline)
 
-    @property
-    def columns(self) -> tuple[int, int]:
-        return self.start, self.start + self.prototypes.shape[1]
+    def part(self, features: Tensor) -> Tensor:
+        """[N, width]: what it reads of the features."""
+        return features[:, self.start : self.start + self.prototypes.shape[1]]
 
     def whitened(self, features: Tensor) -> Tensor:
-        return whiten(features[:, slice(*self.columns)], self.directions)
+        return whiten(self.part(features), self.directions)
 
     def cosines(self, features: Tensor) -> Tensor:
         """[N, K]"""
@@ -82,9 +84,13 @@ def whiten(rows: Tensor, directions: Tensor) -> Tensor:
 
 def whitening_directions(residuals: Tensor) -> Tensor:
     """Those in which photos of one class differ, such as pose and light. The longer one is, the more is removed."""
-    _, lengths, directions = torch.linalg.svd(torch.linalg.qr(residuals.double(), mode="r").R, full_matrices=False)
-    floor = SHRINKAGE * lengths.square().sum() / residuals.shape[1] + 1e-9
-    removed = 1 - (floor / (lengths.square() + floor)).sqrt()
+    rows = residuals.double()
+    # Of the two Gram matrices the smaller, which is several times as quick as a singular value decomposition.
+    is_wide = len(rows) < rows.shape[1]
+    variances, vectors = (each.flip(-1) for each in torch.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows))
+    directions = normalize(vectors.T @ rows, dim=-1) if is_wide else vectors.T
+    floor = SHRINKAGE * rows.square().sum() / rows.shape[1] + 1e-9
+    removed = 1 - (floor / (variances.clamp(min=0) + floor)).sqrt()
     # A graph for export cannot hold an empty matrix.
     kept = max(1, int((removed > 1e-4).sum()))
     return (removed.sqrt()[:, None] * directions)[:kept].float().clone(memory_format=torch.contiguous_format)

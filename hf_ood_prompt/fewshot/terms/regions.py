@@ -1,0 +1,107 @@
+"""Prototypes of a part of the photo. With r_i(x) the regions of a 7 x 7 grid, they are fitted on
+
+sum over i of a_i(x) r_i(x)        a(x) = softmax(standardised(r(x) . probe) * sharpness + position)
+
+The attention a is either fixed on the centre, or follows a probe that the shots choose.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ...backbones.features import GRID, REGIONS
+from ..support import SupportSet
+from .prototypes import Prototypes
+
+# The standard deviation of the fixed attention, where the picture runs from -1 to 1.
+CENTRE_WIDTH = 0.2
+# Logits for each standard deviation among a photo's regions. A handful of regions then get most of the attention.
+SHARPNESS = 2.0
+# Matching is quadratic in the shots, and one probe serves all classes, so a sample of them is enough.
+MOST_MATCHED, MOST_MATCHED_A_CLASS = 64, 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionPrototypes(Prototypes):
+    probe: Tensor
+    """[width]: what the telling regions have in common. With 0, the position alone decides."""
+    position: Tensor  # [regions], in logits
+    sharpness: float
+
+    @classmethod
+    def at_centre(cls, support: SupportSet) -> Self:
+        line = (2 * torch.arange(GRID) + 1) / GRID - 1
+        position = -(line[:, None] ** 2 + line**2).flatten() / (2 * CENTRE_WIDTH**2)
+        regions = _regions(support.shots, *support.parts[REGIONS])
+        return cls._looking(support, regions.new_zeros(regions.shape[2]), position, 0.0)
+
+    @classmethod
+    def where_shots_differ(cls, support: SupportSet) -> Self:
+        return cls._looking(support, fit_probe(support), torch.zeros(GRID**2), SHARPNESS)
+
+    @classmethod
+    def _looking(cls, support: SupportSet, probe: Tensor, position: Tensor, sharpness: float, **known: Any) -> Self:
+        start, stop = support.parts[REGIONS]
+        regions = _regions(support.shots, start, stop)
+        pooled = _pooled(regions, _attention(regions, probe, position, sharpness))
+        return cls.of_rows(pooled, support, start, **known, probe=probe, position=position, sharpness=sharpness)
+
+    def refit(self, support: SupportSet) -> Self:
+        """With a new probe, which would otherwise have seen the shots that are left out."""
+        probe = fit_probe(support) if self.sharpness else self.probe
+        fitted = self._looking(support, probe, self.position, self.sharpness, cosine=self.within_class_cosine)
+        return replace(fitted, contrast=self.contrast, baseline=self.baseline)
+
+    def _regions(self, features: Tensor) -> Tensor:
+        return _regions(features, self.start, self.start + GRID**2 * len(self.probe))
+
+    def attention(self, features: Tensor) -> Tensor:
+        """[N, regions], which sum to 1."""
+        return _attention(self._regions(features), self.probe, self.position, self.sharpness)
+
+    def part(self, features: Tensor) -> Tensor:
+        return _pooled(self._regions(features), self.attention(features))
+
+
+def fit_probe(support: SupportSet) -> Tensor:
+    """[width]: from the mean region towards those that tell the classes apart.
+
+    A region tells its class if the other shots of that class have a close match for it, wherever that lies, and the
+    shots of other classes do not.
+    """
+    rows = _matched_rows(support.shot_labels)
+    regions, labels = _regions(support.shots[rows], *support.parts[REGIONS]), support.shot_labels[rows]
+    regions = regions - regions.mean((0, 1))
+    unit = normalize(regions, dim=-1).flatten(0, 1)
+    matches = (unit @ unit.T).view(len(rows), GRID**2, len(rows), GRID**2).amax(-1)  # [shot, region, other shot]
+    same, other = (labels[:, None] == labels).float().fill_diagonal_(0), (labels[:, None] != labels).float()
+    telling = (matches * (normalize(same, 1) - normalize(other, 1))[:, None]).sum(-1)
+    return normalize(((SHARPNESS * _standardised(telling)).softmax(-1)[..., None] * regions).sum((0, 1)), dim=0)
+
+
+def _matched_rows(labels: Tensor) -> Tensor:
+    """Several shots each of as many classes as there is room for, spread over all of them."""
+    classes = labels.unique()
+    classes = classes[torch.linspace(0, len(classes) - 1, min(len(classes), MOST_MATCHED // 4)).long()]
+    each = min(MOST_MATCHED_A_CLASS, MOST_MATCHED // len(classes))
+    return torch.cat([(labels == label).nonzero()[:each, 0] for label in classes])
+
+
+def _regions(features: Tensor, start: int, stop: int) -> Tensor:
+    return features[:, start:stop].unflatten(1, (GRID**2, (stop - start) // GRID**2))
+
+
+def _standardised(values: Tensor) -> Tensor:
+    centred = values - values.mean(-1, keepdim=True)
+    return centred / (centred.square().mean(-1, keepdim=True) + 1e-10).sqrt()
+
+
+def _attention(regions: Tensor, probe: Tensor, position: Tensor, sharpness: float) -> Tensor:
+    return (sharpness * _standardised(regions @ probe) + position).softmax(-1)
+
+
+def _pooled(regions: Tensor, attention: Tensor) -> Tensor:
+    return normalize((attention[:, None] @ regions)[:, 0], dim=-1)
