@@ -52,11 +52,11 @@ class IDLikeData:
     def batch(self, rows: list[int]) -> dict[str, Tensor]:
         """The crops of some shots. Each shot also brings its share of the given outliers, so an epoch sees them all."""
         given = [self.outliers[row :: len(self.labels)] for row in rows]
-        outliers = torch.cat([self.mined.outlier_embeddings[rows].flatten(0, 1), *given])
+        outliers = [self.mined.outlier_embeddings[rows].flatten(0, 1), *given]
         return {
             "id_embeds": self.id_views[rows].flatten(0, 1),
             "labels": self.labels[rows].repeat_interleave(self.id_views.shape[1]),
-            "outlier_embeds": outliers[:, : self.id_views.shape[2]],
+            "outlier_embeds": torch.cat([each[:, : self.id_views.shape[2]] for each in outliers]),
         }
 
     def as_examples(self, class_names: Sequence[str]) -> list[Photo]:

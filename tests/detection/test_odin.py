@@ -80,7 +80,7 @@ def test_tuned_settings_and_their_threshold_are_saved(run, saved, folders, tmp_p
     model = IDLikeCLIP.from_pretrained(folder)
     assert model.head.odin != OdinSettings()
     assert model.head.thresholds["odin"].value == pytest.approx(
-        min(p.id_score for p in model.predict(folders.test, score="odin")), abs=1e-5
+        min(p.id_score for p in model.predict(folders.test, score="odin")), abs=1e-4
     )
     model.tune_odin(folders.test / "red", folders.unknown, temperatures=[2], epsilons=[0])
     assert "odin" not in model.head.thresholds

@@ -134,11 +134,13 @@ def test_predict_never_runs_the_text_tower(saved, folders, inference_only):
     assert any("text_model.encoder" in name for name, _ in model.named_parameters()) != inference_only
 
 
-def test_changed_prompts_void_the_threshold(model, folders):
+def test_changed_prompts_set_the_thresholds_again(model):
+    before = model.head.thresholds["idlike"].value
     with torch.no_grad():
         model.get_parameter(next(iter(tiny.learned(model)))).add_(0.1)
-    with pytest.warns(OODPromptWarning, match="no threshold"):
-        assert model.predict(folders.test / "red/0.png")[0].is_ood is None
+    examples = model.head.examples
+    scores = [p.id_score for p in model.predict_embeddings(examples.features_of(examples.calibration), score="idlike")]
+    assert model.head.thresholds["idlike"].value == pytest.approx(min(scores), abs=1e-4) != before
 
 
 def test_a_backbone_is_not_wrapped_twice(model):

@@ -9,7 +9,7 @@ def test_the_warm_start_by_hand():
     shared, apart, first_name, second_name, unrelated = torch.eye(5)
     means = torch.stack([0.8 * shared + 0.6 * apart, 0.8 * shared - 0.6 * apart])
     network = LongTailNetwork(size=5, hidden=2, classes=2, outputs=3)
-    network.warm_start(torch.stack([first_name, second_name]), blank=unrelated, means=means, scale=10)
+    network.warm_start(torch.stack([first_name, second_name]), null_prompt=unrelated, means=means, scale=10)
 
     def logits(embedding):
         return network(embedding)[1].tolist()

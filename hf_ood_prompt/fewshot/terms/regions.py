@@ -95,8 +95,7 @@ def _regions(features: Tensor, start: int, stop: int) -> Tensor:
 
 
 def _standardised(values: Tensor) -> Tensor:
-    centred = values - values.mean(-1, keepdim=True)
-    return centred / (centred.square().mean(-1, keepdim=True) + 1e-10).sqrt()
+    return normalize(values - values.mean(-1, keepdim=True), dim=-1, eps=1e-5) * values.shape[-1] ** 0.5
 
 
 def _attention(regions: Tensor, probe: Tensor, position: Tensor, sharpness: float) -> Tensor:
