@@ -1,12 +1,46 @@
-"""Plain words for what goes wrong between here and the Hub."""
+"""Files from the Hub, and plain words for what goes wrong on the way."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
-from huggingface_hub import errors
+from huggingface_hub import errors, hf_hub_download
 
 from .errors import InputError
+
+_ENVIRONMENT_LOCK = threading.RLock()
+
+
+def first_file(what: str, name: str, *files: str, **hub_options: Any) -> Path:
+    """The first of `files` that the folder or Hub repo `name` has."""
+    if os.path.isdir(name):
+        if found := [Path(name, file) for file in files if Path(name, file).is_file()]:
+            return found[0]
+        raise InputError(f"{name!r} is no {what}: it has no {' or '.join(files)}.")
+    with explain_download_errors(what, name):
+        for file in files[:-1]:
+            with suppress(errors.RemoteEntryNotFoundError, errors.LocalEntryNotFoundError):
+                return Path(hf_hub_download(name, file, **hub_options))
+        try:
+            return Path(hf_hub_download(name, files[-1], **hub_options))
+        except errors.RemoteEntryNotFoundError as error:
+            raise InputError(f"The Hub repo {name!r} holds no {what}: it has no {' or '.join(files)}.") from error
+
+
+@contextmanager
+def no_conversion_service() -> Iterator[None]:
+    """On finding a pickle, transformers sends the user's token to a converter. Only a variable stops it."""
+    variable = "DISABLE_SAFETENSORS_CONVERSION"
+    with _ENVIRONMENT_LOCK:
+        before, os.environ[variable] = os.environ.get(variable), "1"
+        try:
+            yield
+        finally:
+            del os.environ[variable]
+            os.environ.update({} if before is None else {variable: before})
 
 
 @contextmanager

@@ -107,7 +107,6 @@ class LoopbackHub:
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_HUB_DISABLE_UPDATE_CHECK": "1",
             "HF_UPDATE_DOWNLOAD_COUNTS": "0",
-            "DISABLE_SAFETENSORS_CONVERSION": "1",
             **proxies,
             **{name.upper(): value for name, value in proxies.items()},
         }
@@ -165,7 +164,6 @@ _ROUTES = [
     ("GET", rf"{_API}(?:/revision/{_REVISION})?", "info"),
     ("GET", rf"{_API}/tree/{_REVISION}(?:/(?P<folder>.*))?", "tree"),
     ("GET", rf"{_API}/commits/{_REVISION}", "history"),
-    ("GET", rf"{_API}/discussions", "discussions"),
     ("POST", rf"{_API}/paths-info/{_REVISION}", "paths_info"),
     ("POST", rf"{_API}/branch/(?P<branch>[^/]+)", "create_branch"),
     ("POST", rf"{_API}/preupload/{_REVISION}", "preupload"),
@@ -265,22 +263,10 @@ class _Handler(BaseHTTPRequestHandler):
         return {**about, "sha": repo.sha(revision), "siblings": siblings}
 
     def history(self, repo, revision):
-        """Newest first. A pull request's commit follows the one that was made before it."""
+        """Newest first."""
         shas = list(repo.commits)
         about = {"authors": [], "date": DATE, "title": "", "message": ""}
         return [{"id": sha, **about} for sha in shas[shas.index(repo.sha(revision)) :: -1]]
-
-    def discussions(self, repo):
-        """Every pull request is a conversion by the Hub's bot."""
-        about = {"title": "Adding `safetensors` variant of this model", "author": {"name": "SFconvertbot"}}
-        about |= {
-            "status": "open",
-            "isPullRequest": True,
-            "createdAt": DATE,
-            "repo": {"name": repo.id, "type": "model"},
-        }
-        found = [{"num": int(name[8:]), **about} for name in repo.branches if name.startswith("refs/pr/")]
-        return {"discussions": found, "count": len(found), "start": 0}
 
     def tree(self, repo, revision, folder=""):
         recursive = self.query.get("recursive", [""])[0].lower() == "true"

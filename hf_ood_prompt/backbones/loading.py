@@ -2,20 +2,22 @@
 
 import json
 import os
+import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub.constants import is_offline_mode
 
 from ..errors import InputError, quoted
-from ..remote import explain_download_errors
+from ..remote import first_file, no_conversion_service
+from . import open_clip
 from .base import Backbone
 from .clip import CLIPBackbone
-from .conversions import commit_with_safetensors
 from .feature_maps import FEATURE_FAMILIES, FeatureBackbone
 from .frozen import FrozenModel
 from .precision import best_device
@@ -27,6 +29,8 @@ DEFAULT_FEATURE_BACKBONE = "facebook/dinov2-small"
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 # The Backbone rides on its model, so that PEFT, which is handed only the model, finds the tokenizer too.
 ATTRIBUTE = "_ood_prompt_backbone"
+# So does the image processor of an open_clip model, which no file describes to transformers.
+PROCESSOR = "_ood_prompt_image_processor"
 
 
 def backbone_of(model: Any, **options: Any) -> Backbone:
@@ -35,6 +39,7 @@ def backbone_of(model: Any, **options: Any) -> Backbone:
         family = _family(getattr(getattr(model, "config", None), "model_type", None), type(model).__name__)
         if not hasattr(model, "logit_scale"):
             raise InputError(f"A {type(model).__name__} is not supported: pass the whole CLIPModel or SiglipModel.")
+        options["image_processor"] = options.get("image_processor") or vars(model).get(PROCESSOR)
         setattr(model, ATTRIBUTE, family(model, **options))
     return vars(model)[ATTRIBUTE]
 
@@ -47,7 +52,7 @@ def load_backbone(
     hub_options: dict[str, Any] | None = None,
     **options: Any,
 ) -> Backbone:
-    """Frozen float32 weights, from safetensors only. `hub_options["revision"]` of the result is the exact commit."""
+    """Frozen float32 weights. `hub_options["revision"]` of the result is the exact commit."""
     from transformers import AutoModel
 
     model, hub_options = _load_weights(AutoModel, name, revision, device, hub_options or {}, _family)
@@ -94,6 +99,7 @@ def open_feature_backbone(
     else:
         model, hub_options = _load_weights(AutoModel, backbone, revision, device, hub_options, _feature_family)
     family = _feature_family(getattr(getattr(model, "config", None), "model_type", None), type(model).__name__)
+    image_processor = image_processor or vars(model).get(PROCESSOR)
     opened = family(model, image_processor=image_processor, dtype=dtype, hub_options=hub_options)
     _ = opened.image_processor  # missed now, and not after the data has been checked
     return opened
@@ -172,33 +178,61 @@ def _load_weights(
     revision: str | None,
     device: str | torch.device | None,
     hub_options: dict[str, Any],
-    check_type: Callable[[str | None, str], object] = lambda *_: None,
+    check_type: Callable[[str | None, str], object] | None = None,
 ) -> tuple[Any, dict[str, Any]]:
-    """The model, and the Hub options that load the rest of its commit. `check_type` may refuse it early."""
-    name = os.fspath(name)
-    if os.path.isdir(name):
-        name = os.path.abspath(name)
-        check_type(_model_type(Path(name, "config.json"), name), name)
-    else:
-        with explain_download_errors("backbone", name):
-            config_file = Path(hf_hub_download(name, "config.json", revision=revision, **hub_options))
-            check_type(_model_type(config_file, name), name)
-            hub_options = {**hub_options, "revision": commit_with_safetensors(name, config_file.parent, hub_options)}
-    safely = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
+    """The model, and the Hub options that load the rest of its commit.
+
+    `check_type` may refuse it early. Without it, a classifier is sought, which no open_clip model is.
+    """
+    name = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
+    file, config = _read_config(name, revision, hub_options, or_open_clip=check_type is not None)
+    if not os.path.isdir(name):
+        hub_options = {**hub_options, "revision": _commit(file.parent, hub_options)}
+    if check_type and file.name != open_clip.CONFIG:
+        check_type(config.get("model_type"), name)
+    options = {"dtype": torch.float32, "output_loading_info": True}
     try:
-        model, report = auto_class.from_pretrained(name, **safely, **hub_options)
+        if file.name == open_clip.CONFIG:
+            fetch = partial(first_file, "backbone", name, **hub_options)
+            model, report, processor = open_clip.load_open_clip(name, config, fetch, **options)
+            setattr(model, PROCESSOR, processor)
+        else:
+            with no_conversion_service():
+                options |= {"weights_only": True, "trust_remote_code": False}
+                model, report = auto_class.from_pretrained(name, **options, **hub_options)
+    except InputError:
+        raise
+    except pickle.UnpicklingError as error:  # Its own message advises running the file's code.
+        raise InputError(
+            f"Cannot load the weights of {name!r}: they are damaged, or hold more than tensors."
+        ) from error
     except Exception as error:  # A wrong config or damaged weights surface as errors of half a dozen kinds.
-        raise InputError(f"Cannot load the weights of {name!r} (from safetensors only): {error}") from error
+        raise InputError(f"Cannot load the weights of {name!r} ({type(error).__name__}): {error}") from error
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name!r} lacks the weights {quoted(missing, 3)}, so it is no whole {type(model).__name__}.")
     return model.requires_grad_(False).eval().to(device or best_device()), hub_options
 
 
-def _model_type(config_file: Path, name: str) -> str | None:
+def _read_config(
+    name: str, revision: str | None, hub_options: dict[str, Any], or_open_clip: bool
+) -> tuple[Path, dict[str, Any]]:
+    """That of transformers comes first. One without a model type is timm's, and may have open_clip's beside it."""
+    find = partial(first_file, "backbone", name, revision=revision, **hub_options)
+    file = find("config.json", *[open_clip.CONFIG] * or_open_clip)
     try:
-        return json.loads(config_file.read_bytes()).get("model_type")
-    except (OSError, ValueError, AttributeError) as error:
-        raise InputError(f"{name!r} is no backbone: it has no readable config.json.") from error
+        if or_open_clip and "model_type" not in json.loads(file.read_bytes()):
+            file = find(open_clip.CONFIG, "config.json")
+        return file, {**json.loads(file.read_bytes())}
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{name!r} is no backbone: it has no readable {file.name}.") from error
+
+
+def _commit(snapshot: Path, hub_options: dict[str, Any]) -> str:
+    """Earlier releases cached the conversion of a pickle in its place. Offline, that may be all there is."""
+    if (hub_options.get("local_files_only") or is_offline_mode()) and not any(snapshot.glob("*.bin")):
+        with suppress(OSError):
+            return (snapshot.parents[1] / "refs" / f"safetensors-of-{snapshot.name}").read_text()
+    return snapshot.name
 
 
 def _family(model_type: str | None, name: str) -> type[Backbone]:

@@ -99,7 +99,7 @@ def test_backbones(refused, train, clip, tmp_path):
     refused([*train, "--backbone", tmp_path / "bert"], "'bert'", "CLIP or SigLIP")
     pickled = shutil.copytree(clip, tmp_path / "pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
-    refused([*train, "--backbone", pickled], "safetensors only")
+    refused([*train, "--backbone", pickled], "Cannot load the weights")
 
 
 def test_hub_repos(refused, hub, train, saved, folders, monkeypatch):
