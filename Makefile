@@ -13,6 +13,8 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	$(BIN)/python -m pip install --quiet --editable ".[dev,docs,onnx,serve,app]"
+# The tests' reference for open_clip checkpoints, without the torchvision that it asks for.
+	$(BIN)/python -m pip install --quiet --no-deps "open_clip_torch>=4.3,<5"
 	touch $@
 
 demo: install
