@@ -38,7 +38,7 @@ def standard_columns(dataset: Dataset, image_column: str | None, label_column: s
     if names is None:
         numbers, codes = np.unique(codes, return_inverse=True)
         names = [str(number) for number in numbers]
-        warn(f"The column {label_column!r} holds numbers without class names. Give the names with --names FILE.")
+        warn(f"The column {label_column!r} holds numbers without class names. Training needs --names for them.")
     feature = ClassLabel(names=sorted(names))
     images = images.add_column("label", np.array(feature.str2int(names))[codes], feature=feature)
     images.source_label_order = names  # which a plain list of readable names follows

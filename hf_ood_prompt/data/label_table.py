@@ -1,6 +1,7 @@
-"""A table of file and label, as a data set."""
+"""A table of file and label, or an image list, as a data set."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import replace
@@ -9,11 +10,15 @@ from pathlib import Path
 from ..errors import InputError, check_choice, quoted, warn
 from ..images.files import IMAGE_SUFFIXES
 from .labels import check_one_label_each
-from .tables import Row, Table, header_key, read_table
+from .tables import Row, Table, header_key, read_table, read_text
+from .unknown import UNKNOWN_LABEL
 
 FILE_HEADERS = ("file", "file name", "file path", "path", "image path", "image file", "image", "image name", "photo")
 LABEL_HEADERS = ("label", "labels", "class", "class name", "label name", "category")
 FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
+_IMAGE = rf"(?i:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
+# The suffix tells a list from a row such as `a.jpg,type 2`. Spreadsheets add the quotes and the separators at the end.
+_LISTED = re.compile(rf'"?(.+{_IMAGE})"?(\s+)(-1|\d{{1,18}})(?:\.0+)?"?[,;\s]*')
 
 
 def read_label_table(
@@ -23,9 +28,13 @@ def read_label_table(
     image_column: str | None = None,
     label_column: str | None = None,
     labelled: bool = True,
+    root: str | os.PathLike | None = None,
 ) -> tuple[list[Path], list[str] | None]:
-    """The listed files, found from the table's own folder, and the label of each unless `labelled` is false."""
-    table = read_table(path)
+    """The listed files, from `root` or the table's own folder, and the label of each unless `labelled` is false."""
+    folder = path.parent if root is None else Path(os.path.expanduser(root))
+    if not os.path.isdir(folder):
+        raise InputError(f"The root {str(folder)!r} is no folder. Give the one that the listed paths start from.")
+    table = _image_list(path, [image_column or "file", label_column or "label"]) or read_table(path)
     wanted: list[tuple[str, ...]] = [(image_column,) if image_column else FILE_HEADERS]
     if labelled:
         wanted.append((label_column,) if label_column else LABEL_HEADERS)
@@ -46,10 +55,13 @@ def read_label_table(
             "and --label-column (image_column= and label_column= in Python)."
         )
 
+    # One root serves a whole command, some of whose tables may lie with their photos.
+    if root is not None and not any(os.path.isfile(locate_file(folder, row.cells[0])) for row in rows):
+        folder = path.parent if os.path.isfile(locate_file(path.parent, rows[0].cells[0])) else folder
     labels: dict[Path, str] = {}
     for row in rows:
         file, label = (
-            locate_file(path.parent, row.cells[0]),
+            locate_file(folder, row.cells[0]),
             unicodedata.normalize("NFC", " ".join(row.cell(1).split())),
         )
         if labels.setdefault(file, label) != label:
@@ -59,11 +71,32 @@ def read_label_table(
         raise table.error(
             rows[0],
             f"there is no file {str(next(iter(labels)))!r}, nor any other that the table lists. "
-            "Give paths from the table's own folder, or absolute ones.",
+            "Give paths from the table's own folder, or name the folder they start from with --root (root= in Python).",
         )
     check_one_label_each(set(labels.values()), repr(table.path))
     _warn_of_spellings(table, set(labels.values()))
+    if "-1" in labels.values():
+        warn(f"In the table {table.path!r}, -1 is a class. For photos to reject, write {UNKNOWN_LABEL!r}.")
     return list(labels), list(labels.values()) if labelled else None
+
+
+def _image_list(path: Path, header: list[str]) -> Table | None:
+    """OpenOOD's lists, with a path, a space and a whole number on each line. None for any other file."""
+    lines = [(n, line.strip()) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip(",; \t")]
+    if not any((found := _LISTED.fullmatch(line)) and "\t" not in found[2] for _, line in lines[:20]):
+        return None
+    rows = [Row(0, header)]
+    for number, line in lines:
+        if line.startswith(("# ", "```")):
+            continue
+        if found := _LISTED.fullmatch(line):
+            rows.append(Row(number, [found[1], UNKNOWN_LABEL if found[3] == "-1" else str(int(found[3]))]))
+        elif rows[1:] or re.search(rf"{_IMAGE}\b", line):  # Anything else on top is a title or a header.
+            raise InputError(
+                f"{str(path)!r}, line {number}: expected an image's path, a space and a whole number (-1 for "
+                f"unknown), but found {line!r}. Mend or remove the line."
+            )
+    return Table(str(path), rows, " ")
 
 
 def _from_one_hot(table: Table, file_headers: tuple[str, ...]) -> Table:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..defaults import MAX_CLASSES
 from ..errors import InputError, check_range, did_you_mean, quoted, warn
+from .imagenet import SHARED_NAMES, SIZE, class_number
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -91,6 +92,14 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
     )
     ids = np.array([places.get(name, -1) for name in spelled], np.int64)
     if unknown := [names[code] for code in np.unique(codes) if ids[code] < 0]:
+        numbers, own = np.array([class_number(name) for name in names])[codes], set(map(class_number, class_names))
+        if all(names[code].isdecimal() for code in used):
+            # Where the classes are named by numbers, any other number is a class that the model lacks.
+            by_number = own >= set(numbers.tolist()) or not any(map(str.isdecimal, class_names))
+        else:
+            by_number = own == set(range(SIZE))
+        if by_number and numbers.min() >= 0:
+            return _numbered_classes(numbers, class_names)
         raise InputError(
             f"The model has no class {quoted(unknown)}.{did_you_mean(unknown[0], class_names)} "
             f"It knows {quoted(class_names)}. Rename the class in the data, or take its photos out."
@@ -99,12 +108,13 @@ def label_ids(dataset: "Dataset", class_names: Sequence[str]) -> np.ndarray:
 
 
 def _numbered_classes(codes: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Numbers that classes are named by mean those classes. Any others count the classes from 0."""
+    """Numbers that classes are named by, or have in ImageNet, mean those classes. Any others count them from 0."""
     by_name = {int(name): index for index, name in enumerate(class_names) if name.isdecimal()}
+    by_name = by_name or {class_number(name): index for index, name in enumerate(class_names)}
     can_count = codes.max(initial=0) < len(class_names)
     if by_name.keys() >= set(codes.tolist()):
         ids = np.array([by_name[code] for code in codes.tolist()], np.int64)
-        if can_count and (ids != codes).any():
+        if can_count and (ids != codes).any() and by_name.keys() != set(range(len(class_names))):
             warn("The labels are bare numbers, and were taken for the classes of those names, not for their places.")
         return ids
     if not can_count:
@@ -160,6 +170,9 @@ def warn_of_weak_names(class_names: Sequence[str], readable_names: Mapping[str, 
     classes = defaultdict(list)
     for name, text in zip(class_names, class_texts(class_names, readable_names), strict=True):
         classes[text.casefold()].append(name)
+    for text in SHARED_NAMES:
+        if [readable_names.get(name) for name in classes[text]] == [text, text]:
+            del classes[text]
     if shared := [f"{text} ({', '.join(same)})" for text, same in classes.items() if len(same) > 1]:
         warn(
             f"Several classes share a readable name: {quoted(shared)}. "

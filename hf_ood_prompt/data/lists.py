@@ -12,6 +12,7 @@ import yaml
 
 from ..errors import InputError, quoted, warn
 from .tables import Row, Table, header_key, parse_table, read_text
+from .unknown import means_unknown
 
 LIST_HEADERS: tuple[str, ...] = (
     "word",
@@ -145,6 +146,9 @@ def _keyed_by(classes: Sequence[str]) -> Callable[[re.Match], str]:
 
 
 def _by_order(path: str, names: list[str], classes: Sequence[str]) -> dict[str, str]:
+    numbers = [name for name in classes if not means_unknown(name)]
+    if list(classes) == sorted(classes) and all(map(str.isdecimal, numbers)):  # As text, 10 comes before 2.
+        classes = sorted(numbers, key=int) + [*filter(means_unknown, classes)] * (len(names) > len(numbers))
     if len(names) != len(classes):
         raise InputError(
             f"{path!r} lists {len(names):,} names for {len(classes):,} classes. Give one for each, in the order of the "

@@ -36,13 +36,14 @@ def load_images(
     revision: str | None = None,
     token: str | bool | None = None,
     default_split: str = "train",
+    root: str | os.PathLike | None = None,
 ) -> datasets.Dataset:
     """Load photos as a data set with an "image" column and a ClassLabel "label" with sorted names.
 
     Args:
-        data: A folder of class folders, a CSV of file and label, a Parquet file, a Hub id or a loaded data set.
-            A flat folder, or a data set without labels, gives "image" alone. A streamed or transformed data set, or
-            any iterable of rows, is read once into a temporary file.
+        data: A folder of class folders, a CSV of file and label, an image list, a Parquet file, a Hub id or a loaded
+            data set. A flat folder, or a data set without labels, gives "image" alone. A streamed or transformed data
+            set, or any iterable of rows, is read once into a temporary file.
         split: A subfolder, a value in the CSV's "split" column, or a split of the data set.
         image_column: The column of images or file names, where it cannot be guessed.
         label_column: The column of labels, where it cannot be guessed.
@@ -50,6 +51,7 @@ def load_images(
         revision: A branch, tag or commit on the Hub.
         token: A Hub token, for private data.
         default_split: The split of a data set to take when `split` is None. "test" falls back on "validation".
+        root: The folder that the paths in an image list or a CSV start from. By default that file's own folder.
 
     Returns:
         A data set whose files have not been read yet.
@@ -74,7 +76,7 @@ def load_images(
             raise InputError(f"{str(path)!r} is one image. Give a folder of images, or a CSV of file and label.")
         else:
             files, labels = read_label_table(
-                path, split=split, image_column=image_column, label_column=label_column, labelled=labelled
+                path, split=split, image_column=image_column, label_column=label_column, labelled=labelled, root=root
             )
             dataset = _from_files(files, labels)
         name = short_name(path)

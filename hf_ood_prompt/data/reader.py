@@ -23,6 +23,7 @@ def without_split(data: str, split: str | None) -> tuple[str, str | None]:
 class DataReader:
     image_column: str | None = None
     label_column: str | None = None
+    root: str | os.PathLike[str] | None = None
 
     def read(self, data: Any, split: str | None = None, default_split: str = "test", labelled: bool = True) -> Any:
         from ..images.sources import image_sources
@@ -32,7 +33,7 @@ class DataReader:
             data, split = without_split(data, split)
         elif isinstance(data, Mapping) and not hasattr(data, "column_names"):
             data = [(image, name) for name, images in data.items() for image in image_sources(images)]
-        columns = vars(self) if labelled else {"image_column": self.image_column}
+        columns = vars(self) if labelled else vars(self) | {"label_column": None}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
 
     def read_images(self, specs: list[str], default_split: str = "train") -> list[Any]:
@@ -91,8 +92,12 @@ class DataReader:
         return {name: self._unlabelled(data, "test") for name, data in sets.items()}
 
 
-def read_names(file: str | os.PathLike[str] | None, photos: Any) -> dict[str, str]:
+def read_names(file: str | os.PathLike[str] | None, photos: Any, more_classes: Sequence[str] = ()) -> dict[str, str]:
+    from .imagenet import imagenet_names, means_imagenet
     from .lists import read_name_map
+    from .unknown import means_unknown
 
     order = () if photos is None else getattr(photos, "source_label_order", photos.features["label"].names)
+    if means_imagenet(file):
+        return imagenet_names([name for name in dict.fromkeys([*order, *more_classes]) if not means_unknown(name)])
     return read_name_map(file, order) if file else {}
