@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from .fitting import fit as fit
     from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
     from .idlike.config import IDLikeConfig as IDLikeConfig
+    from .idlike.methods.base import PromptMethod as PromptMethod
     from .idlike.modeling import IDLikeCLIP as IDLikeCLIP
+    from .idlike.recipes import register_method as register_method
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
     from .images.decoding import UnreadableImageError as UnreadableImageError
     from .longtail.config import LongTailConfig as LongTailConfig
@@ -71,6 +73,7 @@ _HOMES = {
     "OODPromptWarning": "errors",
     "OdinSettings": "detection.odin",
     "Prediction": "detection.prediction",
+    "PromptMethod": "idlike.methods.base",
     "Question": "detection.review",
     "Review": "detection.review",
     "SegmentationEvaluation": "segmentation.evaluation",
@@ -88,6 +91,7 @@ _HOMES = {
     "load_images": "data.loading",
     "load_masked_images": "segmentation.loading",
     "load_model": "auto",
+    "register_method": "idlike.recipes",
 }
 __all__ = list(_HOMES)
 

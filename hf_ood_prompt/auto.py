@@ -40,7 +40,11 @@ def load_model(
 
 def load_predictor(model_id: str | os.PathLike[str], methods: tuple[str, ...] = DETECTORS, **options: Any) -> Any:
     """A detector or its export, which holds its backbone and dtype."""
-    return ExportedDetector(model_id) if is_export(model_id) else load_model_of(methods, model_id, **options)
+    if not is_export(model_id):
+        return load_model_of(methods, model_id, **options)
+    if str(options.get("device") or "cpu") not in ("cpu", "auto"):
+        raise InputError(f"An export runs on the CPU, not on {options['device']}. Give the saved model for that.")
+    return ExportedDetector(model_id)
 
 
 def load_detector(model_id: str | os.PathLike[str], **options: Any) -> Any:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from . import defaults
+from .data.imagenet import means_imagenet
 from .data.labels import own_spelling
 from .data.lists import read_words
 from .data.reader import DataReader, read_names
@@ -60,6 +61,8 @@ def fit(
     skip_unreadable: bool = False,
     backbone_revision: str | None = None,
     dtype: "str | torch.dtype" = "auto",
+    device: "str | torch.device | None" = None,
+    root: File | None = None,
 ) -> "IDLikeCLIP":
     """Train a classifier that also says "none of these". The arguments are the options of `hf-ood-prompt train`.
 
@@ -75,14 +78,15 @@ def fit(
         shots: Photos of each class to learn; the rest set the threshold. By default a fifth is held out, or none
             where that would be too few for a guarantee.
         seed: Of the draw of the shots, the crops and the prompts' start.
-        recipe: "default", or "paper" for the authors' settings. It fills in what is left as None.
+        recipe: "default"; "paper" for the authors' settings; or their baselines "coop" and "locoop". It fills in what
+            is left as None.
         crops: Random crops of each shot. With 0, the quick way, no prompts are learned.
         keep: How many crops become ID samples, and how many outliers.
         ood_prompts: The number of OOD prompts.
         steps: Optimiser steps.
         learning_rate: Of the prompts.
         classes: Classes by name, which need no photos: a list, or a file with one on each line.
-        names: What the text encoder reads for each class: a dict, or a table in a file.
+        names: What the text encoder reads for each class: a dict, a table in a file, or "imagenet".
         negatives: Words for things to reject: a list, or a file with one on each line.
         words: How many look-alike words to try; 0 for none. By default 24 a class.
         veto: Look-alike words to strike out.
@@ -102,6 +106,8 @@ def fit(
         skip_unreadable: Count and skip corrupt images, instead of stopping.
         backbone_revision: A branch, tag or commit of the backbone.
         dtype: Of the backbone's matrix products. By default the fastest safe one.
+        device: Such as "cpu" or "cuda:1". By default any accelerator.
+        root: The folder that the paths in image lists start from. By default each list's own.
 
     Returns:
         The trained model.
@@ -116,11 +122,11 @@ def fit(
         named, negative_words = _listed(classes, are_classes=True), _listed(negatives)
         if photos is None:
             unused = (shots, crops, keep, steps, learning_rate, eval_id, list_shots, split)
-            if not named or recipe == "paper" or any(option is not None for option in unused):
+            if not named or recipe != "default" or any(option is not None for option in unused):
                 raise InputError(
                     "Give DATA, the photos to train on; or for a model of names alone, just --classes FILE."
                 )
-        if names is not None and not isinstance(names, Mapping):
+        if names is not None and not isinstance(names, Mapping) and not means_imagenet(names):
             read_text(names)  # missed now, and not after a download
         if named and eval_id is not None:
             raise InputError("--eval-id does not go with --classes. Run `evaluate` on the finished model.")
@@ -128,15 +134,14 @@ def fit(
             check_range("--steps", steps, 1, 10**9)
         if crops == 0 and (steps, learning_rate) != (None, None):
             warn("With crops=0 no prompts are learned, so steps and learning_rate have no effect.")
-        reader = DataReader(image_column, label_column)
+        reader = DataReader(image_column, label_column, root)
         data = reader.read_for_trainer(photos, outliers, eval_id, eval_ood)
         dataset = None if photos is None else reader.read_classes(photos, split)
-        texts = dict(names) if isinstance(names, Mapping) else read_names(names, dataset)
+        texts = dict(names) if isinstance(names, Mapping) else read_names(names, dataset, named)
 
         from .idlike.arguments import IDLikeTrainingArguments
         from .idlike.config import IDLikeConfig
         from .idlike.modeling import IDLikeCLIP
-        from .idlike.recipes import RECIPES
         from .idlike.trainer import IDLikeTrainer
 
         config = IDLikeConfig(
@@ -160,8 +165,8 @@ def fit(
             disable_tqdm=True,
             **settings,
         )
-        args.mining_settings(RECIPES[recipe])
-        model = IDLikeCLIP.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
+        args.resolved(config.method, 1.0)  # Contradictions are refused before the download.
+        model = IDLikeCLIP.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype, device=device)
         if dataset is None:
             change = model.update(
                 unknown=data["outlier_dataset"], negatives=negative_words, veto=veto or (), **settings

@@ -23,7 +23,8 @@ Progress = Callable[[float, str], object]
 
 
 class Workspace:
-    def __init__(self, model: Any, backbone: str | None, dtype: str) -> None:
+    def __init__(self, model: Any, backbone: str | None, dtype: str, device: str | None = None) -> None:
+        self.device = device
         self.model, self.backbone, self.dtype = model, backbone, dtype
         self.scratch = TemporaryDirectory()
         self.learned: dict[str, list[str]] = {}
@@ -89,7 +90,9 @@ class Workspace:
             if model := self.model:
                 self.news = _told(model.update(add=photos, classes=self._named_alone()))
             else:
-                model = fit(photos or None, self.backbone, classes=self._named_alone(), dtype=self.dtype)
+                model = fit(
+                    photos or None, self.backbone, classes=self._named_alone(), dtype=self.dtype, device=self.device
+                )
                 self.news = ["Trained. Try it on a photo."]
         for name, files in photos.items():
             self.learned.setdefault(name, []).extend(files)

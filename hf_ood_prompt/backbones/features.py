@@ -18,7 +18,7 @@ LAST_LAYER, MIDDLE_LAYER, ENCODER, REGIONS = "last_layer", "middle_layer", "enco
 
 @dataclass
 class FeatureExtractor:
-    """A row is the backbone's embedding, its middle layer's summary, any second encoder's embedding, and any regions."""
+    """A row is the backbone's embedding, its middle layer's summary, any second encoder's, and any regions."""
 
     backbone: Backbone
     encoder: FeatureBackbone | None = None

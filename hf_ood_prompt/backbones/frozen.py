@@ -17,6 +17,9 @@ from .precision import compute_dtype
 class FrozenModel(ABC):
     """A transformers model with its image processor, which is loaded when first needed."""
 
+    asked_device: torch.device | None = None
+    """Where the user put it, which training then respects."""
+
     def __init__(
         self,
         model: Any,

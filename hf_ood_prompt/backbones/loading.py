@@ -20,7 +20,7 @@ from .base import Backbone
 from .clip import CLIPBackbone
 from .feature_maps import FEATURE_FAMILIES, FeatureBackbone
 from .frozen import FrozenModel
-from .precision import best_device
+from .precision import asked_device, best_device
 from .siglip import SiglipBackbone
 
 FAMILIES: dict[str, type[Backbone]] = {"clip": CLIPBackbone, "siglip": SiglipBackbone}
@@ -72,11 +72,14 @@ def open_backbone(
     """A Hub id, a folder, or a model in memory, which is frozen."""
     _check_hub_options(hub_options)
     options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
-    if not isinstance(backbone, torch.nn.Module):
-        return load_backbone(backbone, revision=revision, device=device, hub_options=hub_options, **options)
-    if device is not None:
-        backbone.to(device)
-    return backbone_of(backbone.requires_grad_(False), hub_options={**hub_options, "revision": revision}, **options)
+    asked = asked_device(device)
+    if isinstance(backbone, torch.nn.Module):
+        backbone.requires_grad_(False).to(asked and best_device(asked))
+        opened = backbone_of(backbone, hub_options={**hub_options, "revision": revision}, **options)
+    else:
+        opened = load_backbone(backbone, revision=revision, device=asked, hub_options=hub_options, **options)
+    opened.asked_device = asked
+    return opened
 
 
 def open_feature_backbone(
@@ -93,14 +96,16 @@ def open_feature_backbone(
 
     _check_hub_options(hub_options)
     model: Any = backbone
+    device = asked_device(device)
     if isinstance(backbone, torch.nn.Module):
         model, hub_options = getattr(model, "base_model", model), {**hub_options, "revision": revision}
-        model.requires_grad_(False).eval().to(device)
+        model.requires_grad_(False).eval().to(device and best_device(device))
     else:
         model, hub_options = _load_weights(AutoModel, backbone, revision, device, hub_options, _feature_family)
     family = _feature_family(getattr(getattr(model, "config", None), "model_type", None), type(model).__name__)
     image_processor = image_processor or vars(model).get(PROCESSOR)
     opened = family(model, image_processor=image_processor, dtype=dtype, hub_options=hub_options)
+    opened.asked_device = device
     _ = opened.image_processor  # missed now, and not after the data has been checked
     return opened
 
@@ -130,7 +135,7 @@ def saved_backbone(
     With `inference_only`, it then loses its text tower, whose weights until then were only mapped and not read.
     """
     source, revision = saved_source(config, backbone)
-    device = options.pop("device", None)
+    device = asked_device(options.pop("device", None))
     move_later = inference_only and not isinstance(backbone, torch.nn.Module)
     loaded = open_backbone(source, revision=revision, device="cpu" if move_later else device, **options)
     check_backbone(config, loaded)
@@ -141,7 +146,8 @@ def saved_backbone(
     if inference_only:
         loaded.drop_text_tower()
     if move_later:
-        loaded.model.to(device or best_device())
+        loaded.model.to(best_device(device))
+        loaded.asked_device = device
 
 
 def same_weights(saved: list[float] | None, model: FrozenModel) -> bool:
@@ -210,7 +216,7 @@ def _load_weights(
         raise InputError(f"Cannot load the weights of {name!r} ({type(error).__name__}): {error}") from error
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name!r} lacks the weights {quoted(missing, 3)}, so it is no whole {type(model).__name__}.")
-    return model.requires_grad_(False).eval().to(device or best_device()), hub_options
+    return model.requires_grad_(False).eval().to(best_device(device)), hub_options
 
 
 def _read_config(

@@ -1,21 +1,41 @@
 """The device, and the dtype in which the backbone's matrix products run."""
 
 import os
+from contextlib import suppress
 
 import torch
 
-from ..errors import check_choice
+from ..errors import InputError, check_choice
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-DTYPE_VARIABLE = "HF_OOD_PROMPT_DTYPE"
+DTYPE_VARIABLE, DEVICE_VARIABLE = "HF_OOD_PROMPT_DTYPE", "HF_OOD_PROMPT_DEVICE"
 
 
-def best_device() -> torch.device:
-    """Under `accelerate launch`, this process's own."""
+def has_accelerator() -> bool:
+    is_off = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    return not is_off and torch.accelerator.current_accelerator(check_available=True) is not None
+
+
+def asked_device(device: str | torch.device | None) -> torch.device | None:
+    """The one that the caller or the environment names, once it is known to exist."""
+    name = os.environ.get(DEVICE_VARIABLE) or "auto" if device in (None, "auto") else device
+    if name == "auto":
+        return None
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is None or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
-        return torch.device("cpu")
-    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())
+    there = ["cpu", *(f"{accelerator.type}:{n}" for n in range(torch.accelerator.device_count()) if accelerator)]
+    with suppress(RuntimeError):
+        named = torch.device(name)
+        if named.type in ("cpu", "meta") or f"{named.type}:{named.index or 0}" in there:
+            return named
+    raise InputError(f"There is no device {str(name)!r} here. Choose from: {', '.join(there)}.")
+
+
+def best_device(device: str | torch.device | None = None) -> torch.device:
+    """The one that was asked for, or else any accelerator. Under `accelerate launch`, this process's own."""
+    named = asked_device(device) or (torch.accelerator.current_accelerator() if has_accelerator() else None)
+    if named is None or named.type in ("cpu", "meta") or named.index is not None:
+        return named or torch.device("cpu")
+    return torch.device(named.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())
 
 
 def compute_dtype(device: torch.device, asked: str | torch.dtype | None = None) -> torch.dtype:

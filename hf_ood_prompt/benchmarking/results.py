@@ -24,7 +24,7 @@ class Benchmark:
     """What `benchmark` measured. Printed, it is a Markdown table.
 
     Attributes:
-        runs: For each run, its `shots`, `seed` and `held_out_classes`, and the fields of `Evaluation.summary`.
+        runs: For each run, its `shots`, `seed`, `recipe` and `held_out_classes`, and `Evaluation.summary`.
     """
 
     runs: list[dict[str, Any]]
@@ -38,13 +38,14 @@ class Benchmark:
         Returns:
             For each OOD `set`, number of `shots` and `score`: the means of `auroc`, `fpr_at_tpr` and the model's
             `accuracy`, from 0 to 1, and as `auroc_std` and so on their sample standard deviations over the seeds.
+            Where a recipe was named, the set "mean" is the average over several OOD sets.
         """
         groups = defaultdict(list)
         for run in self.runs:
-            for name, unknown in run["ood"].items():
-                for score, metrics in unknown["scores"].items():
+            for name, scores in _figures(run).items():
+                for score, metrics in scores.items():
                     groups[name, run["shots"], score].append(metrics | {"accuracy": run["id"]["accuracy"]})
-        rows, sets = [], list(self.runs[0]["ood"])
+        rows, sets = [], list(_figures(self.runs[0]))
         for name, shots, score in sorted(groups, key=lambda key: (sets.index(key[0]), key[1])):
             row = {"set": name, "shots": shots, "score": score}
             for metric in METRICS:
@@ -106,3 +107,15 @@ class Benchmark:
                 axes.grid(alpha=0.3)
             figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
             figure.savefig(file, dpi=150)
+
+
+def _figures(run: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
+    """By OOD set and score."""
+    sets = {name: unknown["scores"] for name, unknown in run["ood"].items()}
+    if not run.get("recipe") or len(sets) < 2:
+        return sets
+    average = {
+        score: {metric: mean(each[score][metric] for each in sets.values()) for metric in ("auroc", "fpr_at_tpr")}
+        for score in next(iter(sets.values()))
+    }
+    return sets | {"mean of the sets" if "mean" in sets else "mean": average}

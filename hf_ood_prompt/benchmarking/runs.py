@@ -45,9 +45,13 @@ def benchmark(
     score: ScoreChoice = None,
     crops: int | None = None,
     readable_names: Mapping[str, str] | None = None,
+    recipe: str | None = None,
+    keep: int | None = None,
+    ood_prompts: int | None = None,
+    steps: int | None = None,
     **options: Unpack[BackboneOptions],
 ) -> Benchmark:
-    """Train the default recipe for each seed and number of shots, and measure every score.
+    """Train for each seed and number of shots, and measure every score.
 
     Args:
         data: Labelled photos, as `load_images` takes them.
@@ -59,6 +63,11 @@ def benchmark(
         score: As for `evaluate`. By default, every score but ODIN. Your own functions are measured beside them.
         crops: As for training; 0 is the quick way.
         readable_names: What the text encoder reads, by class name.
+        recipe: As for training. Naming one gives the paper's table: that recipe's own score beside the zero-shot
+            baselines, on each OOD set and on average over them.
+        keep: As for training.
+        ood_prompts: As for training.
+        steps: As for training.
         **options: Those of `IDLikeCLIP.from_backbone`.
 
     Returns:
@@ -87,10 +96,20 @@ def benchmark(
         for (seed, (train, known, unknown)), count in product(enumerate(plans), counts):
             classes = train.features["label"].names
             config = IDLikeConfig(
-                class_names=classes, init_seed=seed, readable_names={n: texts[n] for n in classes if n in texts}
+                class_names=classes,
+                recipe=recipe or "default",
+                num_ood_prompts=ood_prompts,
+                readable_names={n: texts[n] for n in classes if n in texts},
             )
             args = IDLikeTrainingArguments(
-                scratch, shots=count, seed=seed, crops=crops, save_strategy="no", disable_tqdm=True
+                scratch,
+                shots=count,
+                seed=seed,
+                crops=crops,
+                keep=keep,
+                max_steps=-1 if steps is None else steps,
+                save_strategy="no",
+                disable_tqdm=True,
             )
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", OODPromptWarning)
@@ -102,13 +121,15 @@ def benchmark(
                     trainer.train()
                 asked, own = chosen_scores(score, model.head)
                 if score is None or isinstance(score, Mapping):
-                    asked = [DEFAULT, *model.head.scores(), GL_MCM]
+                    asked = [DEFAULT] if recipe else [DEFAULT, *model.head.scores(), GL_MCM]
                 evaluation = model.evaluate(known, given or unknown, score=[*(n for n in asked if n not in own), own])
             for message in {str(each.message) for each in caught if each.category is OODPromptWarning} - said:
                 said.add(message)
                 warn(message)
             held_out = [name for name in names if name not in classes]
-            runs.append({"shots": count, "seed": seed, "held_out_classes": held_out, **evaluation.summary()})
+            runs.append(
+                {"shots": count, "seed": seed, "recipe": recipe, "held_out_classes": held_out, **evaluation.summary()}
+            )
             bar.update()
     return Benchmark(runs)
 

@@ -19,16 +19,22 @@ def benchmark(
     backbone: options.NewBackbone = None,
     score: Annotated[list[str] | None, Option(help="Repeatable. [default: every score but odin]")] = None,
     crops: Annotated[int | None, Option(help="As for train; 0 is the quick way.")] = None,
+    recipe: Annotated[str | None, Option(help=f"{options.RECIPES} Gives the paper's table.")] = None,
+    keep: Annotated[int | None, Option(help="As for train.")] = None,
+    ood_prompts: Annotated[int | None, Option(help="As for train.")] = None,
+    steps: Annotated[int | None, Option(help="As for train.")] = None,
     names: options.Names = None,
     json_file: options.JsonFile = None,
     csv: Annotated[Path | None, Option(help="Also write the table here.")] = None,
     markdown: Annotated[Path | None, Option(help="Also write the table here.")] = None,
     plot: Annotated[Path | None, Option(help="Also draw the AUROCs here: .png, .svg or .pdf.")] = None,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Measure every score over seeds and shots. Without --ood, some classes are held out as the unknowns."""
     from ..benchmarking.results import PLOT_SUFFIXES
@@ -38,7 +44,7 @@ def benchmark(
     check_writable(json_file, csv, markdown, plot)
     if plot:
         check_choice("kind of plot", plot.suffix.lower(), PLOT_SUFFIXES)
-    reader = DataReader(image_column, label_column)
+    reader = DataReader(image_column, label_column, root)
     reader.check_local(data, id_data)
     unknown, photos = reader.read_named(ood), reader.read_classes(data, split)
     known = reader.read_classes(id_data, None, "test") if id_data else None
@@ -54,9 +60,14 @@ def benchmark(
         backbone=backbone,
         score=score or None,
         crops=crops,
+        recipe=recipe,
+        keep=keep,
+        ood_prompts=ood_prompts,
+        steps=steps,
         readable_names=read_names(names, photos),
         revision=backbone_revision,
         dtype=dtype,
+        device=device,
     )
     print(results)
     say(f"In percent: the mean and standard deviation over {seeds} seed(s). FPR95 takes known photos as positive.")

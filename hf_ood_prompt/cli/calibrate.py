@@ -30,11 +30,13 @@ def calibrate(
     output: Output = None,
     overwrite: options.Overwrite = False,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Set the threshold again, on new photos of the known classes. They need no labels."""
     from ..auto import load_detector
@@ -47,9 +49,11 @@ def calibrate(
         raise InputError("--threshold gives the value itself, which contradicts --tpr, --unknown and --fpr.")
     folder = _destination(model, output, overwrite)
     words = read_words(negatives) if negatives else []
-    reader = DataReader(image_column)
+    reader = DataReader(image_column, root=root)
     photos, others = reader.read(data, split, labelled=False), reader.read(unknown, labelled=False) if unknown else None
-    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=not words)
+    detector = load_detector(
+        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=not words
+    )
     old = detector.head.threshold_value(name := detector.head.score_name(score))
     if words:
         if not hasattr(detector, "add_negatives"):
@@ -78,17 +82,19 @@ def tune_odin(
     ood: Annotated[str, Option(help="Validation images to reject.", metavar="DATA")],
     output: Output = None,
     overwrite: options.Overwrite = False,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    device: options.Device = None,
 ) -> None:
     """Search ODIN's temperature and step on validation images, which must be kept out of any test."""
     from ..auto import load_detector
 
     folder = _destination(model, output, overwrite)
-    reader = DataReader(image_column)
+    reader = DataReader(image_column, root=root)
     known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
-    detector = load_detector(model, revision=revision, backbone=backbone, inference_only=True)
+    detector = load_detector(model, revision=revision, backbone=backbone, device=device, inference_only=True)
     settings = detector.tune_odin(known, unknown)
     detector.save_pretrained(folder)
     print(f"Temperature {settings.temperature:g}, epsilon {settings.epsilon:g}")

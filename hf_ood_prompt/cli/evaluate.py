@@ -19,21 +19,25 @@ def evaluate(
     ] = None,
     score: Annotated[list[str] | None, Option(help=f"Repeatable; the first decides. {options.SCORES}")] = None,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Measure accuracy and detection, beside the zero-shot baselines."""
     from ..auto import load_detector
 
     check_writable(json_file, report)
-    reader = DataReader(image_column, label_column)
+    reader = DataReader(image_column, label_column, root)
     reader.check_local(id_data, train)
     unknown, known = reader.read_named(ood), reader.read(id_data, split)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
-    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    detector = load_detector(
+        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+    )
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
     show_evaluation(evaluation, json_file, report, train_images=train_images)

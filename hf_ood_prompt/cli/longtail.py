@@ -38,17 +38,19 @@ def train(
     private: options.Private = False,
     overwrite: options.Overwrite = False,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Train on classes of unequal size. Without --outliers, they are mined from the photos themselves."""
     check_choice("objective", objective, OBJECTIVES)
     destination = Destination(output, push_to_hub, private, overwrite)
     destination.check(data)
-    reader = DataReader(image_column, label_column)
+    reader = DataReader(image_column, label_column, root)
     extra_data, photos = reader.read_for_trainer(data, outliers, eval_id, eval_ood), reader.read_classes(data, split)
 
     from .. import LongTailConfig, LongTailDetector, LongTailTrainer, LongTailTrainingArguments
@@ -73,7 +75,7 @@ def train(
         skip_unreadable=skip_unreadable,
         disable_tqdm=False,
     )
-    model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
+    model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype, device=device)
     destination.train(LongTailTrainer(model, args, train_dataset=photos, **extra_data))
     if rare := model.head.thresholds["default"].without:
         say(f"The threshold was set without {quoted(rare)}: a class's only photo cannot be left out.")

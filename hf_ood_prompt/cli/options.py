@@ -22,6 +22,11 @@ SCORES = (
 )
 ScoreName = Annotated[str | None, Option(help=SCORES)]
 Dtype = Annotated[str, Option(help="auto (the fastest safe one), float32, bfloat16 or float16.")]
+Device = Annotated[str | None, Option(help="Such as cpu, cuda or cuda:1. [default: any accelerator]")]
+Root = Annotated[
+    Path | None, Option(help="Where the paths in image lists start. [default: each list's folder]", metavar="DIR")
+]
+RECIPES = "default; paper for the authors' settings; or their baselines coop and locoop."
 Negatives = Annotated[Path | None, Option(help="A file of words for things to reject, one a line.")]
 Veto = Annotated[list[str] | None, Option(help="A look-alike word to strike out. Repeatable.", metavar="WORD")]
 Classes = Annotated[Path | None, Option(help="Classes by name alone, one a line.", metavar="FILE")]
@@ -32,7 +37,8 @@ NewBackbone = Annotated[str | None, Option(help="A CLIP or SigLIP model: its Hub
 BackboneRevision = Annotated[str | None, Option(help="A branch, tag or commit of the backbone.")]
 Outliers = Annotated[str | None, Option(help="Example photos of things to reject.", metavar="DATA")]
 Names = Annotated[
-    Path | None, Option(help="Readable names: a table of class and name, or a list in the labels' order.")
+    str | None,
+    Option(help="Readable names: a table of class and name, a list in the labels' order, or imagenet.", metavar="FILE"),
 ]
 EvalId = Annotated[str | None, Option(help="Photos of the known classes to measure on.", metavar="DATA")]
 EvalOod = Annotated[list[str] | None, Option(help="An OOD set to measure on.", metavar="NAME=DATA")]

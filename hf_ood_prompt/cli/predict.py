@@ -30,6 +30,7 @@ def predict(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Label each image, and say whether it is none of the known classes."""
     from ..auto import load_predictor
@@ -37,7 +38,9 @@ def predict(
     files = image_files(paths, "--copy-to" if copy_to else "--heatmaps" if heatmaps else None)
     for folder in filter(None, (copy_to, heatmaps)):
         files = _outside(folder, paths, files)
-    detector = load_predictor(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    detector = load_predictor(
+        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+    )
     if threshold is not None:
         detector.set_threshold(threshold, score=score)
     if top_k or explain or heatmaps:

@@ -64,6 +64,7 @@ def train(
     skip_unreadable: options.SkipUnreadable = False,
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Train on the base classes. Pixels of the novel ones count as background."""
     destination = Destination(output, push_to_hub, private, overwrite)
@@ -82,7 +83,7 @@ def train(
         skip_unreadable=skip_unreadable,
         disable_tqdm=False,
     )
-    model = FewShotSegmenter.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype)
+    model = FewShotSegmenter.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype, device=device)
     destination.train(SegmenterTrainer(model, args, train_dataset=photos, eval_dataset=held_out))
 
 
@@ -109,6 +110,7 @@ def adapt(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Add novel classes to a base model, from a few photos in which they are well visible."""
     if output.resolve() == Path(model).resolve():
@@ -117,7 +119,7 @@ def adapt(
     destination.check(data)
     photos = _read(data, split, "train", image_column, mask_column)
     held_out = _read(eval_data, None, "test", image_column, mask_column) if eval_data else None
-    adapted = _load(model, revision=revision, backbone=backbone, dtype=dtype).adapt(
+    adapted = _load(model, revision=revision, backbone=backbone, dtype=dtype, device=device).adapt(
         photos,
         None if novel is None else _names(novel),
         class_names=classes,
@@ -143,13 +145,14 @@ def predict(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Write each photo's mask to DIR/<stem>.png: a palette PNG of the photo's size, whose indices are class ids."""
     from ..segmentation.mask_files import plan_mask_files, save_mask
 
     plan = plan_mask_files(image_files(paths, "Naming the masks"), output, overwrite)
     check_writable(next(iter(plan.values())))
-    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
+    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype, device=device)
 
     def saved(photo: Path, result: Any) -> dict[str, str]:
         if isinstance(result, InputError):
@@ -176,10 +179,11 @@ def evaluate(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Measure the IoU of base and novel classes."""
     check_writable(json_file, report)
     photos = _read(data, split, "test", image_column, mask_column)
-    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype)
+    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype, device=device)
     evaluation = segmenter.evaluate(photos, transductive=transductive, skip_unreadable=skip_unreadable)
     show_evaluation(evaluation, json_file, report)

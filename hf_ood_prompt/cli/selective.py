@@ -33,18 +33,20 @@ def train(
     private: options.Private = False,
     overwrite: options.Overwrite = False,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Learn the attributes from photos of the seen classes. The default aim is a coverage of 0.8."""
     from .. import SelectiveZeroShot
 
     destination = Destination(output, push_to_hub, private, overwrite)
     destination.check(data)
-    photos = DataReader(image_column, label_column).read_classes(data, split)
+    photos = DataReader(image_column, label_column, root).read_classes(data, split)
     model = SelectiveZeroShot.fit(
         photos,
         attributes,
@@ -57,6 +59,7 @@ def train(
         skip_unreadable=skip_unreadable,
         revision=backbone_revision,
         dtype=dtype,
+        device=device,
     )
     destination.save(model, model.validation_text())
 
@@ -73,13 +76,14 @@ def predict(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Label each image with one of the table's unseen classes, or abstain."""
     from ..auto import load_model_of
 
     files = image_files(paths)
     loaded = load_model_of(
-        ("selective",), model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True
+        ("selective",), model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
     )
     results = loaded.predict_each(files, attributes, coverage=coverage, risk=risk, explain=explain)
     columns = ["confidence", "abstained", *(["attributes"] if explain else [])]
@@ -96,18 +100,20 @@ def evaluate(
     coverage: Coverage = None,
     risk: Risk = None,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Measure on photos of unseen classes, beside the backbone's zero-shot from their names."""
     from ..auto import load_model_of
 
     check_writable(json_file, report)
-    photos = DataReader(image_column, label_column).read_classes(data, split, "test")
-    loaded = load_model_of(("selective",), model, revision=revision, backbone=backbone, dtype=dtype)
+    photos = DataReader(image_column, label_column, root).read_classes(data, split, "test")
+    loaded = load_model_of(("selective",), model, revision=revision, backbone=backbone, dtype=dtype, device=device)
     evaluation = loaded.evaluate(photos, attributes, coverage=coverage, risk=risk, skip_unreadable=skip_unreadable)
     show_evaluation(evaluation, json_file, report)

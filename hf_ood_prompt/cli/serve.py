@@ -30,6 +30,7 @@ def serve(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Answer over HTTP, as the Hub's image-classification task does. /docs describes the routes."""
     require_extra("serve", "`serve`", "fastapi", "uvicorn", "python_multipart")
@@ -44,7 +45,7 @@ def serve(
     with _bound(host, port) as listener:
         # OpenMP keeps a team for each thread that used it, and a second team slows the batcher's. This one's ends.
         with ThreadPoolExecutor(1) as loader:
-            loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype}
+            loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype, "device": device}
             detector = loader.submit(load_predictor, model, inference_only=True, **loading).result()
         if threshold is not None:
             detector.set_threshold(threshold)
@@ -69,6 +70,7 @@ def app(
     revision: options.Revision = None,
     backbone: Annotated[str | None, Option(help="For a new model; or MODEL's, where it has moved.")] = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Train, try, correct and save a model in the browser."""
     require_extra("app", "`app`", "gradio")
@@ -86,12 +88,12 @@ def app(
     from ..app.workspace import Workspace
     from ..auto import load_model_of, load_predictor
 
-    loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype}
+    loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype, "device": device}
     if read_only:
         opened = load_predictor(str(model), inference_only=True, **loading)
     else:
         opened = model and load_model_of(("idlike",), model, **loading)
-    page = launch(Workspace(opened, backbone, dtype), host, port, read_only, password, is_local)
+    page = launch(Workspace(opened, backbone, dtype, device), host, port, read_only, password, is_local)
     say(f"Open {url} in a browser. Ctrl-C stops the app, and drops what is not saved.")
     page.block_thread()
 

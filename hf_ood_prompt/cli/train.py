@@ -18,7 +18,7 @@ def train(
     backbone: options.NewBackbone = None,
     shots: Annotated[int | None, Option(help="Photos of each class to train on; the rest set the threshold.")] = None,
     seed: int = 0,
-    recipe: Annotated[str, Option(help="default, or paper for the authors' settings.")] = "default",
+    recipe: Annotated[str, Option(help=options.RECIPES)] = "default",
     crops: Annotated[
         int | None, Option(help=f"M, random crops of each shot; 0 learns no prompts. {FROM_RECIPE}")
     ] = None,
@@ -40,11 +40,13 @@ def train(
     private: options.Private = False,
     overwrite: options.Overwrite = False,
     split: options.Split = None,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Train an adapter on a few photos of each class. After an interruption, the same command carries on."""
     settings = dict(locals())

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from .. import defaults
-from ..data.reader import DataReader
+from ..data.reader import DataReader, read_names
 from ..errors import InputError, check_writable
 from ..progress import say
 from ..text import printable
@@ -36,15 +36,18 @@ def update(
     veto: options.Veto = None,
     tpr: Annotated[float | None, Option(help="The share of known photos to accept. [default: as before]")] = None,
     overwrite: options.Overwrite = False,
+    root: options.Root = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """Teach a saved model photos and classes, or rename, retire or forget some. It needs no earlier photos."""
     from ..auto import load_detector
+    from ..data.imagenet import means_imagenet
     from ..data.lists import read_name_map, read_words
 
     if context.args and not remove:
@@ -67,17 +70,20 @@ def update(
         )
     destination = Destination(output, None, False, overwrite)
     destination.check()
-    reader = DataReader(image_column, label_column)
+    reader = DataReader(image_column, label_column, root)
     changes = {
         "add": _by_class([reader.read_classes(data, None) for data in add or []]),
         "unknown": reader.read_images(unknown or []),
         "forget": reader.read_images(forget or []),
         "remove": [*(remove or []), *context.args],
         "classes": read_words(classes, are_classes=True) if classes else [],
-        "readable_names": read_name_map(names) if names else {},
+        "readable_names": read_name_map(names) if names and not means_imagenet(names) else {},
         "negatives": read_words(negatives) if negatives else [],
     }
-    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype)
+    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, device=device)
+    if means_imagenet(names):
+        every = [*detector.class_names, *changes["add"], *changes["classes"]]
+        changes["readable_names"] = read_names(names, None, every)
     changes["rename"] = _new_names(rename or [], detector.class_names)
     change = detector.update(**changes, answers=answers, veto=veto or [], tpr=tpr, skip_unreadable=skip_unreadable)
     destination.write(detector)
@@ -116,6 +122,7 @@ def review(
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
+    device: options.Device = None,
 ) -> None:
     """From unlabelled photos, known and unknown mixed, choose those whose answers would teach the model most."""
     from ..auto import load_detector
@@ -126,7 +133,9 @@ def review(
     for sheet in filter(None, (output, groups)):
         check_new_sheet(sheet, overwrite)
     files = list(image_files(paths, "A sheet of questions"))
-    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, inference_only=True)
+    detector = load_detector(
+        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+    )
     questions = detector.review(files, count=count)
     questions.save(output, overwrite)
     if groups:

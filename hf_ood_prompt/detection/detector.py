@@ -24,12 +24,13 @@ from ..images.views import decode_for
 from .calibration import NewPhotos, known_photos, warn_if_mixed
 from .estimator import Estimator, H
 from .explanation import Attention, Explanation, Nearest, Ranked
-from .gl_mcm import gl_mcm
-from .head import DEFAULT, GL_MCM, ODIN_SCORE, PIXEL_SCORES, Head
+from .head import DEFAULT, GL_MCM, ODIN_SCORE, PATCHES, PIXEL_SCORES, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
+from .patches import patch_scores
 from .prediction import Prediction, decide, raise_unreadable
 from .review import MOST_CLUSTERED, Pool, Review, review_pool
+from .scores import global_local_mcm
 from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class Detector(Generic[H]):
     @property
     def threshold(self) -> float | None:
         """Of the default score."""
-        return self.head.threshold_value(DEFAULT)
+        return self.head.threshold_value(self.head.score_name(None))
 
     def predict(self, images: Images, *, score: str | None = None, batch_size: int | None = None) -> list[Prediction]:
         """Label each image, and say whether it is none of the classes.
@@ -308,7 +309,7 @@ class Detector(Generic[H]):
             raise InputError("Give either tpr, or photos of unknown things (--unknown) with fpr.")
         tpr, fpr = defaults.TPR if tpr is None else tpr, defaults.FPR if fpr is None else fpr
         given = ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)
-        sets = [known_photos(given, self.class_names)]
+        sets = [given if isinstance(images, list | tuple) else known_photos(given, self.class_names)]
         if unknown is None:
             check_enough_photos(len(sets[0].sources), tpr)
         else:
@@ -435,7 +436,10 @@ class Detector(Generic[H]):
         self, head: Head, name: str, sources: Sequence[ImageSource], features: Tensor, use_cache: bool = False
     ) -> Tensor:
         if name == GL_MCM:
-            return gl_mcm(self.backbone, head.zero_shot, sources, use_cache)
+            return patch_scores(self.backbone, head.zero_shot, global_local_mcm, sources, use_cache)
+        if name == PATCHES and head.patch_score:
+            # Not cached: the key would not know a formula that its author is still changing.
+            return patch_scores(self.backbone, *head.patch_score, sources, use_cache=False)
         return self._odin(head).score(sources, head.odin) if name == ODIN_SCORE else head.score(features, name)
 
     def _odin(self, head: Head) -> OdinScorer:

@@ -14,8 +14,8 @@ from .odin import OdinSettings
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
 
-DEFAULT, ODIN_SCORE, GL_MCM = "default", "odin", "gl_mcm"
-PIXEL_SCORES = (ODIN_SCORE, GL_MCM)
+DEFAULT, ODIN_SCORE, GL_MCM, PATCHES = "default", "odin", "gl_mcm", "prompt_patches"
+PIXEL_SCORES = (ODIN_SCORE, GL_MCM, PATCHES)
 Score = Callable[[Tensor], Tensor]
 # Bounds the [rows, classes] and [rows, shots] matrices.
 ROWS_AT_ONCE = 256
@@ -54,6 +54,11 @@ class Head(ABC):
     def has_answers(self) -> bool:
         """Whether the default score decides some photos as their owner answered."""
         return False
+
+    @property
+    def patch_score(self) -> tuple[Tensor, Score] | None:
+        """Where a score of patches stands in for the default one: texts [K, D], and a function of their cosines."""
+        return None
 
     def embeddings(self, features: Tensor) -> Tensor:
         """[N, D]: the part that can be compared with text."""
@@ -130,7 +135,8 @@ class Head(ABC):
 
     def score_name(self, name: str | None) -> str:
         """The name as `scores` spells it: "Max-Logit" is max_logit."""
-        spellings = {known.replace("_", ""): known for known in (*self.scores(), *PIXEL_SCORES)}
+        spellings = {known.replace("_", ""): known for known in (*self.scores(), ODIN_SCORE, GL_MCM)}
+        spellings |= {DEFAULT: PATCHES, PATCHES.replace("_", ""): PATCHES} if self.patch_score else {}
         name = name or DEFAULT
         name = spellings.get("".join(filter(str.isalnum, name.lower())), name)
         check_choice("score", name, spellings.values())

@@ -30,3 +30,9 @@ def logit_gap(logits: Tensor) -> Tensor:
 def neg_label(class_cosines: Tensor, word_cosines: Tensor, temperature: float = 0.01) -> Tensor:
     """NegLabel (Jiang et al., ICLR 2024) with one group of words: the log-odds of the classes' share of the softmax."""
     return log_odds(class_cosines / temperature, word_cosines / temperature)
+
+
+def global_local_mcm(cosines: Tensor) -> Tensor:
+    """GL-MCM (Miyai et al., 2023), of one image's cosines [1 + patches, classes]: its own MCM plus its best patch's."""
+    best = max_softmax(cosines)
+    return best[0] + best[1:].max()

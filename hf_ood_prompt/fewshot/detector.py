@@ -89,6 +89,8 @@ class FewShotDetector(Detector[FewShotHead]):
         if tpr is not None:
             check_tpr(tpr)
         check_range("words", words or 0, 0, MAX_WORDS)
+        if self.head.patch_score:
+            raise InputError("This model's score needs each photo's patches, which it does not keep. Train it anew.")
         update = Update(self.estimator)
         update.rename(rename or {})
         known, declared = list(update.examples.classes), []

@@ -13,7 +13,7 @@ from .. import defaults
 from ..detection.odin import OdinSettings
 from ..detection.thresholds import Threshold
 from ..errors import InputError, check_choice, quoted
-from .support import SupportSet
+from .support import ID_LIKE_SCORES, PromptScores, SupportSet
 from .weights import NAMES, TERMS, terms_of_photos
 
 UNKNOWN = -1
@@ -81,6 +81,8 @@ class Examples:
     zero_shot: Tensor  # [K, D], each name in the usual template
     names: Tensor  # [K, D], that averaged with the bare name
     prompts: Tensor  # [K + C, D], learned
+    method: PromptScores = ID_LIKE_SCORES
+    """That learned them. It is code, so a saved model holds only its name."""
     declared: tuple[str, ...] = ()
     """Classes that were given by name, and so remain when their last photo is forgotten."""
 
@@ -186,6 +188,7 @@ class Examples:
             names=self.names,
             null_prompt=self.null_prompt,
             prompts=self.prompts,
+            method=self.method,
             mined=self.candidates.embeddings,
             negatives=self.active_negatives.embeddings,
             shots=self.features_of(self.shots),

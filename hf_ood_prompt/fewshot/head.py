@@ -22,7 +22,7 @@ from ..images.decoding import ImageSource
 from .corrections import Corrections
 from .examples import Examples, Photo, Role, Words
 from .fusion import Fusion
-from .support import SupportSet
+from .support import PromptScores, SupportSet
 from .terms.prototypes import Prototypes
 from .terms.regions import RegionPrototypes
 from .weights import NAMES_ALONE, NEGATIVES, OUTLIERS, WORDS, fit_fusion, paper_fusion
@@ -59,6 +59,17 @@ class FewShotHead(Head):
         width = _class_width(support.shots[:, : len(support.null_prompt)], support.shot_labels)
         corrections = Corrections.fit(examples, width)
         return cls(examples=examples, word_rows=rows, support=support, fusion=fusion, corrections=corrections)
+
+    def with_method(self, method: PromptScores) -> Self:
+        """For a head that was read from a file."""
+        return replace(
+            self, examples=replace(self.examples, method=method), support=replace(self.support, method=method)
+        )
+
+    @property
+    def patch_score(self) -> tuple[Tensor, Score] | None:
+        method = self.examples.method
+        return (self.support.prompts[: len(self.zero_shot)], method.patch_score) if method.scores_patches else None
 
     def changed(self, **changes: Any) -> Self:
         """The head of other examples, without thresholds: for an ablation, such as `terms=["last_layer"]`."""
@@ -143,7 +154,9 @@ class FewShotHead(Head):
 
     def scores(self) -> dict[str, Score]:
         support = self.support
-        named = super().scores() | {"idlike": lambda x: scores.log_odds(*self.prompt_logits(x))}
+        named = super().scores()
+        if len(support.prompts) > len(support.names):
+            named["idlike"] = lambda x: scores.log_odds(*self.prompt_logits(x))
         words = support.mined if len(support.mined) else support.null_prompt[None]
         named["neglabel"] = lambda x: scores.neg_label(
             self.embeddings(x) @ self.zero_shot.T, self.embeddings(x) @ words.T

@@ -7,6 +7,43 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..detection.scores import log_odds
+
+
+class PromptScores:
+    """How a prompt-learning method scores an image by its prompts alone. Higher is more like the known classes."""
+
+    def score(self, id_logits: Tensor, ood_logits: Tensor, scale: float) -> Tensor:
+        """By default, the log-odds of the ID prompts against the OOD prompts.
+
+        Args:
+            id_logits: [N, K]
+            ood_logits: [N, C]
+            scale: The factor from cosines to logits.
+
+        Returns:
+            [N]
+        """
+        return log_odds(id_logits, ood_logits)
+
+    def patch_score(self, cosines: Tensor) -> Tensor:
+        """Override this for a score that also needs the patches. It then decides, at the cost of a second pass.
+
+        Args:
+            cosines: [1 + P, K], of one image's embedding and then its patches, to the ID prompts.
+
+        Returns:
+            One number.
+        """
+        raise NotImplementedError
+
+    @property
+    def scores_patches(self) -> bool:
+        return type(self).patch_score is not PromptScores.patch_score
+
+
+ID_LIKE_SCORES = PromptScores()
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SupportSet:
@@ -23,6 +60,7 @@ class SupportSet:
     shots: Tensor  # [n, F]
     shot_labels: Tensor  # [n]
     outliers: Tensor  # [photos, F]
+    method: PromptScores = ID_LIKE_SCORES
 
     def __eq__(self, other: object) -> bool:
         pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self))

@@ -245,7 +245,10 @@ class Update:
             return
         known = [photo for photo in examples.photos if photo.label in examples.class_ids]
         plain = fit_head(replace(examples.with_target(examples.tpr), photos=tuple(known), training=None))
-        decided = zip(earlier, decisions_of(plain, examples.features_of(earlier)), strict=True)
+        features = examples.features_of(earlier)
+        # A few photos of the new class would already hold the threshold above it, so there the label alone decides.
+        rows = zip(earlier, decisions_of(plain, features), plain.classify(features)[0].tolist(), strict=True)
+        decided = ((p, examples.classes[label] if p.role is Role.CALIBRATION else name) for p, name, label in rows)
         if resembles := {photo: name for photo, name in decided if name in self.added}:
             photos = (replace(p, resembles=resembles[p]) if p in resembles else p for p in examples.photos)
             self.examples = examples.with_photos(photos)

@@ -4,11 +4,17 @@ import copy
 from dataclasses import dataclass
 from typing import Self
 
+from transformers import TrainingArguments
+
 from ..errors import InputError, check_choice, check_range
 from ..mining.miner import MAX_CROPS, check_mining_settings
 from ..training.arguments import MAX_COUNT, DetectorTrainingArguments
 from .losses import OUT_LOSSES
-from .recipes import RELATIVE_LEARNING_RATE, Recipe
+from .methods.base import PromptMethod
+
+# Where a recipe names no learning rate, it is this share of the token embeddings' standard deviation.
+RELATIVE_LEARNING_RATE = 0.2
+FALLBACKS = {"weight_decay": 0.01, "lr_scheduler_type": "constant", "optim": TrainingArguments.optim}
 
 
 @dataclass
@@ -43,13 +49,17 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
     learning_rate: float | None = None
     num_train_epochs: float | None = None
     per_device_train_batch_size: int | None = None
-    weight_decay: float = 0.01
-    lr_scheduler_type: str = "constant"
+    weight_decay: float | None = None
+    lr_scheduler_type: str | None = None
+    optim: str | None = None
     ddp_find_unused_parameters: bool | None = False
 
     words: int | None = None
 
     def __post_init__(self) -> None:
+        # The parent needs these now, and a recipe may still replace them.
+        self._left_open = [name for name in FALLBACKS if getattr(self, name) is None]
+        vars(self).update({name: FALLBACKS[name] for name in self._left_open})
         super().__post_init__()
         self._check_counts("shots")
         self._check_weights("lambda_out", "lambda_div")
@@ -58,7 +68,7 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         if self.out_loss is not None:
             check_choice("out_loss", self.out_loss, OUT_LOSSES)
 
-    def mining_settings(self, recipe: Recipe) -> tuple[int, int]:
+    def mining_settings(self, recipe: PromptMethod) -> tuple[int, int]:
         """(M, Q). Where only one is given, the other keeps the recipe's ratio.
 
         Args:
@@ -70,10 +80,15 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         Raises:
             InputError: They contradict each other.
         """
-        if self.crops == 0 and not self.keep and recipe.mines_words:
+        if self.crops == 0 and not self.keep and not recipe.decides_alone:
             return 0, 0
         if self.crops == 0:
-            raise InputError("crops=0 learns no prompts, which contradicts keep and the paper's recipe.")
+            raise InputError("crops=0 learns no prompts, which contradicts keep and every recipe but the default.")
+        if not recipe.keep:
+            if self.keep is not None:
+                raise InputError("This recipe mines no crops, so it has no use for keep.")
+            check_range("crops", crops := self.crops or recipe.crops, 1, MAX_CROPS)
+            return crops, 0
         ratio = recipe.crops_a_kept
         if self.keep is not None:
             check_range("keep", self.keep, 1, MAX_CROPS // (ratio if self.crops is None else 2))
@@ -82,7 +97,7 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         check_mining_settings(crops, keep, self.seed)
         return crops, keep
 
-    def resolved(self, recipe: Recipe, token_std: float) -> Self:
+    def resolved(self, recipe: PromptMethod, token_std: float) -> Self:
         """A copy with nothing left to the recipe.
 
         Args:
@@ -94,15 +109,19 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         """
         args = copy.copy(self)
         args.crops, args.keep = self.mining_settings(recipe)
-        if self.words and not recipe.mines_words:
-            raise InputError("The paper's recipe mines no words. Leave words out, or use the default recipe.")
-        args.words = self.words if recipe.mines_words else 0
-        args.out_loss = self.out_loss or recipe.out_loss
-        args.per_device_train_batch_size = self.per_device_train_batch_size or recipe.photos_per_step
-        if self.learning_rate is None:
-            args.learning_rate = recipe.learning_rate or RELATIVE_LEARNING_RATE * token_std
-        if self.num_train_epochs is None:
-            args.num_train_epochs = recipe.epochs or 1
-            if self.max_steps < 0 and recipe.steps:
-                args.max_steps = recipe.steps
+        if self.words and recipe.decides_alone:
+            raise InputError("Only the default recipe mines words. Leave words out.")
+        of_outliers = (self.out_loss, self.lambda_out, self.lambda_div)
+        if not recipe.keep and of_outliers != (None, type(self).lambda_out, type(self).lambda_div):
+            raise InputError("This recipe mines no outliers, so it has no use for out_loss, lambda_out or lambda_div.")
+        args.words = 0 if recipe.decides_alone else self.words
+        if self.num_train_epochs is None and self.max_steps < 0 and recipe.steps:
+            args.max_steps = recipe.steps
+        defaults = {"learning_rate": RELATIVE_LEARNING_RATE * token_std, "num_train_epochs": 1}
+        defaults |= {"per_device_train_batch_size": 32, **recipe.arguments}
+        if "optim" not in self._left_open:
+            defaults.pop("optim_args", None)  # They are those of the recipe's own optimiser.
+        for name, value in defaults.items():
+            if getattr(self, name) is None or (name in self._left_open and getattr(self, name) == FALLBACKS[name]):
+                setattr(args, name, value)
         return args

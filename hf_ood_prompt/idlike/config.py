@@ -12,6 +12,7 @@ from ..data.labels import checked_class_names, class_texts, readable_names_of
 from ..defaults import MAX_SEED
 from ..errors import InputError, check_choice, check_range
 from ..hub.formats import FORMAT_VERSION, check_format_version
+from .methods.base import PromptMethod
 from .recipes import RECIPES
 
 MAX_OOD_PROMPTS = 10_000
@@ -32,7 +33,8 @@ class IDLikeConfig(PeftConfig):
 
     Args:
         class_names: The K classes, in the order of the logits, spelled as predictions should spell them.
-        recipe: "default" or "paper". It fills in what is left as None, here and in `IDLikeTrainingArguments`.
+        recipe: "default", "paper", "coop", "locoop", or one from `register_method`. It fills in what is left as None,
+            here and in `IDLikeTrainingArguments`.
         readable_names: What the text encoder reads for a class, by class name. Otherwise it reads the name with `_` and
             `-` as spaces.
         num_ood_prompts: C.
@@ -41,7 +43,7 @@ class IDLikeConfig(PeftConfig):
         context_text: The words that they start as.
         class_specific_context: One context for each prompt, in place of one for the ID and one for the OOD prompts.
         init_std: The spread of random tokens. In the default recipe, that of the backbone's own tokens.
-        init_seed: The seed of the random tokens.
+        init_seed: The seed of the random tokens. By default, that of the training run.
         encoder: A second image encoder, such as "facebook/dinov2-base", as a Hub id or a folder. Its prototypes become
             one more term of the default score, and every image passes through it too.
     """
@@ -55,7 +57,7 @@ class IDLikeConfig(PeftConfig):
     context_text: str = "a photo of a"
     class_specific_context: bool = False
     init_std: float | None = None
-    init_seed: int = 0
+    init_seed: int | None = None
     # Filled in by the package.
     target_modules: list[str] = field(default_factory=lambda: ["token_embedding"])
     backbone_signature: list[float] | None = None
@@ -81,12 +83,17 @@ class IDLikeConfig(PeftConfig):
         self._check_sizes()
         if self.encoder is not None:
             self.encoder = os.fspath(self.encoder)
-            if self.recipe == "paper":
-                raise InputError("The paper's recipe decides by its prompts alone, so it has no use for an encoder.")
+            if recipe.decides_alone:
+                raise InputError(
+                    f"The {self.recipe} recipe decides by its prompts alone, so it has no use for an encoder."
+                )
 
     def _check_sizes(self) -> None:
-        check_range("The seed", self.init_seed, 0, MAX_SEED)
-        check_range("num_ood_prompts", self.ood_count, 1, MAX_OOD_PROMPTS)
+        check_range("The seed", self.init_seed or 0, 0, MAX_SEED)
+        if self.method.num_ood_prompts:
+            check_range("num_ood_prompts", self.ood_count, 1, MAX_OOD_PROMPTS)
+        elif self.ood_count:
+            raise InputError(f"The {self.recipe} recipe has no OOD prompts. Leave num_ood_prompts out.")
         for name in ("num_ood_prompts", "num_context_tokens", "init_seed"):
             if isinstance(getattr(self, name), np.integer):  # which JSON cannot hold
                 setattr(self, name, int(getattr(self, name)))
@@ -104,6 +111,10 @@ class IDLikeConfig(PeftConfig):
         return kwargs
 
     @property
+    def method(self) -> PromptMethod:
+        return RECIPES[self.recipe]
+
+    @property
     def ood_count(self) -> int:
         assert self.num_ood_prompts is not None
         return self.num_ood_prompts
@@ -118,6 +129,6 @@ class IDLikeConfig(PeftConfig):
         specific = self.class_specific_context
         return {
             "idlike_id_context": (len(self.class_names) if specific else 1, self.num_context_tokens),
-            "idlike_ood_context": (self.ood_count if specific else 1, self.num_context_tokens),
+            "idlike_ood_context": (self.ood_count if specific else min(1, self.ood_count), self.num_context_tokens),
             "idlike_ood_words": (self.ood_count, 1),
         }

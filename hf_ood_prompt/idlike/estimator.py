@@ -44,7 +44,7 @@ class IDLikeEstimator(FewShotEstimator):
 
     @property
     def prompts_decide_alone(self) -> bool:
-        return self.config.recipe == "paper"
+        return self.config.method.decides_alone
 
     @cached_property
     def prompts(self) -> list[list[int]]:
@@ -76,6 +76,18 @@ class IDLikeEstimator(FewShotEstimator):
         embeddings = self.backbone.embed_prompts(self.prompts, dtype, distributed)
         # A process without a prompt of its own must still take part in the backward pass.
         return embeddings + 0 * self.token_layer.learned_tokens().sum() if distributed else embeddings
+
+    @torch.no_grad()
+    def seed_prompts(self, seed: int) -> None:
+        """Draw the random tokens anew, unless the config has a seed of its own, or they have been trained or set."""
+        if self.config.init_seed is not None:
+            return
+        name, start = self.token_layer.active_adapters[0], initial_tokens(self.config, self.backbone)
+        own = {kind: self.token_layer.get_parameter(f"{kind}.{name}") for kind in start}
+        if all(torch.equal(own[kind].cpu(), tokens) for kind, tokens in start.items()):
+            self.config.init_seed = int(seed)
+            for kind, tokens in initial_tokens(self.config, self.backbone).items():
+                own[kind].copy_(tokens)
 
     @torch.no_grad()
     def start_ood_prompts(self, words: list[str]) -> None:
@@ -130,6 +142,7 @@ class IDLikeEstimator(FewShotEstimator):
             zero_shot=zero_shot,
             names=names,
             prompts=names[:0],
+            method=self.config.method,
             negatives=Words((), names[:0]),
             candidates=Words((), names[:0]),
         )

@@ -56,5 +56,6 @@ def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> FewShot
     with reading_detector(folder) as (_, tensors, record):
         read = {1: head_from_version_1, 2: head_from_version_2}.get(config.format_version, head_from_saved)
         head = read(tensors, record, config.class_names)
+        head = head.with_method(config.method)
         check_shapes(head, config.ood_count, backbone.embedding_size)
     return head

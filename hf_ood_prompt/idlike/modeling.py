@@ -18,7 +18,6 @@ from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype, autocast
 from ..data.labels import warn_of_weak_names
 from ..data.unknown import means_unknown, sounds_unknown
-from ..detection.head import DEFAULT
 from ..detection.summary import card_figures
 from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError, check_choice, quoted, warn
@@ -32,7 +31,6 @@ from ..hub.transfer import reading_model
 from .config import IDLikeConfig
 from .estimator import IDLikeEstimator
 from .files import read_config, read_head, write_adapter
-from .recipes import RECIPES
 from .tuner import SoftTokenEmbedding
 
 
@@ -79,7 +77,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
                 f"{quoted(odd)} is listed as a class, so its photos will be accepted under that name. To reject such "
                 "photos, leave it out of the classes, and label them 'unknown'."
             )
-        loaded = open_backbone(RECIPES[config.recipe].backbone if backbone is None else backbone, **options)
+        loaded = open_backbone(config.method.backbone if backbone is None else backbone, **options)
         loaded.warn_if_unreadable(config.class_texts)
         config = copy.deepcopy(config)
         config.base_model_name_or_path = loaded.name or None
@@ -346,10 +344,11 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
             config=config,
             library="peft",
             tags=["out-of-distribution-detection", "id-like-prompt-learning", "few-shot"],
-            threshold=head.thresholds.get(DEFAULT),
+            threshold=head.thresholds.get(head.score_name(None)),
             training=head.training,
             results=head.results,
             measured=card_figures,
+            recipe=config.recipe,
             quality=quality_lines(quality) if quality else [],
             warnings=quality_warnings(quality) if quality else [],
             words=head.mined.words,

@@ -1,7 +1,7 @@
 """The trainer: mine once, learn the prompts on embeddings, then set the thresholds."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,63 +13,31 @@ from transformers.trainer_utils import TrainOutput
 
 from ..backbones.precision import autocast
 from ..data.sampling import split_shots
-from ..detection.thresholds import photos_needed
-from ..embedding.image_set import ImageSet
+from ..detection.head import PATCHES
+from ..detection.thresholds import calibrated_threshold, estimated_threshold, photos_needed
 from ..errors import InputError, warn
 from ..fewshot.answers import without_answered
-from ..fewshot.examples import Examples, Photo, Role, WordSearch
+from ..fewshot.examples import Examples, Photo, WordSearch
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
 from ..fewshot.thresholds import fit_thresholds
 from ..fewshot.validation import Validation
 from ..fewshot.weights import LEARNED, TERMS, WORDS
 from ..fewshot.words import clean_words, usable_words, with_negatives, with_searches
-from ..mining.miner import MinedCrops
 from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
 from .arguments import IDLikeTrainingArguments
+from .data import IDLikeData, PatchViews
 from .files import write_adapter
-from .losses import diversity_loss, in_loss, out_loss
 from .modeling import IDLikeCLIP
-from .recipes import RECIPES
 
+# Which `cross_entropy` passes over.
+OUTLIER_LABEL = -100
 RECORDED_CONFIG = ("recipe", "num_ood_prompts", "num_context_tokens", "context_init", "class_specific_context")
 RECORDED_ARGUMENTS = (
     *("shots", "seed", "crops", "keep", "out_loss", "lambda_out", "lambda_div"),
     *("learning_rate", "weight_decay", "per_device_train_batch_size"),
 )
-
-
-@dataclass
-class IDLikeData:
-    photos: TrainingPhotos
-    mined: MinedCrops
-    labels: Tensor  # [shots]
-    held_out: Tensor  # [photos, F]
-    outliers: Tensor  # [photos, F], those that the user gave
-    id_views: Tensor  # [shots, views, D], the ID samples
-
-    def batch(self, rows: list[int]) -> dict[str, Tensor]:
-        """The crops of some shots. Each shot also brings its share of the given outliers, so an epoch sees them all."""
-        given = [self.outliers[row :: len(self.labels)] for row in rows]
-        outliers = [self.mined.outlier_embeddings[rows].flatten(0, 1), *given]
-        return {
-            "id_embeds": self.id_views[rows].flatten(0, 1),
-            "labels": self.labels[rows].repeat_interleave(self.id_views.shape[1]),
-            "outlier_embeds": torch.cat([each[:, : self.id_views.shape[2]] for each in outliers]),
-        }
-
-    def as_examples(self, class_names: Sequence[str]) -> list[Photo]:
-        def labelled(features: Tensor, photos: ImageSet) -> Iterator[tuple[Tensor, str, str]]:
-            assert photos.labels is not None
-            return zip(features, (class_names[label] for label in photos.labels), photos.digests, strict=True)
-
-        outliers = dict(zip(self.photos.outliers.digests, self.outliers, strict=True)) if self.photos.outliers else {}
-        return [
-            *(Photo(*each, guides_words=True) for each in labelled(self.mined.embedding, self.photos.shots)),
-            *(Photo(*each, Role.CALIBRATION) for each in labelled(self.held_out, self.photos.held_out)),
-            *(Photo(features, None, digest, answered=True) for digest, features in outliers.items()),
-        ]
 
 
 class IDLikeTrainer(DetectorTrainer):
@@ -81,12 +49,14 @@ class IDLikeTrainer(DetectorTrainer):
         negatives: Words for things to reject.
         vetoed_words: Words never to mine as look-alikes. `model.mined_words` lists those that were.
         **kwargs: `train_dataset`; `eval_dataset`, known photos to measure on; `eval_ood_datasets`, sets to reject by
-            name; `outlier_dataset`, photos of things to reject; and the other arguments of `Trainer`.
+            name; `outlier_dataset`, photos of things to reject; and the other arguments of `Trainer`. A
+            `compute_loss_func` replaces the recipe's loss, and sees the label -100 for outliers.
     """
 
     args: IDLikeTrainingArguments
     model: IDLikeCLIP
     data: IDLikeData
+    refused_options = ()
 
     def __init__(
         self,
@@ -102,11 +72,11 @@ class IDLikeTrainer(DetectorTrainer):
             raise InputError(f"IDLikeTrainer takes IDLikeTrainingArguments, not {type(args).__name__}.")
         self.negatives = clean_words(negatives, model.backbone)
         self.vetoed_words = clean_words(vetoed_words, model.backbone)
-        super().__init__(
-            model, args.resolved(RECIPES[model.active_peft_config.recipe], model.backbone.token_std), **kwargs
-        )
+        self.method = model.active_peft_config.method
+        super().__init__(model, args.resolved(self.method, model.backbone.token_std), **kwargs)
+        model.estimator.seed_prompts(args.seed)
         # Also for a model of an older release.
-        self._embedder.extractor.with_regions = not self._as_published
+        self._embedder.extractor.with_regions = not self.method.decides_alone
 
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         args, estimator = self.args, self.model.estimator
@@ -119,20 +89,20 @@ class IDLikeTrainer(DetectorTrainer):
             return np.arange(len(labels)), held_out[:0]
         return shots, held_out
 
-    @property
-    def _as_published(self) -> bool:
-        return self.model.active_peft_config.recipe == "paper"
-
     def _encode(self, photos: TrainingPhotos) -> IDLikeData:
-        args, labels = self.args, torch.as_tensor(photos.shots.labels)
+        args, labels, embedder = self.args, torch.as_tensor(photos.shots.labels), self._embedder
         assert args.crops is not None and args.keep is not None
+        if self.method.scores_patches and (photos.outliers or self.negatives):
+            raise InputError("This recipe's score is of patches alone, so it takes no outliers or negative words.")
         class_texts = self.model.estimator.examples(distributed=True).zero_shot
-        mined = photos.mine(np.arange(len(labels)), self._embedder, class_texts, args.crops, args.keep, args.seed)
-        held_out = photos.held_out.features(self._embedder, distributed=True)
-        outliers = photos.outliers.features(self._embedder, distributed=True) if photos.outliers else held_out[:0]
-        views = [mined.id_embeddings] if self._as_published else [mined.embedding[:, None], mined.id_embeddings]
-        id_views = torch.cat([each[..., : class_texts.shape[1]] for each in views], dim=1)
-        return IDLikeData(photos, mined, labels, held_out, outliers, id_views)
+        views = (
+            PatchViews(embedder.backbone, photos.shots, args.crops, args.seed) if self.method.needs_patches else None
+        )
+        crops = 0 if views and not args.keep else args.crops
+        mined = photos.mine(np.arange(len(labels)), embedder, class_texts, crops, args.keep, args.seed)
+        held_out = photos.held_out.features(embedder, distributed=True)
+        outliers = photos.outliers.features(embedder, distributed=True) if photos.outliers else held_out[:0]
+        return IDLikeData(photos, mined, labels, held_out, outliers, class_texts.shape[1], views)
 
     def _start(self) -> None:
         data, estimator, args = self.data, self.model.estimator, self.args
@@ -144,7 +114,7 @@ class IDLikeTrainer(DetectorTrainer):
         examples = before.trained_on(
             photos,
             self._embedder.extractor.columns,
-            terms=None if self._as_published else [name for name in TERMS if name not in unused],
+            terms=None if self.method.decides_alone else [name for name in TERMS if name not in unused],
             vetoed=tuple(dict.fromkeys([*before.vetoed, *self.vetoed_words])),
             tpr=float(str(args.tpr)),
             calibration_is_random=is_random,
@@ -162,23 +132,28 @@ class IDLikeTrainer(DetectorTrainer):
     def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
         return super()._take_steps(checkpoint, **kwargs) if self.args.crops else TrainOutput(0, 0.0, {})
 
+    def training_step(self, model: torch.nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        rows = [int(row) for row in inputs["rows"]]
+        return super().training_step(
+            model, self.method.batch(self.data, rows, int(self.state.epoch or 0)), *args, **kwargs
+        )
+
     def _loss_terms(self, model: torch.nn.Module, inputs: dict[str, Tensor]) -> dict[str, tuple[float, Tensor]]:
-        backbone, classes, id_count = self.model.backbone, len(self.model.class_names), len(inputs["labels"])
-        images = torch.cat([inputs["id_embeds"], inputs["outlier_embeds"]])
+        backbone, labels = self.model.backbone, inputs["labels"]
+        images = torch.cat([inputs[name] for name in ("id_embeds", "outlier_embeds") if name in inputs])
         # float16 gradients underflow without loss scaling, which fp16=True brings along with its own autocast.
         with autocast(backbone.device, torch.bfloat16 if backbone.dtype == torch.bfloat16 else torch.float32):
             outputs = model(image_embeds=images, shared=True)
-        # The mined words join the OOD prompts, so the class prompts must beat them on the shots.
-        logits = torch.cat([outputs.logits, backbone.scale * images @ self._words.embeddings.to(images).T], dim=1)
-        return {
-            "loss_in": (1.0, in_loss(logits[:id_count], inputs["labels"])),
-            "loss_out": (self.args.lambda_out, out_loss(logits[id_count:], classes, str(self.args.out_loss))),
-            "loss_div": (self.args.lambda_div, diversity_loss(outputs.prompt_embeds[classes:])),
-        }
+        if self.compute_loss_func:
+            labels = torch.nn.functional.pad(labels, (0, len(images) - len(labels)), value=OUTLIER_LABEL)
+            return {"loss_own": (1.0, self.compute_loss_func(outputs, labels, num_items_in_batch=None))}
+        facts = {"scale": torch.tensor(backbone.scale), "num_classes": torch.tensor(len(self.model.class_names))}
+        word_logits = backbone.scale * images @ self._words.embeddings.to(images).T
+        return self.method.loss(outputs, inputs | facts | {"word_logits": word_logits}, self.args)
 
     def _finish(self, record: dict[str, Any]) -> None:
         data, estimator, tpr = self.data, self.model.estimator, self.args.tpr
-        record["crops"] = data.mined.examples(data.labels) if self.args.crops else []
+        record["crops"] = data.mined.examples(data.labels) if self.args.keep else []
         record["settings"]["shots"] = int(data.labels.bincount().max())
         estimator.set_examples(replace(estimator.examples(), training=record))
         head = estimator.head(distributed=True)
@@ -190,8 +165,19 @@ class IDLikeTrainer(DetectorTrainer):
                 "Add photos, or run `calibrate` on new ones."
             )
             self._let_crops_stand_in(head)
+        if head.patch_score:
+            self._set_patch_threshold()
         for message in quality_warnings(self.model.head.quality or {}):
             warn(message)
+
+    def _set_patch_threshold(self) -> None:
+        """On the photos themselves, since their features hold no patches."""
+        photos, head, tpr = self.data.photos, self.model.head, self.args.tpr
+        enough = len(photos.held_out.sources) >= photos_needed(tpr)
+        sources = [*photos.held_out.sources, *(() if enough else photos.shots.sources)]
+        scores = self.model._score(head, PATCHES, sources, self.data.held_out)
+        threshold = calibrated_threshold(scores, None, tpr, 0) if enough else estimated_threshold(scores, tpr)
+        self.model.estimator.set_thresholds({**head.thresholds, PATCHES: threshold})
 
     def _let_crops_stand_in(self, head: FewShotHead) -> None:
         """For a class's only photo. The model does not keep them, so these thresholds lapse with the next change."""
@@ -208,7 +194,8 @@ class IDLikeTrainer(DetectorTrainer):
 
     def _settings(self) -> dict[str, Any]:
         adapter = {name: getattr(self.model.active_peft_config, name) for name in RECORDED_CONFIG}
-        return adapter | {name: getattr(self.args, name) for name in RECORDED_ARGUMENTS}
+        unused = () if self.method.keep else ("keep", "out_loss", "lambda_out", "lambda_div")
+        return adapter | {name: getattr(self.args, name) for name in RECORDED_ARGUMENTS if name not in unused}
 
     def _start_facts(self) -> Any:
         config = self.model.active_peft_config

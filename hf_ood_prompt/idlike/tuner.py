@@ -97,7 +97,7 @@ def initial_tokens(config: IDLikeConfig, backbone: Backbone) -> dict[str, Tensor
             f"num_context_tokens={config.num_context_tokens} leaves no room for a name: the text encoder reads "
             f"{backbone.max_prompt_length} tokens."
         )
-    generator = torch.Generator().manual_seed(config.init_seed)
+    generator = torch.Generator().manual_seed(config.init_seed or 0)
     std, width = config.init_std or backbone.token_std, backbone.token_table.shape[1]
     tokens = {
         name: std * torch.randn(*shape, width, generator=generator) for name, shape in config.token_shapes().items()

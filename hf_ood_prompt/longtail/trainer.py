@@ -47,6 +47,7 @@ class LongTailTrainer(DetectorTrainer):
     model: LongTailDetector
     data: LongTailData
     optimizer: Any
+    refused_options = ("compute_loss_func", "optimizer_cls_and_kwargs", "optim", "optim_args")
 
     def __init__(self, model: LongTailDetector, args: LongTailTrainingArguments | None = None, **kwargs: Any) -> None:
         args = args or LongTailTrainingArguments()

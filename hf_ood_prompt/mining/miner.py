@@ -162,7 +162,7 @@ def mine_crops(
     seed: int,
     distributed: bool = False,
 ) -> MinedCrops:
-    """With `distributed`, the processes of a distributed run each do a part."""
+    """With `keep` at 0, all crops are ID samples, as drawn. With `distributed`, the processes each do a part."""
 
     def work(rows: range) -> list[tuple[Any, ...]]:
         mined = []
@@ -172,7 +172,7 @@ def mine_crops(
             whole, embeddings = features[0].clone(), features[1:, : embedder.extractor.summary_width]
             similarities = embeddings[:, : class_embeddings.shape[1]] @ class_embeddings[labels[row]]
             order = similarities.argsort(descending=True, stable=True)
-            ends = (order[:keep], order.flip(0)[:keep])
+            ends = (order[:keep] if keep else torch.arange(crops), order.flip(0)[:keep])
             parts = [whole, *(values[end] for end in ends for values in (embeddings, boxes, similarities))]
             mined.append((*(part.numpy() for part in parts), photo.digest))
         return mined

@@ -60,6 +60,8 @@ class SegmenterTrainingArguments(BaseTrainingArguments):
 class SegmenterTrainer(BaseTrainer):
     """Trains a `FewShotSegmenter` on its base classes. Data sets are as `load_masked_images` takes them."""
 
+    refused_options = ("compute_loss_func", "compute_metrics", "preprocess_logits_for_metrics")
+
     def __init__(self, model: FewShotSegmenter, args: SegmenterTrainingArguments, **kwargs: Any) -> None:
         if not isinstance(args, SegmenterTrainingArguments):
             raise InputError(f"args must be SegmenterTrainingArguments, not {type(args).__name__}.")

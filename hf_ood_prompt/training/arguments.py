@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from transformers import TrainingArguments
 
 from .. import defaults
-from ..backbones.precision import best_device
+from ..backbones.precision import has_accelerator
 from ..defaults import MAX_SEED
 from ..detection.thresholds import check_tpr
 from ..errors import InputError, check_range
@@ -31,7 +31,7 @@ class BaseTrainingArguments(TrainingArguments):
         if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(LOWER_IS_BETTER):
             self.greater_is_better = False
         # Otherwise several CPU processes would each train alone, all believing that they are the first.
-        self.use_cpu = self.use_cpu or best_device().type == "cpu"
+        self.use_cpu = self.use_cpu or not has_accelerator()
         super().__post_init__()
         check_range("seed", self.seed, 0, MAX_SEED)
         self._check_counts("per_device_train_batch_size")

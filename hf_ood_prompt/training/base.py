@@ -14,12 +14,14 @@ from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerControl
 from transformers.trainer_utils import TrainOutput
 
+from ..backbones.frozen import FrozenModel
 from ..data.rows import plain_dataset
 from ..errors import InputError
 from ..hub.checkpoints import Run
 from ..hub.shareable import push_saved
 from ..progress import progress_bar
 from .arguments import BaseTrainingArguments
+from .options import check_options
 
 
 def reusable(data: Any) -> Any:
@@ -27,6 +29,25 @@ def reusable(data: Any) -> Any:
     if isinstance(data, Path):
         return str(data)
     return plain_dataset(data) if isinstance(data, Iterable) and not isinstance(data, Sized) else data
+
+
+def _follow_device(args: BaseTrainingArguments, backbone: FrozenModel) -> None:
+    """Train where the model was put. Only a backbone that was left on the CPU by default goes to the Trainer's."""
+    device = backbone.device
+    if backbone.asked_device is None and (device.type == "cpu" or args.use_cpu):
+        return
+    if (device.type, device.index or 0) == (args.device.type, args.device.index or 0):
+        return
+    if args.world_size > 1 or args.use_cpu:
+        raise InputError(
+            f"The model was put on {device}, but this run uses {args.device}. Leave out the device, or use_cpu. "
+            "With several processes, the launcher gives each its own device."
+        )
+    # TrainingArguments has no field for a device. It caches one, and shares it with Accelerate.
+    args.use_cpu = device.type == "cpu"
+    del args._setup_devices
+    _ = args.device
+    args._setup_devices = args.distributed_state.device = device
 
 
 class _StepBar(TrainerCallback):
@@ -44,9 +65,13 @@ class BaseTrainer(Trainer, ABC):
     # The Trainer would guess this from the model's forward, and get it wrong under gradient accumulation.
     loss_is_scaled_for_ga = False
     control: TrainerControl
+    refused_options: tuple[str, ...] = ("compute_loss_func",)
+    """Beside those that no trainer here can honour."""
 
     def __init__(self, model: Any, args: BaseTrainingArguments, **kwargs: Any) -> None:
+        check_options(type(self).__name__, args, kwargs, self.refused_options)
         args = copy.copy(args)
+        _follow_device(args, model.backbone)
         # The parent would upload checkpoints and its pickled arguments.
         self._push_when_saved, args.push_to_hub = args.push_to_hub, False
         kwargs |= {name: reusable(kwargs.get(name)) for name in ("train_dataset", "eval_dataset")}
@@ -96,7 +121,9 @@ class BaseTrainer(Trainer, ABC):
                 self.__dict__.pop(name, None)
         self._start()
         try:
-            output = self._take_steps(self._checked(resume_from_checkpoint), **kwargs)
+            output = self._take_steps(
+                self._checked(resume_from_checkpoint or self.args.resume_from_checkpoint), **kwargs
+            )
         except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
             if self._writing_checkpoint and self.control.should_save:
                 raise InputError(

@@ -15,7 +15,6 @@ from transformers import EvalPrediction
 from transformers.trainer_utils import PredictionOutput
 
 from ..detection.evaluation import Evaluation
-from ..detection.head import DEFAULT
 from ..detection.summary import summary_text
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError
@@ -123,8 +122,8 @@ class DetectorTrainer(BaseTrainer):
         return self._evaluate_on(self._eval_sets)
 
     def _evaluate_on(self, sets: Sequence[ImageSet]) -> Evaluation:
-        self.model.estimator.head(distributed=True)
-        return self.model._evaluate(sets, [DEFAULT], self._embedder, distributed=True)
+        score = self.model.estimator.head(distributed=True).score_name(None)
+        return self.model._evaluate(sets, [score], self._embedder, distributed=True)
 
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
         """The logits of `forward`, labels and metrics. For decisions, use the model's own `predict`."""
@@ -138,7 +137,10 @@ class DetectorTrainer(BaseTrainer):
         if labels is not None:
             metrics["loss"] = cross_entropy(logits, torch.from_numpy(labels)).item()
             if self.compute_metrics:
-                metrics |= self.compute_metrics(EvalPrediction(logits.numpy(), labels))
+                prepare = self.preprocess_logits_for_metrics or (lambda logits, _: logits)
+                metrics |= self.compute_metrics(
+                    EvalPrediction(prepare(logits, torch.from_numpy(labels)).numpy(), labels)
+                )
         metrics["runtime"] = round(time.perf_counter() - start, 4)
         return PredictionOutput(logits.numpy(), labels, {f"{prefix}_{name}": value for name, value in metrics.items()})
 

@@ -295,14 +295,16 @@ def test_answering_for_unknown_calibration_photos_withdraws_their_promise(model,
     kept = model.calibrate(folders.test, unknown=near, fpr=0.1).tpr
     change = model.update(unknown=near[:5])
     assert change.threshold_after.fpr is None and "no longer a fair sample" in str(change)
-    assert change.threshold_after.tpr == (kept if kept < 1 else 0.95)
+    assert change.threshold_after.tpr == (kept if 0 < kept < 1 else 0.95)
 
 
-def test_unknown_calibration_photos_do_not_count_against_their_class_later(model, folders, decided):
-    yellow = (230, 220, 40)
+def test_unknown_calibration_photos_do_not_count_against_their_class_later(model, saved, folders):
+    yellow, plain = (230, 220, 40), load_model(saved)
+    plain.calibrate(folders.test)
     model.calibrate(folders.test, unknown=drawn(yellow, 30, 1), fpr=0.05)
-    model.update(add={"yellow": drawn(yellow, 12, 2)})
-    assert decided(model, drawn(yellow, 20, 3)).count("yellow") >= 15
+    for each in (model, plain):
+        each.update(add={"yellow": drawn(yellow, 12, 2)})
+    assert_same_model(model, plain, drawn(yellow, 20, 3))
 
 
 def test_a_photo_given_again_with_its_copy_still_counts(model, copied):

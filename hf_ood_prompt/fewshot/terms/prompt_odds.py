@@ -1,11 +1,10 @@
-"""The paper's score, for all classes alike: the log-odds of the ID prompts against the OOD prompts."""
+"""The prompt method's own score, for all classes alike. In the paper, that is the log-odds of the ID prompts."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ...detection.scores import log_odds
 from ..support import SupportSet
 from .term import Term
 
@@ -15,4 +14,4 @@ class PromptOdds(Term):
     def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
         logits, classes = support.logits(features, support.prompts), len(support.names)
         id_logits = logits[:, :classes] if present is None else logits[:, :classes].masked_fill(~present, -torch.inf)
-        return log_odds(id_logits, logits[:, classes:])[:, None]
+        return support.method.score(id_logits, logits[:, classes:], support.scale)[:, None]

@@ -1,0 +1,1 @@
+"""Prompt-learning methods, one a file."""
