@@ -5,7 +5,9 @@ x2    = x + eps * sign(grad_x log S_c(x))       in [0, 1] pixel units, not clamp
 score = max S(x2)
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -20,6 +22,31 @@ from .scores import max_softmax
 
 TEMPERATURES = (1.0, 10.0, 100.0, 1000.0)
 EPSILONS = (0.0, 0.0005, 0.001, 0.002, 0.0035, 0.005)
+# Torch's precision is one setting for the whole process, so one thread must not restore it under another.
+_PRECISION = threading.RLock()
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """Without TF32, cuDNN's default, whose 10 bits round ODIN's step and flip the signs of small gradients."""
+    backends: Any = torch.backends
+    kinds = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
+    with _PRECISION:
+        # Not `allow_tf32`: reading that raises once a program has used these settings.
+        reduced = [(kind, kind.fp32_precision) for kind in kinds if kind.fp32_precision not in ("ieee", "none")]
+        try:
+            for kind, _ in reduced:
+                kind.fp32_precision = "ieee"
+            yield
+        finally:
+            for kind, precision in reduced:
+                kind.fp32_precision = precision
 
 
 @dataclass(frozen=True)
@@ -47,7 +74,7 @@ class OdinScorer:
         processor = self.image_processor
         std = torch.tensor(processor.image_std if getattr(processor, "do_normalize", False) else 1.0).reshape(-1, 1, 1)
         scores = []
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), true_float32():
             pixels = pixels.clone().requires_grad_(any(epsilons))
             logits = self.logits(pixels).double()
             for temperature in temperatures:

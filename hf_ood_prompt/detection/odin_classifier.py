@@ -11,10 +11,11 @@ from torch import Tensor
 from .. import defaults
 from ..backbones.loading import load_classifier
 from ..backbones.options import BackboneOptions
+from ..backbones.precision import autocast
 from ..embedding.image_set import ImageSet
 from ..images.decoding import ImageSource, decode_image
 from ..images.sources import Images, image_sources
-from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
+from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings, true_float32
 from .prediction import Prediction, decide
 from .thresholds import Threshold, check_enough_photos, conformal_threshold
 
@@ -67,7 +68,8 @@ class ODIN:
         return self._settings
 
     def _logits(self, pixels: Tensor) -> Tensor:
-        return self.model(pixel_values=pixels.to(self.model.device, self.model.dtype)).logits.cpu()
+        with autocast(self.model.device, torch.float32):
+            return self.model(pixel_values=pixels.to(self.model.device, self.model.dtype)).logits.cpu()
 
     def _pixels(self, source: ImageSource) -> Tensor:
         return self.image_processor(decode_image(source), return_tensors="pt")["pixel_values"]
@@ -146,7 +148,7 @@ class ODIN:
         sources, is_ood = image_sources(images), decide("odin", self.threshold)
         predictions = []
         for source, score in zip(sources, self._scorer.score(sources, self.settings).tolist(), strict=True):
-            with torch.no_grad():
+            with torch.no_grad(), true_float32():
                 confidence, label = self._logits(self._pixels(source))[0].float().softmax(-1).max(-1)
             predictions.append(
                 Prediction(self.model.config.id2label[int(label)], float(confidence), score, is_ood(score))

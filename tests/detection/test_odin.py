@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 from itertools import product
 
 import pytest
@@ -7,6 +8,7 @@ import transformers as tf
 from PIL import Image
 
 from hf_ood_prompt import ODIN, IDLikeCLIP, InputError
+from hf_ood_prompt.backbones.precision import best_device
 from hf_ood_prompt.detection.odin import OdinSettings
 from hf_ood_prompt.metrics import fpr_at_tpr
 
@@ -27,7 +29,7 @@ def direct_odin(classify, processor, file, temperature, epsilon):
     mean, std = (torch.tensor(values)[:, None, None] for values in (processor.image_mean, processor.image_std))
 
     def softmax(pixels):
-        return (classify((pixels - mean) / std)[0].double() / temperature).softmax(-1)
+        return (classify(((pixels - mean) / std).to(best_device()))[0].cpu().double() / temperature).softmax(-1)
 
     softmax(x).max().log().backward()
     return softmax(x + epsilon * x.grad.sign()).max().item()
@@ -84,6 +86,43 @@ def test_tuned_settings_and_their_threshold_are_saved(run, saved, folders, tmp_p
     )
     model.tune_odin(folders.test / "red", folders.unknown, temperatures=[2], epsilons=[0])
     assert "odin" not in model.head.thresholds
+
+
+@pytest.mark.parametrize("standalone", [True, False])
+def test_tf32_is_off_in_both_passes_and_comes_back(resnet, model, folders, request, standalone):
+    kinds, seen = (torch.backends.cuda.matmul, torch.backends.cudnn.conv), []
+    for kind in kinds:
+        request.addfinalizer(partial(setattr, kind, "fp32_precision", kind.fp32_precision))
+        kind.fp32_precision = "tf32"
+
+    def note(name):
+        seen.append((name, *(kind.fp32_precision for kind in kinds)))
+
+    def watch(_module, _inputs, output):
+        if standalone or output.requires_grad:  # a detector's ordinary pass is free to use TF32
+            note("forward")
+        if output.requires_grad:
+            output.register_hook(lambda _: note("backward"))
+
+    odin, file = ODIN.from_pretrained(resnet), folders.test / "red/0.png"
+    odin.threshold = 0.0
+    score = odin.predict if standalone else lambda file: model.evaluate([file], score="odin")
+    tower = odin.model if standalone else model.backbone.model
+    convolution = next(module for module in tower.modules() if isinstance(module, torch.nn.Conv2d))
+    convolution.register_forward_hook(watch)
+    score(file)
+    assert set(seen) == {("forward", "ieee", "ieee"), ("backward", "ieee", "ieee")}
+    convolution.register_forward_hook(lambda _, __, output: 1 / 0 if output.requires_grad else None)
+    with pytest.raises(ZeroDivisionError):
+        score(file)
+    assert [kind.fp32_precision for kind in kinds] == ["tf32", "tf32"]
+
+
+def test_a_callers_autocast_does_not_reach_odin(resnet, folders):
+    odin, file = ODIN.from_pretrained(resnet), folders.test / "red/0.png"
+    with torch.autocast(best_device().type, torch.bfloat16):
+        inside = odin.score(file)
+    assert inside == pytest.approx(odin.score(file), abs=1e-9)
 
 
 def test_a_model_without_a_classifier_is_refused(clip):
