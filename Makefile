@@ -20,8 +20,9 @@ $(VENV)/installed: pyproject.toml
 demo: install
 	$(BIN)/accelerate launch examples/train_idlike.py
 
+# On a GPU: make test DEVICE=cuda
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	HF_OOD_PROMPT_DEVICE=$(or $(DEVICE),cpu) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,9 +9,19 @@ from hf_ood_prompt.cli import main
 from tests import tiny
 from tests.loopback_hub import LoopbackHub
 
+# `make test DEVICE=cuda` sets the variable. The processes that tests start inherit all of these.
+DEVICE = os.environ["HF_OOD_PROMPT_DEVICE"] = os.environ.get("HF_OOD_PROMPT_DEVICE") or "cpu"
+os.environ["ACCELERATE_USE_CPU"] = str(DEVICE == "cpu").lower()
 # The same numbers on every machine; and models this small are slowed by threads.
-os.environ |= {"HF_OOD_PROMPT_DTYPE": "float32", "ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
+os.environ |= {"HF_OOD_PROMPT_DTYPE": "float32", "NVIDIA_TF32_OVERRIDE": "0", "OMP_NUM_THREADS": "1"}
 torch.set_num_threads(1)
+
+
+def pytest_configure():
+    try:
+        torch.zeros(1, device=DEVICE)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise pytest.UsageError(f"The tests cannot run on the device {DEVICE!r}: {error}") from error
 
 
 @pytest.fixture(scope="session", autouse=True)

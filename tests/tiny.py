@@ -10,6 +10,7 @@ import transformers as tf
 from PIL import Image
 
 from hf_ood_prompt import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainingArguments
+from hf_ood_prompt.backbones.precision import best_device
 
 TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 VISION = {**TOWER, "image_size": 32, "patch_size": 8}
@@ -71,7 +72,7 @@ def save_photos(folder, colours, count, seed):
 
 def make_trainer(backbone, photos, output, config=None, trainer=None, **arguments):
     config = IDLikeConfig(class_names=photos.features["label"].names, **(config or {}))
-    defaults = {"shots": 4, "save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
+    defaults = {"shots": 4, "save_strategy": "no", "disable_tqdm": True, "use_cpu": best_device().type == "cpu"}
     args = IDLikeTrainingArguments(str(output), **defaults | arguments)
     model = IDLikeCLIP.from_backbone(backbone, config)
     return IDLikeTrainer(model=model, args=args, train_dataset=photos, **(trainer or {}))
