@@ -12,14 +12,16 @@ from typing import TypeVar
 S = TypeVar("S")
 T = TypeVar("T")
 
-THREADS = min(8, os.cpu_count() or 1)
+# Those that this process may use. An accelerator needs them all to be fed; a backbone on the CPU wants them itself.
+CORES = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+THREADS = min(8, CORES)
 # A source that takes this long over an image is taken to be live, such as a camera.
 LIVE_SECONDS = 0.02
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "hf_ood_prompt")
+    return ThreadPoolExecutor(CORES, "hf_ood_prompt")
 
 
 if hasattr(os, "register_at_fork"):

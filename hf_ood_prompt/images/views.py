@@ -10,7 +10,7 @@ from PIL import Image
 from .decoding import MAX_PIXELS, ImageSource, decode_image
 
 AREA_RANGE = (0.08, 1.0)
-ASPECT_RANGE = (3 / 4, 4 / 3)
+LOG_ASPECT_RANGE = np.log((3 / 4, 4 / 3)).tolist()
 TRIES = 10
 MAX_ASPECT = 16
 
@@ -50,7 +50,7 @@ def draw_views(image: Image.Image, count: int, seed: int) -> list[View]:
 
 def _draw_view(photo_aspect: float, rng: np.random.Generator) -> View:
     for _ in range(TRIES):
-        area, aspect = rng.uniform(*AREA_RANGE), math.exp(rng.uniform(*np.log(ASPECT_RANGE)))
+        area, aspect = rng.uniform(*AREA_RANGE), math.exp(rng.uniform(*LOG_ASPECT_RANGE))
         width, height = math.sqrt(area * aspect / photo_aspect), math.sqrt(area * photo_aspect / aspect)
         if max(width, height) <= 1:
             break

@@ -69,7 +69,7 @@ def test_a_damaged_cache_costs_only_time(clip, file, empty_cache):
 
 def test_photos_stream_in_order_with_a_bounded_lookahead(clip, folders, empty_cache):
     files = sorted(folders.train.glob("*/*.png"))
-    embedder, taken = ImageEmbedder(load_backbone(clip), batch_size=3), []
+    embedder, taken = ImageEmbedder(load_backbone(clip, device="cpu"), batch_size=3), []
     expected = embedder.embed(files[1:])
     sources = (taken.append(file) or file for file in [files[0], "gone.png", *files[1:] * 5])
     for index, photo in enumerate(embedder.stream(sources)):
@@ -80,7 +80,7 @@ def test_photos_stream_in_order_with_a_bounded_lookahead(clip, folders, empty_ca
 
 
 def test_few_crops_wait_as_pixels_however_many_a_photo_has(clip, file, monkeypatch):
-    backbone, waiting = load_backbone(clip), []
+    backbone, waiting = load_backbone(clip, device="cpu"), []
     preprocess, encode = backbone.preprocess, backbone.pixel_features
     monkeypatch.setattr(backbone, "preprocess", lambda images: waiting.append(len(images)) or preprocess(images))
     monkeypatch.setattr(backbone, "pixel_features", lambda pixels, _: waiting.append(-len(pixels)) or encode(pixels))
