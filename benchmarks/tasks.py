@@ -77,7 +77,7 @@ class Table:
         sets = list(next(iter(self.rows.values())))
         print(f"| {title} | {' | '.join(sets)} | mean |\n|{'---|' * (len(sets) + 2)}")
         for row, by_set in self.rows.items():
-            means = [np.mean(by_set[name], axis=0) for name in sets]
-            cells = (" / ".join(f"{100 * mean:.1f}" for mean in each) for each in [*means, np.mean(means, axis=0)])
+            means = [np.nanmean(by_set[name], axis=0) for name in sets]
+            cells = (" / ".join(f"{100 * mean:.1f}" for mean in each) for each in [*means, np.nanmean(means, axis=0)])
             print(f"| {row} | {' | '.join(cells)} |")
         print(flush=True)

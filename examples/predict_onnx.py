@@ -5,6 +5,7 @@ python examples/predict_onnx.py exported a.jpg more-photos/
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,13 @@ def preprocess(file: str | Path, settings: dict[str, Any]) -> np.ndarray:
     return pixels.transpose(2, 0, 1).astype(np.float32)
 
 
+def action(confidence: float, id_score: float, is_ood: bool, config: dict[str, Any]) -> str:
+    if is_ood or not (rule := config.get("certificate")):
+        return "reject" if is_ood else "accept"
+    sureness = confidence * (1 + math.tanh((id_score - rule["centre"]) / rule["spread"] / 2)) / 2
+    return "accept" if sureness > rule["bar"] else "ask"
+
+
 if __name__ == "__main__":
     folder, *paths = sys.argv[1:]
     files = [str(file) for path in map(Path, paths) for file in (photos_in(path) if path.is_dir() else [path])]
@@ -45,4 +53,8 @@ if __name__ == "__main__":
         outputs = session.run(None, {"pixel_values": preprocess(file, config["preprocessing"])[None]})
         label, confidence, id_score, is_ood = (output.item() for output in outputs)
         result = {"label": config["class_names"][label], "confidence": confidence, "id_score": id_score}
-        print(json.dumps({"path": file, **result, "is_ood": is_ood}))
+        print(
+            json.dumps(
+                {"path": file, **result, "is_ood": is_ood, "action": action(confidence, id_score, is_ood, config)}
+            )
+        )

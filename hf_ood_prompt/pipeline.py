@@ -19,7 +19,7 @@ HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype", "b
 
 
 class OODDetectionPipeline(Pipeline):
-    """The fields of `Prediction`: a dict for one image, a list for many, lazily for a generator.
+    """The fields of `Prediction` and `action`: a dict for one image, a list for many, lazily for a generator.
 
     The model's own `predict` does the work, so that both agree, and decoding overlaps with encoding.
     """
@@ -73,14 +73,15 @@ class OODDetectionPipeline(Pipeline):
 
     def _forward(self, inputs: Any, **options: Any) -> Any:
         each = self.model.explain_each if "top_k" in options else self.model.predict_each
-        return (result for _, result in each(inputs, **options))
+        for _, result in each(inputs, **options):
+            yield result, None if isinstance(result, InputError) else self.model.action(result, options.get("score"))
 
-    def postprocess(self, result: Any) -> dict[str, Any]:
+    def postprocess(self, outputs: Any) -> dict[str, Any]:
+        result, action = outputs
         if isinstance(result, InputError):
             raise result
-        if isinstance(result, Prediction):
-            return result._asdict()
-        return {name: value for name, value in result.to_dict().items() if name in (*Prediction._fields, "top")}
+        values = result._asdict() if isinstance(result, Prediction) else result.to_dict()
+        return {name: values[name] for name in (*Prediction._fields, "top") if name in values} | {"action": action}
 
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
         """The model alone; the parent would copy this module's source beside it."""

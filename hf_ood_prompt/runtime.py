@@ -12,15 +12,16 @@ import numpy as np
 from PIL import Image
 
 from . import defaults
+from .detection.certificate import Certificate, action_of
 from .detection.explanation import Explanation, Ranked
 from .detection.prediction import Prediction, raise_unreadable
-from .errors import InputError, check_range, require_extra
+from .errors import InputError, check_range, require_extra, warn
 from .images.decoding import ImageSource, UnreadableImageError, as_given
 from .images.sources import Images, each_image
 from .images.threads import map_ahead, runs_of
 from .images.views import decode_for, trim_strip
 
-EXPORT_VERSION = 2
+EXPORT_VERSION = 3
 GRAPH, SETTINGS = "model.onnx", "onnx_config.json"
 # Packing the weights makes each image a quarter faster, but takes as long as that saves on about this many.
 IMAGES_BEFORE_PACKING = 24
@@ -58,6 +59,7 @@ class ExportedDetector:
             if (version := settings["format_version"]) <= EXPORT_VERSION:
                 self.class_names: list[str] = list(settings["class_names"])
                 self.threshold = float(settings["threshold"])
+                self._certificate = Certificate(**own) if (own := settings.get("certificate")) else None
                 self._score, self._steps = settings["score"], settings["preprocessing"]
                 self.image_size: int = (self._steps["center_crop"] or self._steps["resize"])["height"]
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -108,7 +110,25 @@ class ExportedDetector:
         self._check_score(score)
         if not math.isfinite(value):
             raise InputError(f"The threshold must be a finite number, not {value}.")
-        self.threshold = float(value)
+        if self._certificate:
+            warn("The certified precision does not hold for another threshold, so the model no longer asks.")
+        self.threshold, self._certificate = float(value), None
+
+    def action(self, prediction: Prediction | Explanation, score: str | None = None) -> str | None:
+        """What to do with an image.
+
+        Args:
+            prediction: What `predict` gave for it.
+            score: Can only be the one that was exported.
+
+        Returns:
+            "accept" or "reject"; or with a certified precision, "ask" where it is neither sure enough nor rejected.
+        """
+        return action_of(prediction, self._certificate_of(score))
+
+    def _certificate_of(self, score: str | None) -> Certificate | None:
+        self._check_score(score)
+        return self._certificate
 
     def _check_score(self, score: str | None) -> None:
         if score not in (None, self._score):
@@ -184,7 +204,9 @@ class ExportedDetector:
             prediction, shares = self._prediction(outputs), outputs[4] if self._has_ranking else np.zeros(0)
             top = [Ranked(self.class_names[k], float(shares[k])) for k in np.argsort(-shares, kind="stable")[:top_k]]
             margin, terms = prediction.id_score - self.threshold, {self._score: prediction.id_score}
-            return Explanation(*prediction, top or [Ranked(*prediction[:2])], margin, terms, None, None)
+            return Explanation(
+                *prediction, top or [Ranked(*prediction[:2])], margin, terms, None, None, action=self.action(prediction)
+            )
 
         results = self._outputs(each_image(images, keep_going=True), batch_size == 1)
         return ((given, explained(each) if isinstance(each, list) else each) for given, each in results)

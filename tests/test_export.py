@@ -80,7 +80,7 @@ def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores
     assert is_ood.tolist() == (scores < export.threshold).tolist() and is_ood[-1]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     for number, pixels in enumerate(IMAGES):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")
@@ -91,7 +91,7 @@ def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     expected = json.loads((SAVED / f"v{version}-default/expected.json").read_text())["predictions"]["default"]
     for row, own in zip(rows, expected, strict=True):
         assert [row[name] for name in Prediction._fields] == pytest.approx(own, abs=1e-3)
-        assert (row["top"][0]["label"], len(row["top"])) == (row["label"], version)
+        assert (row["top"][0]["label"], len(row["top"])) == (row["label"], min(version, 2))
 
 
 def test_what_an_export_cannot_do_and_its_damage_are_named(run, folders, tmp_path):

@@ -24,6 +24,12 @@ def calibrate(
     tpr: Annotated[float | None, Option(help=f"The share of known photos to accept. [default: {defaults.TPR}]")] = None,
     unknown: Annotated[str | None, Option(help="Set it on photos to reject instead.", metavar="DATA")] = None,
     fpr: Annotated[float | None, Option(help=f"The share of such to accept at most. [default: {defaults.FPR}]")] = None,
+    precision: Annotated[
+        float | None, Option(help="Certify that accepted answers are right this often. DATA then needs labels.")
+    ] = None,
+    unknown_share: Annotated[
+        float | None, Option(help="The share of unknown photos to expect, for --precision. [default: as in the data]")
+    ] = None,
     threshold: options.ThresholdValue = None,
     negatives: options.Negatives = None,
     score: Annotated[str | None, Option(help="odin and gl_mcm, which are slow, get a threshold only if named.")] = None,
@@ -32,25 +38,32 @@ def calibrate(
     split: options.Split = None,
     root: options.Root = None,
     image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Set the threshold again, on new photos of the known classes. They need no labels."""
+    """Set the threshold again, on new photos of the known classes. Or certify a precision on labelled ones."""
     from ..auto import load_detector
     from ..data.lists import read_words
+    from ..detection.answers import is_sheet
     from ..detection.thresholds import check_tpr
 
     if tpr is not None:
         check_tpr(tpr)
-    if threshold is not None and (tpr, unknown, fpr) != (None, None, None):
-        raise InputError("--threshold gives the value itself, which contradicts --tpr, --unknown and --fpr.")
+    if threshold is not None and any(each is not None for each in (tpr, unknown, fpr, precision, unknown_share)):
+        raise InputError(
+            "--threshold gives the value itself, which contradicts --tpr, --unknown, --fpr and --precision."
+        )
     folder = _destination(model, output, overwrite)
     words = read_words(negatives) if negatives else []
-    reader = DataReader(image_column, root=root)
-    photos, others = reader.read(data, split, labelled=False), reader.read(unknown, labelled=False) if unknown else None
+    reader, certifies = DataReader(image_column, label_column, root), precision is not None
+    if is_sheet(data) and not certifies:
+        raise InputError(f"{data!r} is a sheet of answers. Give --precision with it, or give it to `update --answers`.")
+    photos = data if is_sheet(data) else reader.read(data, split, labelled=certifies)
+    others = reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(
         model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=not words
     )
@@ -60,14 +73,19 @@ def calibrate(
             raise InputError("Only ID-like models take --negatives. Train a long-tail model with --outliers instead.")
         detector.add_negatives(words)
     if threshold is None:
-        detector.calibrate(photos, tpr=tpr, score=score, skip_unreadable=skip_unreadable, unknown=others, fpr=fpr)
+        target = {"tpr": tpr, "fpr": fpr, "precision": precision, "unknown_share": unknown_share}
+        detector.calibrate(photos, score=score, skip_unreadable=skip_unreadable, unknown=others, **target)
     else:
         detector.set_threshold(threshold, score=score)
     new = detector.head.thresholds[name]
+    if certifies:
+        detector.save_pretrained(folder)
+        print(new.certificate.promise())
+        return say(f"Saved the model in {folder}")
     lines = [f"Threshold {'none' if old is None else format(old, '.6g')} -> {new.value:.6g}. {new.promise()}"]
     with warnings.catch_warnings(action="ignore"):  # Calibrating has given them.
         scored = detector.evaluate(photos, others and {"unknown": others}, score=name, skip_unreadable=skip_unreadable)
-    for kind, photos in {"known": scored.known, **scored.unknown}.items():
+    for kind, photos in {"given as known" if new.doubted else "known": scored.known, **scored.unknown}.items():
         scores = photos.scores[name]
         shares = ("-" if cut is None else f"{percent((scores >= cut).mean())}%" for cut in (old, new.value))
         lines.append(f"Accepted of these {len(scores)} photos ({kind}): {' -> '.join(shares)}")

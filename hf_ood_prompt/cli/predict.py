@@ -1,4 +1,5 @@
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from . import options
 from .output import Format, stream_rows
 
 FormatOption = Annotated[Format, Option("--format")]
+Action = Callable[[Any], str | None]
 EXPLAINED = ["margin", "terms", "nearest", "against", "attention"]
 
 
@@ -22,7 +24,7 @@ def predict(
     explain: Annotated[bool, Option("--explain", help="Also give the reasons for each decision.")] = False,
     threshold: options.ThresholdValue = None,
     copy_to: Annotated[
-        Path | None, Option(help="Copy each photo to DIR/<class> or DIR/_unknown.", metavar="DIR")
+        Path | None, Option(help="Copy each photo to DIR/<class>, DIR/_unknown or DIR/_ask.", metavar="DIR")
     ] = None,
     heatmaps: Annotated[
         Path | None, Option(help="Draw where the model looked in each photo, into DIR.", metavar="DIR")
@@ -49,10 +51,20 @@ def predict(
         results = detector.predict_each(files, score=score)
     if heatmaps:
         results = _drawn(results, heatmaps)
+    action = partial(detector.action, score=score)
     if copy_to:
-        results = _copied(results, copy_to, detector.class_names)
-    columns = ["confidence", "id_score", "is_ood", *["top"] * bool(top_k), *EXPLAINED * explain]
-    print_predictions(results, detector.class_names, columns, form)
+        results = _copied(results, copy_to, detector.class_names, action)
+    # Programs read a table's columns by place, so it gains one only where that says something new.
+    has_action = form is Format.jsonl or detector._certificate_of(score) is not None
+    columns = [
+        "confidence",
+        "id_score",
+        "is_ood",
+        *["top"] * bool(top_k),
+        *EXPLAINED * explain,
+        *["action"] * has_action,
+    ]
+    print_predictions(results, detector.class_names, columns, form, action)
 
 
 def image_files(paths: list[str], needs_files: str | None = None) -> Iterator[Any]:
@@ -84,13 +96,18 @@ def _outside(folder: Path, paths: list[str], files: Iterator[Path]) -> Iterator[
     return (file for file in files if not file.parent.resolve().is_relative_to(inside))
 
 
-def _copied(results: Iterable[tuple[Path, Any]], folder: Path, class_names: list[str]) -> Iterator[tuple[Path, Any]]:
-    from ..detection.sorting import UNKNOWN_FOLDER, copy_into, folder_names
+def _copied(
+    results: Iterable[tuple[Path, Any]], folder: Path, class_names: list[str], action: Action
+) -> Iterator[tuple[Path, Any]]:
+    from ..detection.sorting import ASK_FOLDER, UNKNOWN_FOLDER, copy_into, folder_names
 
     folders = folder_names(class_names)
     for file, result in results:
         if not isinstance(result, Exception):
-            copy_into(file, folder / (UNKNOWN_FOLDER if result.is_ood else folders[result.label]))
+            copy_into(
+                file,
+                folder / {"reject": UNKNOWN_FOLDER, "ask": ASK_FOLDER}.get(str(action(result)), folders[result.label]),
+            )
         yield file, result
 
 
@@ -109,7 +126,13 @@ def _drawn(results: Iterable[tuple[Path, Any]], folder: Path) -> Iterator[tuple[
         yield file, result
 
 
-def print_predictions(results: Iterable[tuple[Any, Any]], labels: list[str], columns: list[str], form: Format) -> None:
+def print_predictions(
+    results: Iterable[tuple[Any, Any]],
+    labels: list[str],
+    columns: list[str],
+    form: Format,
+    action: Action = lambda _: None,
+) -> None:
     """`columns` are the fields to print after the label."""
     from ..images.decoding import source_name
 
@@ -122,7 +145,7 @@ def print_predictions(results: Iterable[tuple[Any, Any]], labels: list[str], col
         if isinstance(result, Exception):
             return {"error": getattr(result, "reason", str(result))}
         values = result.to_dict() if hasattr(result, "to_dict") else result._asdict()
-        row = {name: values[name] for name in widths}
+        row = {name: action(result) if name == "action" else values[name] for name in widths}
         if marks_unknown and row["is_ood"]:
             row["label"] = f"unknown ({row['label']})"
         return row | ({"reasons": result.reasons()} if in_words else {})

@@ -117,6 +117,7 @@ def review(
     paths: options.Paths,
     output: Annotated[Path, Option(help="The sheet to fill in.", metavar="CSV")] = Path("answers.csv"),
     count: Annotated[int, Option(help="How many photos to ask about.")] = defaults.REVIEW_COUNT,
+    random: Annotated[bool, Option("--random", help="Draw a fair sample, for `calibrate --precision`.")] = False,
     groups: Annotated[Path | None, Option(help="Also write a sheet of the likely new classes.", metavar="CSV")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
     revision: options.Revision = None,
@@ -129,6 +130,8 @@ def review(
     from ..detection.answers import check_new_sheet
     from .predict import image_files
 
+    if random and groups:
+        raise InputError("--groups needs all the photos, and --random looks at a sample. Run them one after the other.")
     check_writable(output, groups)
     for sheet in filter(None, (output, groups)):
         check_new_sheet(sheet, overwrite)
@@ -136,7 +139,7 @@ def review(
     detector = load_detector(
         model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
     )
-    questions = detector.review(files, count=count)
+    questions = detector.review(files, count=count, random=random)
     questions.save(output, overwrite)
     if groups:
         questions.save_groups(groups, overwrite)
@@ -145,5 +148,5 @@ def review(
         print(printable(f"Likely new class, group {number}: {len(group)} rejected photos, such as {examples}"))
     say(
         f"Wrote {len(questions)} questions to {output}. In the column `answer`, type a class, new or known, or "
-        "`unknown`. Then give the sheet to `update --answers`."
+        f"`unknown`. Then give the sheet to `{'calibrate --precision' if random else 'update --answers'}`."
     )

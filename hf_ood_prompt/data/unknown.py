@@ -23,7 +23,7 @@ def means_unknown(name: str) -> bool:
 
 def sounds_unknown(name: str) -> bool:
     is_slip = name.casefold() != "known" and did_you_mean(name, [UNKNOWN_LABEL], cutoff=0.8)
-    return not means_unknown(name) and bool(is_slip or _SOUNDS_UNKNOWN.fullmatch(readable_name(name)))
+    return not means_unknown(name) and bool(is_slip or name == "_ask" or _SOUNDS_UNKNOWN.fullmatch(readable_name(name)))
 
 
 def class_or_unknown(name: str, class_names: Sequence[str] = ()) -> str | None:

@@ -10,9 +10,10 @@ from pathlib import Path
 from ..data.label_table import FILE_HEADERS, locate_file
 from ..data.tables import read_table
 from ..data.unknown import means_unknown, sounds_unknown
-from ..errors import InputError, quoted
+from ..errors import InputError, quoted, warn
 from ..text import as_cell
 
+ANSWER_HEADERS = ("answer", "answers")
 COLUMNS = ("path", "guess", "answer")
 # What people type to agree, to disagree or to pass. As a new class, any of these would be a silent mistake.
 NO_CLASS = re.compile(
@@ -38,15 +39,25 @@ def write_answers(file: str | os.PathLike[str], rows: Sequence[tuple[str | None,
         )
 
 
-def read_answers(file: str | os.PathLike[str], class_names: Sequence[str]) -> list[tuple[Path, str | None]]:
-    """Each answered row's photo, and its class as typed, or None for "unknown"."""
+def is_sheet(data: object) -> bool:
+    """As against other DATA."""
+    is_table = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in (".csv", ".tsv", ".txt")
+    return is_table and os.path.isfile(data) and bool(read_table(data).find_header(FILE_HEADERS, ANSWER_HEADERS))  # type: ignore[arg-type]
+
+
+def read_answers(
+    file: str | os.PathLike[str], class_names: Sequence[str], whole: bool = False
+) -> list[tuple[Path, str | None]]:
+    """Each answered row's photo, and its class as typed, or None for "unknown". A `whole` sheet is a sample."""
     table = read_table(file)
-    if not (found := table.find_header(FILE_HEADERS, ("answer", "answers"))):
+    if not (found := table.find_header(FILE_HEADERS, ANSWER_HEADERS)):
         raise InputError(f"{table.path!r} needs the columns 'path' and 'answer', as `review` writes them.")
     header, columns = found
     answered = [row for row in table.below(header) if row.cell(columns[1]) or len(row.cells) > len(header.cells)]
     if not answered:
         raise InputError(f"{table.path!r} has no answers yet. Type a class or 'unknown' into the column 'answer'.")
+    if whole and (empty := len(table.below(header)) - len(answered)):
+        warn(f"{empty} rows of {table.path!r} have no answer. If they are the hard ones, the rest are no fair sample.")
     known, answers = {name.casefold() for name in class_names}, []
     for row in table.values(answered, columns, len(header.cells)):
         answer = re.sub(r"^'(?=[=+\-@])", "", " ".join(row.cells[1].split()))

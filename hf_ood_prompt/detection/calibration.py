@@ -2,20 +2,25 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from ..data.labels import label_ids, own_spelling
 from ..data.unknown import class_or_unknown
 from ..embedding.copies import originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
-from ..embedding.image_set import ImageSet
-from ..errors import quoted, warn
+from ..embedding.image_set import ImageSet, with_unknown_apart
+from ..errors import InputError, quoted, warn
 from ..images.decoding import ImageSource, source_path
+from ..images.sources import image_sources, readable_rows
 from ..text import percent
+from .answers import is_sheet, read_answers
+from .certificate import Certificate
 from .head import Head
 from .thresholds import Threshold
 
@@ -28,6 +33,8 @@ class NewPhotos:
     features: Tensor
     digests: list[str]
     sketches: np.ndarray
+    rows: np.ndarray
+    """Among those that were given."""
 
     @classmethod
     def among(cls, photos: ImageSet, head: Head, embedder: ImageEmbedder) -> "NewPhotos":
@@ -38,7 +45,9 @@ class NewPhotos:
         rows = np.flatnonzero(is_new & (originals(sketches) == np.arange(len(sketches))))
         if copies := int(is_new.sum()) - len(rows):
             warn(f"{copies} of these photos are copies of others, and count only once.")
-        return cls(Subset(photos.sources, rows), features[rows], [photos.digests[row] for row in rows], sketches[rows])
+        return cls(
+            Subset(photos.sources, rows), features[rows], [photos.digests[row] for row in rows], sketches[rows], rows
+        )
 
 
 def known_photos(photos: ImageSet, class_names: Sequence[str]) -> ImageSet:
@@ -57,15 +66,60 @@ def known_photos(photos: ImageSet, class_names: Sequence[str]) -> ImageSet:
     return ImageSet(photos.name, Subset(photos.sources, rows), None, photos.skipped)
 
 
-def warn_if_mixed(scores: Tensor, old: Threshold | None) -> None:
+def warn_if_mixed(scores: Tensor, old: Threshold | None) -> bool:
     """Unknown photos among those that set a threshold pull it down until they are accepted."""
     if old is None or not len(scores):
-        return
+        return False
+    if old.chosen or old.fpr is not None:
+        return False  # It may reject any share of known photos.
     rejected, expected = int((scores < old.value).sum()), 1 - old.tpr
     # Three standard errors, and no less than a share that matters.
-    if rejected / len(scores) > expected + max(0.1, 3 * math.sqrt(expected * old.tpr / len(scores))):
+    if is_mixed := rejected / len(scores) > expected + max(0.1, 3 * math.sqrt(expected * old.tpr / len(scores))):
         warn(
             f"The old threshold rejects {rejected} of these {len(scores)} photos, where about {percent(expected)}% of "
             "known ones would be. If some are of unknown things, the new threshold will accept such things: calibrate "
             "on photos of the known classes only, and give mixed ones to `review`."
         )
+    return is_mixed
+
+
+def labelled_sample(images: Any, unknown: Any, class_names: Sequence[str], skip_unreadable: bool) -> ImageSet:
+    """Known and unknown photos as one set, in which the unknown ones have the label -1."""
+    if is_sheet(images):
+        answers = read_answers(images, class_names, whole=True)
+        named = [own_spelling(name, class_names) if name else None for _, name in answers]
+        if strangers := sorted({name for name in named if name and name not in class_names}):
+            warn(f"The model has no class {quoted(strangers)}, so those photos count as unknown.")
+        sources: list[ImageSource] = [file for file, _ in answers]
+        labels = [class_names.index(name) if name in class_names else -1 for name in named]
+    else:
+        if isinstance(images, Mapping) and not hasattr(images, "column_names"):
+            images = [{"image": image, "label": name} for name, own in images.items() for image in image_sources(own)]
+        known, others = with_unknown_apart(images, {}, class_names)
+        if "label" not in getattr(known, "column_names", ()):
+            raise InputError("To certify a precision, the known photos need labels: one folder a class, or a sheet.")
+        rejects = [image for each in others.values() for image in image_sources(each)]
+        sources, labels = [*image_sources(known), *rejects], [*label_ids(known, class_names), *[-1] * len(rejects)]
+    sources += [] if unknown is None else image_sources(unknown)
+    rows = readable_rows(sources, range(len(sources)), skip_unreadable)
+    every = np.array(labels + [-1] * (len(sources) - len(labels)), np.int64)
+    return ImageSet("labelled photos", Subset(sources, rows), every[rows], len(sources) - len(rows))
+
+
+def certificate_for(
+    head: Head, score: str, scores: Tensor, features: Tensor, labels: np.ndarray, precision: float, share: float | None
+) -> Certificate:
+    from .certifying import RISK, certify, mixed  # which imports scipy.stats
+
+    rows, cut = mixed(labels < 0, share), head.thresholds[score].value
+    if share is None and not (labels < 0).any():
+        warn(
+            "None of these photos is unknown, so the precision holds only where no unknown photo comes. See --unknown."
+        )
+    predicted, confidences = (each.numpy()[rows] for each in head.classify(features))
+    # The rule is fixed before these photos are seen.
+    typical, spread = head.known_scores(score)
+    rule = Certificate(float(str(precision)), RISK, 0.0, typical - spread, spread, 0, float((labels[rows] < 0).mean()))
+    values = scores.numpy()[rows]
+    sureness = np.array(list(map(rule.sureness, confidences.tolist(), values.tolist())))
+    return certify(rule, sureness, predicted == labels[rows], values < cut)

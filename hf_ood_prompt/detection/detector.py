@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Generic
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -15,13 +17,14 @@ from .. import defaults
 from ..backbones.base import Backbone
 from ..backbones.features import checked_features
 from ..embedding.cache import recall_path
-from ..embedding.embedder import ImageEmbedder
+from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, check_range, quoted, warn
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
-from .calibration import NewPhotos, known_photos, warn_if_mixed
+from .calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
+from .certificate import Certificate, action_of
 from .estimator import Estimator, H
 from .explanation import Attention, Explanation, Nearest, Ranked
 from .head import DEFAULT, GL_MCM, ODIN_SCORE, PATCHES, PIXEL_SCORES, Head
@@ -31,7 +34,7 @@ from .patches import patch_scores
 from .prediction import Prediction, decide, raise_unreadable
 from .review import MOST_CLUSTERED, Pool, Review, review_pool
 from .scores import global_local_mcm
-from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown
+from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown, withdrawal
 
 if TYPE_CHECKING:
     from .evaluation import Evaluation
@@ -217,6 +220,7 @@ class Detector(Generic[H]):
                 terms=terms or {name: prediction.id_score},
                 nearest=Nearest(names[shot[0]], shot[1], recall_path(shot[2])) if shot else None,
                 against=head.against(row, recall_path) if name == DEFAULT else None,
+                action=self.action(prediction, name),
                 attention=self._attention(head, row) if name == DEFAULT else None,
             )
 
@@ -229,7 +233,7 @@ class Detector(Generic[H]):
             attention, central_square=bool(self.backbone.preprocessing_settings()["center_crop"])
         )
 
-    def review(self, images: Images, *, count: int = defaults.REVIEW_COUNT) -> Review:
+    def review(self, images: Images, *, count: int = defaults.REVIEW_COUNT, random: bool = False) -> Review:
         """Choose the photos whose answers would teach the model most.
 
         Near-duplicates, unreadable files and photos that it has learned are passed over.
@@ -237,27 +241,32 @@ class Detector(Generic[H]):
         Args:
             images: Unlabelled photos, known and unknown mixed.
             count: The most questions to ask.
+            random: Draw a fair sample instead, whose answers can certify a precision.
 
         Returns:
             The questions, and groups of rejected photos that may be new classes.
         """
-        check_range("count", count, 1, MOST_CLUSTERED)
+        check_range("count", count, 1, sys.maxsize if random else MOST_CLUSTERED)
         head, sources, embedder = self.head, image_sources(images), self.embedder()
-        learned, unreadable = head.learned_digests, []
+        learned, unreadable = set(head.learned_digests), []
         indices: list[int] = []
 
         def new_rows() -> Iterator[Tensor]:
-            for index, photo in enumerate(embedder.stream(sources)):
+            order = np.random.default_rng(0).permutation(len(sources)) if random else np.arange(len(sources))
+            for index, photo in zip(order.tolist(), embedder.stream(Subset(sources, order)), strict=True):
+                if random and len(indices) == count:
+                    break
                 if photo.error:
                     unreadable.append(photo.error.name)
                 elif photo.digest not in learned:
                     indices.append(index)
+                    learned.update([photo.digest] * random)  # A sample counts each file once.
                     yield photo.features[0]
 
-        pool = Pool.of(head, new_rows(), len(sources))
+        pool = Pool.of(head, new_rows(), min(count, len(sources)) if random else len(sources))
         if unreadable:
             warn(f"Passed over {len(unreadable):,} unreadable images: {quoted(unreadable)}.")
-        return review_pool(head, self.class_names, sources, indices, pool, count)
+        return review_pool(head, self.class_names, sources, indices, pool, None if random else count)
 
     def set_threshold(self, value: float, *, score: str | None = None) -> None:
         """Set a threshold by hand. Nothing is then guaranteed.
@@ -275,7 +284,7 @@ class Detector(Generic[H]):
             raise InputError(f"The threshold must be a finite number, not {value}.")
         tpr = head.thresholds[name].tpr if name in head.thresholds else defaults.TPR
         chosen = Threshold(float(value), tpr, 0, guaranteed=False, chosen=True)
-        self.estimator.set_thresholds({**head.thresholds, name: chosen})
+        self._set_thresholds({**head.thresholds, name: chosen}, head)
 
     def calibrate(
         self,
@@ -286,25 +295,40 @@ class Detector(Generic[H]):
         skip_unreadable: bool = False,
         unknown: Images | None = None,
         fpr: float | None = None,
+        precision: float | None = None,
+        unknown_share: float | None = None,
     ) -> Threshold:
         """Set every score's threshold on new photos. A slow score is included if it is named, or has one already.
 
+        With `precision`, the threshold stays, and a bar above it is certified. An image between the two gets the action
+        "ask".
+
         Args:
-            images: Photos of the known classes alone. They need no labels.
+            images: Photos of the known classes alone. They need labels only for `precision`, which also takes a
+                filled-in sheet from `review`.
             tpr: A photo like these is then accepted with at least this probability. By default 0.95.
             score: Another score than the default, by name.
             skip_unreadable: Count and skip corrupt images, instead of stopping.
             unknown: Photos to reject, to set it on these instead.
             fpr: One like those is then accepted with at most this probability. By default 0.05.
+            precision: How often accepted answers must be right. Wrong labels and unknown photos both count as wrong.
+            unknown_share: The share of unknown photos to expect, for `precision`. By default, that among these.
 
         Returns:
-            The threshold of `score`. With `unknown`, its `tpr` is the share of `images` that it keeps.
+            The threshold of `score`, with any `certificate`. With `unknown` and no `precision`, its `tpr` is the share
+            of `images` that it keeps.
 
         Raises:
             InputError: The photos are too few for the share asked.
         """
         head, embedder = self.head, self.embedder()
         name = head.score_name(score)
+        if precision is not None:
+            if (tpr, fpr) != (None, None):
+                raise InputError("precision leaves the threshold as it is. Set that first, with tpr or fpr alone.")
+            return self._certify(images, unknown, name, precision, unknown_share, skip_unreadable)
+        if unknown_share is not None:
+            raise InputError("unknown_share is about a certified precision. Give precision as well.")
         if (fpr if unknown is None else tpr) is not None:
             raise InputError("Give either tpr, or photos of unknown things (--unknown) with fpr.")
         tpr, fpr = defaults.TPR if tpr is None else tpr, defaults.FPR if fpr is None else fpr
@@ -327,10 +351,55 @@ class Detector(Generic[H]):
             n: calibrated_threshold(known, others[0] if others else None, tpr, fpr)
             for n, (known, *others) in scores.items()
         }
-        warn_if_mixed(scores[name][0], old.thresholds.get(name))
         self.estimator.set_head(head)
-        self.estimator.set_thresholds(thresholds)
+        if warn_if_mixed(scores[name][0], old.thresholds.get(name)):
+            thresholds = {n: replace(each, doubted=True, guaranteed=False) for n, each in thresholds.items()}
+            self.estimator.doubt_calibration()
+        self._set_thresholds(thresholds, old)
         return thresholds[name]
+
+    def _set_thresholds(self, thresholds: Mapping[str, Threshold], old: Head) -> None:
+        self.estimator.set_thresholds(thresholds)
+        if withdrawn := withdrawal(old.thresholds, thresholds):
+            warn(withdrawn)
+
+    def _certify(
+        self, images: Images, unknown: Images | None, name: str, precision: float, share: float | None, skip: bool
+    ) -> Threshold:
+        from .certifying import check_precision
+
+        check_precision(precision, share)
+        if name not in self.head.thresholds:
+            raise InputError(f"The score {name!r} has no threshold. Run `calibrate` without a precision first.")
+        head, sample = self.head, labelled_sample(images, unknown, self.class_names, skip)
+        assert sample.labels is not None
+        new = NewPhotos.among(sample, head, self.embedder())
+        if not (sample.labels[new.rows] >= 0).any():
+            raise InputError("None of these is a new photo of a known class. Give some that were not trained on.")
+        scores = self._score(head, name, new.sources, new.features)
+        certificate = certificate_for(head, name, scores, new.features, sample.labels[new.rows], precision, share)
+        self.estimator.set_thresholds(
+            {**head.thresholds, name: replace(head.thresholds[name], certificate=certificate)}
+        )
+        return self.head.thresholds[name]
+
+    def action(self, prediction: Prediction | Explanation, score: str | None = None) -> str | None:
+        """What to do with an image.
+
+        Args:
+            prediction: What `predict` gave for it.
+            score: The one that it was made with, if that was not the default.
+
+        Returns:
+            "accept" or "reject"; or with a certified precision, "ask" for an image that is neither sure enough nor
+            rejected. None where the score has no threshold.
+        """
+        return action_of(prediction, self._certificate_of(score))
+
+    def _certificate_of(self, score: str | None) -> Certificate | None:
+        head = self.head
+        threshold = head.thresholds.get(head.score_name(score))
+        return threshold.certificate if threshold else None
 
     def tune_odin(
         self,

@@ -29,6 +29,9 @@ class Estimator(ABC, Generic[H]):
     def set_thresholds(self, thresholds: Mapping[str, Threshold]) -> None:
         """In place of those that it has."""
 
+    def doubt_calibration(self) -> None:
+        """Note, for later thresholds, that the known calibration photos may not all be known."""
+
     def with_calibration(self, known: NewPhotos, unknown: NewPhotos | None, tpr: float, fpr: float) -> H:
         """The head as it would be with these as its calibration sets."""
         return self.head()

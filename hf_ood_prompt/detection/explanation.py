@@ -98,6 +98,8 @@ class Explanation:
     against: Against | None
     attention: Attention | None = None
     """Where it looked. None for a model that reads only the whole photo, for an export, and for other scores."""
+    action: str | None = None
+    """"accept" or "reject"; or with a certified precision, "ask" where it is neither sure enough nor rejected."""
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON."""
@@ -105,6 +107,7 @@ class Explanation:
 
     def __str__(self) -> str:
         verdict = f"unknown (closest: {self.label})" if self.is_ood else self.label
+        verdict += " (not sure: ask)" * (self.action == "ask")
         return "\n  ".join([printable(verdict), ranking_text(self.top), *self.reasons()])
 
     def reasons(self) -> list[str]:

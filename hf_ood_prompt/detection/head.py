@@ -116,6 +116,10 @@ class Head(ABC):
         """The same in `similarity_space`."""
         return TYPICAL_CLASS_WIDTH
 
+    def known_scores(self, name: str) -> tuple[float, float]:
+        """About where known photos score, and how far apart. Without photos to go by, from the threshold."""
+        return self.thresholds[name].value + 2, 1.0
+
     def class_groups(self) -> dict[str, list[int]]:
         """Sets of classes whose results are reported apart."""
         return {}

@@ -103,9 +103,14 @@ class Pool(NamedTuple):
 
 
 def review_pool(
-    head: Head, class_names: Sequence[str], images: Sequence[Any], indices: Sequence[int], pool: Pool | None, count: int
+    head: Head,
+    class_names: Sequence[str],
+    images: Sequence[Any],
+    indices: Sequence[int],
+    pool: Pool | None,
+    count: int | None,
 ) -> Review:
-    """The pool is of the images at `indices`."""
+    """The pool is of the images at `indices`. Without a `count`, all are asked about."""
     if pool is None:
         return Review()
     scores, labels = pool.scores, pool.labels
@@ -116,6 +121,8 @@ def review_pool(
         image, guess = images[indices[row]], UNKNOWN_LABEL if rejected[row] else class_names[int(labels[row])]
         return Question(as_given(image), indices[row], source_path(image), guess, float(scores[row]))
 
+    if count is None:
+        return Review(map(question, range(len(indices))))
     order = scores.argsort(stable=True)
     lower = max(round(LOWER_SHARE * len(order)), PHOTOS_A_QUESTION * count)
     asked = _central(head, pool, _sample(order[:lower]), _sample(order[lower:]), count)

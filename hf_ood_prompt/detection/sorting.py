@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-UNKNOWN_FOLDER = "_unknown"
+UNKNOWN_FOLDER, ASK_FOLDER = "_unknown", "_ask"
 MOST_BYTES = 200
 # What Windows forbids in a name includes all that could lead out of a folder anywhere.
 FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))', re.I)
@@ -17,7 +17,7 @@ FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^(?=(con|prn|aux|nul|
 def folder_names(class_names: Sequence[str]) -> dict[str, str]:
     """A folder of its own for each class, on any file system."""
     safe = {name: FORBIDDEN.sub("_", name.encode()[:MOST_BYTES].decode(errors="ignore")) for name in class_names}
-    taken, folders = {UNKNOWN_FOLDER}, {}
+    taken, folders = {UNKNOWN_FOLDER, ASK_FOLDER}, {}
     for name in sorted(class_names, key=lambda name: safe[name] != name):  # Those that need no change choose first.
         spellings = (safe[name] if number == 1 else f"{safe[name]}-{number}" for number in count(1))
         folders[name] = next(each for each in spellings if _key(each) not in taken)

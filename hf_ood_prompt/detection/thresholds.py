@@ -1,6 +1,7 @@
 """Thresholds from the scores of ID photos. A detector accepts when score >= threshold."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from statistics import NormalDist
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError, quoted
+from .certificate import Certificate
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,30 @@ class Threshold:
     """Where it was set on unknown photos: the share of such that it may accept. `tpr` is then what it kept."""
     chosen: bool = False
     """Whether the owner gave the value."""
+    doubted: bool = False
+    """Whether the photos that it was set on seemed to include unknown ones."""
+    certificate: Certificate | None = None
+    """From `calibrate(precision=...)`. It lapses when a score or this threshold changes."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.certificate, dict):  # as JSON holds it
+            object.__setattr__(self, "certificate", Certificate(**self.certificate))
 
     def promise(self) -> str:
         """What it can be relied on for, in words."""
+        return self._of_known_photos() + (f" {self.certificate.promise()}" if self.certificate else "")
+
+    def _of_known_photos(self) -> str:
         kept = f"{100 * self.tpr:.4g}%"
         if self.chosen:
             return "It was chosen by hand, with no guarantee."
+        if self.doubted:
+            return (
+                f"It was set on {self.photos} photos that were given as known, though the model had rejected many. "
+                + (f"It accepts at most {100 * self.fpr:.4g}% of unknown photos like those given. " if self.fpr else "")
+                + f"It accepts {kept} of photos like those {self.photos}, whatever they show. That is about the known "
+                "classes only if every one of them is of a known class. If not, it now accepts such unknown things."
+            )
         if self.fpr is not None:
             return (
                 f"It accepts an unknown image with probability at most {100 * self.fpr:.4g}%, if that is like the "
@@ -144,3 +164,14 @@ def _ordered(scores: ArrayLike) -> np.ndarray:
             "Some scores are not finite, so no threshold can be set. Train again at a lower learning rate."
         )
     return ordered
+
+
+def withdrawal(before: Mapping[str, Threshold], after: Mapping[str, Threshold]) -> str | None:
+    """What to tell the owner, if a change cost a certificate."""
+    for name, threshold in before.items():
+        if threshold.certificate and not (name in after and after[name].certificate):
+            return (
+                f"The certified precision of {100 * threshold.certificate.precision:.4g}% is withdrawn, since "
+                "the model now decides otherwise. It no longer asks. Run `calibrate --precision` again."
+            )
+    return None

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,7 +19,7 @@ from ..detection.detector import Detector
 from ..detection.head import PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
-from ..errors import InputError, check_choice, require_extra
+from ..errors import InputError, check_choice, require_extra, warn
 from ..images.sources import Images
 from ..runtime import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, ExportedDetector
 
@@ -102,7 +103,10 @@ def export_onnx(
         "score": name,
         "preprocessing": backbone.preprocessing_settings(),
         "quantization": quantize,
+        "certificate": threshold.certificate and asdict(threshold.certificate),
     }
+    if threshold.certificate and (quantize or photos is not None):
+        warn("The export asks by the source's rule. Its scores or threshold differ a little, and were not certified.")
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".exporting") as scratch:
         _save(graph, settings | {"threshold": threshold.value}, Path(scratch))

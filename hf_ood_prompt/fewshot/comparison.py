@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from ..detection.head import DEFAULT
+from ..detection.thresholds import withdrawal
 from ..errors import quoted
 from ..images.decoding import source_name
 from .answers import Answer, Answers
@@ -92,6 +93,7 @@ def _notes(old: FewShotHead, new: FewShotHead, has_new_target: bool) -> list[str
         notes.append("Held-out photos were corrected or retired by a guess, so the rest are no random sample.")
     if lapsed := sorted(old.thresholds.keys() - new.thresholds.keys()):
         notes.append(f"The threshold of {quoted(lapsed)} has lapsed. `calibrate --score` sets it again.")
+    notes += filter(None, [withdrawal(old.thresholds, new.thresholds)])
     if after and after.chosen and new.fusion is not old.fusion:
         notes.append("The threshold that you chose by hand stays, though the scores have moved. --tpr sets it anew.")
     if before and after and before.fpr is not None and after.fpr is None and not has_new_target:

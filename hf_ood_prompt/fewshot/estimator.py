@@ -103,8 +103,22 @@ class FewShotEstimator(Estimator[FewShotHead]):
         head = self.head()
         given = {name: each for name, each in head.examples.given_thresholds.items() if name in thresholds}
         given |= {name: each for name, each in thresholds.items() if each != head.thresholds.get(name)}
-        if given != head.examples.given_thresholds:
+        if (
+            all(
+                replace(each, certificate=None) == replace(head.thresholds.get(name, each), certificate=None)
+                for name, each in given.items()
+            )
+            and thresholds.keys() == head.thresholds.keys()
+        ):
+            # At most a certificate is new. It is of this very head, which an older release may have fitted.
+            self.set_head(
+                replace(head, examples=replace(head.examples, given_thresholds=given), thresholds=dict(thresholds))
+            )
+        else:
             self.set_head(fit_head(replace(head.examples, given_thresholds=given), head))
+
+    def doubt_calibration(self) -> None:
+        self.set_examples(replace(self.examples(), calibration_is_doubted=True))
 
     def with_calibration(self, known: NewPhotos, unknown: NewPhotos | None, tpr: float, fpr: float) -> FewShotHead:
         head, photos = self.head(), []

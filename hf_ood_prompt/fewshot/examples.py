@@ -99,6 +99,8 @@ class Examples:
     """After `calibrate`, the known photos' labels are the model's own guesses."""
     calibration_is_random: bool = True
     """No longer once some photos were taken out for how they were decided."""
+    calibration_is_doubted: bool = False
+    """When they were given, the model rejected so many that some are probably unknown."""
 
     tpr: float = defaults.TPR
     fpr: float | None = None
@@ -198,7 +200,7 @@ class Examples:
 
     def changed(self, **changes: Any) -> Self:
         """With other evidence. What was measured on the old evidence lapses."""
-        chosen = {name: threshold for name, threshold in self.given_thresholds.items() if threshold.chosen}
+        chosen = {name: replace(each, certificate=None) for name, each in self.given_thresholds.items() if each.chosen}
         return replace(self, **{"given_thresholds": chosen, "results": None} | changes)
 
     def with_photos(self, photos: Iterable[Photo], **changes: Any) -> Self:
@@ -230,7 +232,7 @@ class Examples:
         if any(photo.label in self.class_ids for photo in self.answered):
             parts = self.parts
         return replace(self, parts=parts, fpr=None, given_thresholds={}).with_photos(
-            [*photos, *self.answered], calibration_is_labelled=True, **changes
+            [*photos, *self.answered], calibration_is_labelled=True, calibration_is_doubted=False, **changes
         )
 
     def with_class_texts(
@@ -296,6 +298,7 @@ class Examples:
             photos=self._fitted_to(self.width, [*kept, *photos]),
             calibration_is_labelled=False,
             calibration_is_random=True,
+            calibration_is_doubted=False,
         )
 
     def without_calibration(self, thresholds: Mapping[str, Threshold]) -> Self:

@@ -22,6 +22,7 @@ PLAIN = (
     "terms",
     "calibration_is_labelled",
     "calibration_is_random",
+    "calibration_is_doubted",
     "tpr",
     "fpr",
     "named_by",

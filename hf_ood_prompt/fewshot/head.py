@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from ..backbones.features import GRID
 from ..detection import scores
 from ..detection.explanation import Against, Attention
-from ..detection.head import TYPICAL_CLASS_WIDTH, Head, Score
+from ..detection.head import DEFAULT, TYPICAL_CLASS_WIDTH, Head, Score
 from ..detection.mahalanobis import Gaussians
 from ..detection.odin import OdinSettings
 from ..detection.thresholds import Threshold
@@ -230,6 +230,15 @@ class FewShotHead(Head):
             if isinstance(term := each.term, Prototypes)
         ]
         return normalize(torch.cat(parts, dim=1), dim=-1) if parts else self.embeddings(features)
+
+    def known_scores(self, name: str) -> tuple[float, float]:
+        photos = self.examples.calibration or self.examples.shots
+        if name == DEFAULT and self.examples.terms is not None:
+            return 0.0, 1.0  # as the terms are weighted
+        if len(photos) < 2 or name not in self.scores():
+            return super().known_scores(name)
+        scores = self.score(self.examples.features_of(photos), name)
+        return float(scores.median()), max(1e-9, float(scores.quantile(0.84) - scores.quantile(0.16)) / 2)
 
     def class_width(self) -> float:
         return self._width_in(self.embeddings)

@@ -28,6 +28,13 @@ def fit_thresholds(head: FewShotHead, validation: Validation, crops: Tensor | No
 
     `crops` [shots, views, F] stand in for a class's only photo, which cannot be left out.
     """
+    thresholds = _on_calibration_set(head, validation) or _estimated(head, validation, crops)
+    if head.examples.calibration_is_doubted:
+        return {name: replace(each, doubted=True, guaranteed=False) for name, each in thresholds.items()}
+    return thresholds
+
+
+def _on_calibration_set(head: FewShotHead, validation: Validation) -> dict[str, Threshold] | None:
     examples, count = head.examples, validation.calibration_count
     known, tpr = {name: scores[:count] for name, scores in validation.scores.items()}, examples.tpr
     if examples.fpr and count and len(examples.unknown_calibration) >= unknown_needed(examples.fpr):
@@ -40,7 +47,7 @@ def fit_thresholds(head: FewShotHead, validation: Validation, crops: Tensor | No
             name: replace(calibrated_threshold(scores, None, tpr, 0), guaranteed=fair, without=without)
             for name, scores in known.items()
         }
-    return _estimated(head, validation, crops)
+    return None
 
 
 def _estimated(head: FewShotHead, validation: Validation, crops: Tensor | None) -> dict[str, Threshold]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..data.labels import checked_class_names, class_texts, own_spelling, readable_name, readable_names_of
 from ..data.unknown import class_or_unknown
 from ..detection.head import DEFAULT
+from ..detection.thresholds import withdrawal
 from ..embedding.cache import remember_paths
 from ..embedding.copies import originals, remember_sketches
 from ..errors import InputError, did_you_mean, quoted, warn
@@ -277,6 +278,8 @@ class Update:
         self.estimator.set_classes(head, readable_names, [self.context_rows[name] for name in examples.classes])
         for contradiction in change.contradictions:
             warn(f"Contradiction: {contradiction}")
+        if withdrawn := withdrawal(self.old.thresholds, head.thresholds):
+            warn(withdrawn)
         if worse := [str(each) for each in change.by_class if each.is_worse]:
             warn(
                 f"This update made {'a class' if len(worse) == 1 else f'{len(worse)} classes'} worse. Right and "

@@ -36,7 +36,7 @@ PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5, CENTRE: 1.8, 
 # 1 - cosine between two photos of a class: as such, and as a share of that to the nearest other class.
 TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4, CENTRE: 0.2, FOCUS: 0.2}
 DISTANCE_TO_NEAREST, SPREAD_OF_DISTANCE = 0.6, 0.35
-TYPICAL_SHARPNESS = 3.0
+TYPICAL_SHARPNESS, ONE_SHOT_SHARE = 3.0, 0.3
 # Only names that are trusted this far are cross-validated.
 LEAST_TRUST = 0.5
 # However well they cross-validate, names get at most this many times the shots' share.
@@ -104,8 +104,7 @@ def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[s
     if NAMES in validated and LAST_LAYER in validated:
         validated[NAMES].score = _on_all_classes(validated[NAMES], validated[LAST_LAYER])
     weights = _score_weights(validated)
-    # With one shot a class, the label has no out-of-fold scores.
-    label_weights = _label_weights(validated) if folds else {name: TYPICAL_SHARPNESS * w for name, w in weights.items()}
+    label_weights = _label_weights(validated, support) if folds else _one_shot_label_weights(validated, weights)
     fused = {
         name: Weighted(each.term, weights[name], label_weights[name], float(weights[name].mean()) * each.score.spread)
         for name, each in validated.items()
@@ -184,12 +183,23 @@ def _score_weights(validated: dict[str, _Validated]) -> dict[str, Tensor]:
     return {name: share / total / validated[name].score.spread for name, share in shares.items()}
 
 
-def _label_weights(validated: dict[str, _Validated]) -> dict[str, Tensor]:
+def _label_weights(validated: dict[str, _Validated], support: SupportSet) -> dict[str, Tensor]:
     shares = {name: each.label.share + _last_resort(name) for name, each in validated.items()}
     total = max(sum(shares.values()), 1e-12)
     weights = {name: share / total / validated[name].label.spread for name, share in shares.items()}
-    sharpness = _sharpness(validated, weights)
+    # A fold lacks a shot of each class, and so is less sure than the whole: n shots give n / (n + 1) of the d-prime.
+    shots = float(support.counts[support.counts > 1].float().mean())
+    sharpness = _sharpness(validated, weights) * (shots**2 / (shots**2 - 1)) ** 2
     return {name: torch.full_like(validated[name].trust, sharpness * weight) for name, weight in weights.items()}
+
+
+def _one_shot_label_weights(validated: dict[str, _Validated], weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Nothing can be left out. A lone shot is far less sure than it looks, unless a trusted name agrees with it."""
+    trust = float(validated[NAMES].trust.mean()) if NAMES in validated else 0.0
+    agreeing = validated[NAMES].out_of_fold if trust else None
+    right = float((agreeing.with_own.argmax(-1) == agreeing.labels).float().mean()) if agreeing else 0.0
+    sharpness = TYPICAL_SHARPNESS * (ONE_SHOT_SHARE + (1 - ONE_SHOT_SHARE) * trust * right**2)
+    return {name: sharpness * weight for name, weight in weights.items()}
 
 
 def _last_resort(name: str) -> float:
@@ -201,7 +211,7 @@ def _sharpness(validated: dict[str, _Validated], weights: dict[str, float]) -> f
     """The factor at which the softmax best foretells the left-out shots' classes."""
     labels = next(iter(validated.values())).out_of_fold.labels
     logits = torch.stack([weight * validated[name].out_of_fold.with_own for name, weight in weights.items()]).sum(0)
-    factors = TYPICAL_SHARPNESS * 2 ** torch.linspace(-3, 1.5, 19)
+    factors = TYPICAL_SHARPNESS * 2 ** torch.linspace(-5, 1.5, 27)
     # Even where every left-out shot came out right, the next one may not.
     losses = [cross_entropy(factor * logits, labels, label_smoothing=1 / (len(labels) + 2) ** 2) for factor in factors]
     return float(factors[torch.stack(losses).argmin()])

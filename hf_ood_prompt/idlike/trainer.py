@@ -14,7 +14,7 @@ from transformers.trainer_utils import TrainOutput
 from ..backbones.precision import autocast
 from ..data.sampling import split_shots
 from ..detection.head import PATCHES
-from ..detection.thresholds import calibrated_threshold, estimated_threshold, photos_needed
+from ..detection.thresholds import calibrated_threshold, estimated_threshold, photos_needed, withdrawal
 from ..errors import InputError, warn
 from ..fewshot.answers import without_answered
 from ..fewshot.examples import Examples, Photo, WordSearch
@@ -215,3 +215,5 @@ def _warn_of_replaced(before: Examples, photos: Sequence[Photo]) -> None:
         warn(f"{other} of these photos were answered for with another label. The answers stand; `forget` drops them.")
     if before.fpr is not None or any(threshold.chosen for threshold in before.given_thresholds.values()):
         warn("Training sets the threshold anew, by tpr. The one that you had chosen gives way.")
+    if withdrawn := withdrawal(before.given_thresholds, {}):
+        warn(withdrawn)

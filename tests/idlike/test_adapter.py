@@ -62,7 +62,7 @@ def test_peft_loads_what_we_save_and_we_load_what_peft_saves(clip, saved, model,
 
 def test_the_trainer_takes_the_result_of_get_peft_model(clip, photos, model, tmp_path):
     wrapped = get_peft_model(AutoModel.from_pretrained(clip), IDLikeConfig(class_names=list(tiny.KNOWN)))
-    args = IDLikeTrainingArguments(tmp_path, shots=4, save_strategy="no", use_cpu=True)
+    args = IDLikeTrainingArguments(tmp_path, shots=4, save_strategy="no")
     IDLikeTrainer(wrapped, args, train_dataset=photos).train()
     torch.testing.assert_close(tiny.learned(wrapped), tiny.learned(model), atol=1e-4, rtol=0)
 

@@ -131,7 +131,7 @@ def test_mixed_precision_trains_and_is_switched_off_afterwards(clip, photos, tmp
 
 
 def test_a_saved_adapter_trains_further_only_when_asked(saved, photos, tmp_path):
-    args = IDLikeTrainingArguments(str(tmp_path), shots=4, max_steps=1, save_strategy="no", use_cpu=True)
+    args = IDLikeTrainingArguments(str(tmp_path), shots=4, max_steps=1, save_strategy="no")
     with pytest.raises(InputError, match="is_trainable=True"):
         IDLikeTrainer(IDLikeCLIP.from_pretrained(saved), args, train_dataset=photos).train()
     model = IDLikeCLIP.from_pretrained(saved, is_trainable=True)

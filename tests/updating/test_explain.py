@@ -43,7 +43,12 @@ def test_top_k_and_explain_in_each_format_and_in_the_pipeline(run, saved, model,
     file = folders.unknown / "grey/0.png"
     expected, command = model.explain(file, top_k=2)[0].to_dict(), ["predict", saved, file, "--top-k", 2]
     assert json.loads(run(*command, "--explain", "--format", "jsonl").out) == {"path": str(file), **expected}
-    assert set(json.loads(run(*command, "--format", "jsonl").out)) == {"path", "top", *model.predict(file)[0]._fields}
+    assert set(json.loads(run(*command, "--format", "jsonl").out)) == {
+        "path",
+        "top",
+        "action",
+        *model.predict(file)[0]._fields,
+    }
     (row,) = csv.DictReader(run(*command, "--explain", "--format", "csv").out.splitlines())
     assert json.loads(row["terms"]) == expected["terms"] and row["label"] == expected["label"]
     assert "under the threshold" in run(*command, "--explain").out

@@ -1,0 +1,46 @@
+"""Prints what a certified precision of 90% leaves to ask, and what `confidence` is worth."""
+
+import numpy as np
+import torch
+from tasks import Table, Task, parser, trained
+
+from hf_ood_prompt import IDLikeCLIP, InputError, load_images
+from hf_ood_prompt.detection.calibration import certificate_for
+
+PRECISION, UNKNOWN_SHARE, DRAWS = 0.9, 0.1, 10
+
+
+def main() -> None:
+    options, certified, confidence = parser(__doc__).parse_args(), Table(), Table()
+    for name in options.sets:
+        photos, task = load_images(options.data / name / "train"), None
+        for seed in range(options.seeds):
+            model = trained(photos, options.work / f"{name}-{seed}", seed)
+            task, head = task or Task(options.data, name, model), model.head
+            labels, confidences = head.classify(task.test)
+            confidence.add("Mean confidence / accuracy", name, confidences.mean(), (labels == task.labels).double().mean())
+            for draw in range(DRAWS):
+                certified.add("Certified / automatic / precision", name, *attempt(task, model, draw))
+    certified.show("Of the draws / of the other photos / of those accepted")
+    confidence.show("Known test photos")
+
+
+def attempt(task: Task, model: IDLikeCLIP, draw: int) -> tuple[float, float, float]:
+    """Two thirds of the test and near photos certify, and the rest are decided, weighted to the same unknown share."""
+    head, features = model.head, torch.cat([task.test, task.near])
+    truth = np.append(task.labels, [-1] * len(task.near))
+    order, scores = np.random.default_rng(draw).permutation(len(truth)), head.score(features)
+    given, others = np.split(order, [2 * len(order) // 3])
+    try:
+        rule = certificate_for(head, "default", scores[given], features[given], truth[given], PRECISION, UNKNOWN_SHARE)
+    except InputError:
+        return 0, np.nan, np.nan
+    labels, confidences = (each.numpy() for each in head.classify(features[others]))
+    is_unknown, rejected = truth[others] < 0, scores[others].numpy() < model.threshold
+    weights = np.where(is_unknown, UNKNOWN_SHARE / is_unknown.sum(), (1 - UNKNOWN_SHARE) / (~is_unknown).sum())
+    accepted = ~rejected & np.array(list(map(rule.is_sure, confidences, scores[others].tolist())))
+    return 1, weights[accepted | rejected].sum(), weights[accepted & (labels == truth[others])].sum() / weights[accepted].sum()
+
+
+if __name__ == "__main__":
+    main()
