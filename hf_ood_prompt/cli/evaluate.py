@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -40,4 +41,6 @@ def evaluate(
         model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
     )
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
+    name = Path(model).resolve().name if Path(model).exists() else model
+    evaluation.model_name = f"{name} ({evaluation.model_name})"
     show_evaluation(evaluation, json_file, report, train_images=train_images)

@@ -2,25 +2,22 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..embedding.image_set import ImageSet
 from ..images.decoding import source_name
 from ..images.sources import Images
 from ..metrics import detection_metrics
 from ..metrics.bootstrap import detection_intervals, share_interval
-from ..metrics.selective import risk_coverage_curve
 from ..text import printable
-from .explanation import Attention
+from .certificate import ACCEPT, ASK
 from .own_scores import FRAME_COLUMNS
-from .summary import summary_text
-from .thresholds import Threshold
+from .scored import ScoredSet, ScoredSets, share_of
+from .summary import ROWS_PRINTED, summary_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,29 +27,11 @@ COVERAGES = (0.25, 0.5, 0.75, 1.0)
 
 
 @dataclass
-class ScoredSet:
-    images: ImageSet
-    predicted: np.ndarray
-    scores: dict[str, np.ndarray]
-    attention: Callable[[int], Attention | None] = field(default=lambda _: None, repr=False)
-    """Of a row."""
-
-    @property
-    def correct(self) -> np.ndarray | None:
-        return None if self.images.labels is None else self.predicted == self.images.labels
-
-
-@dataclass
-class Evaluation:
+class Evaluation(ScoredSets):
     """Each image's scores and predicted class. `score` names the one that decides; the others are for comparison."""
 
-    class_names: Sequence[str]
-    score: str
-    thresholds: Mapping[str, Threshold]
-    training: Mapping[str, Any] | None
-    groups: Mapping[str, Sequence[int]]
-    known: ScoredSet
-    unknown: Mapping[str, ScoredSet]
+    brief: bool = False
+    """Whether `summary` is for a saved model: with the worst classes alone, and no names of folders."""
 
     def __str__(self) -> str:
         return summary_text(self.summary())
@@ -65,18 +44,19 @@ class Evaluation:
     def _repr_html_(self) -> str:
         from .report import notebook_html
 
-        return notebook_html(self)
+        return notebook_html(self, self._summary)
 
     def to_pandas(self) -> "DataFrame":
         """Each image's scores.
 
         Returns:
             A row an image, with `set`, `path`, `known` (whether it is of the ID set), its true `label` where that is
-            given, the `predicted` class, whether it is `accepted`, and a column for each score.
+            given, the `predicted` class, whether it is `accepted` (not rejected), a column for each score, the
+            `confidence` and the `action`. A score of your own with one of these two names keeps its column.
         """
         from pandas import DataFrame, concat
 
-        names, cut = np.array(self.class_names, object), self.threshold
+        names = np.array(self.class_names, object)
 
         def frame(scored: ScoredSet) -> DataFrame:
             images = scored.images
@@ -86,9 +66,10 @@ class Evaluation:
                 scored is self.known,
                 None if images.labels is None else names[images.labels],
                 names[scored.predicted],
-                None if cut is None else scored.scores[self.score] >= cut.value,
+                self._accepted(scored),
             )
-            return DataFrame(dict(zip(FRAME_COLUMNS, columns, strict=True)) | scored.scores)
+            last = {"confidence": scored.confidence, "action": self._actions(scored)}
+            return DataFrame(dict(zip(FRAME_COLUMNS, columns, strict=True)) | scored.scores | last | scored.scores)
 
         return concat(map(frame, [self.known, *self.unknown.values()]), ignore_index=True)
 
@@ -105,13 +86,14 @@ class Evaluation:
         correct = self.known.correct
         return None if correct is None else float(correct.mean())
 
-    @property
-    def threshold(self) -> Threshold | None:
-        return self.thresholds.get(self.score)
-
     def summary(self) -> dict[str, Any]:
-        """The figures, as JSON. Shares and metrics run from 0 to 1; intervals are 95% bootstrap percentiles."""
-        return copy.deepcopy(self._summary)
+        """The figures, as JSON. Shares and metrics run from 0 to 1; intervals are at 95%."""
+        summary = copy.deepcopy(self._summary)
+        if self.brief:
+            del summary["classes"][ROWS_PRINTED:]
+            for unknown in summary["ood"].values():
+                del unknown["folders"]
+        return summary
 
     def save_report(self, file: str | os.PathLike[str], train_images: Images | None = None) -> None:
         """Write one self-contained HTML page.
@@ -122,64 +104,66 @@ class Evaluation:
         """
         from .report import write_report  # which imports matplotlib
 
-        write_report(self, Path(file), train_images)
+        write_report(self, self._summary, Path(file), train_images)
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
-        correct = self.known.correct
-        known = {"name": self.known.images.name, **self._counts(self.known), "accuracy": self.accuracy}
         return {
             "format_version": SUMMARY_VERSION,
             "score": self.score,
             "threshold": asdict(self.threshold) if self.threshold else None,
             "groups": self._groups(),
-            "id": known | {"accuracy_interval": None if correct is None else share_interval(correct)},
+            "id": {"name": self.known.images.name}
+            | self._counts(self.known)
+            | share_of("accuracy", self.known.correct),
             "ood": {
-                name: self._counts(unknown) | {"scores": {s: self._metrics(unknown, s) for s in unknown.scores}}
+                name: self._counts(unknown)
+                | {"scores": {s: self._metrics(unknown, s) for s in unknown.scores}, "folders": self._folders(unknown)}
                 for name, unknown in self.unknown.items()
             },
+            "decisions": self._decisions() if self._asks else None,
+            "class_count": len(self.class_names),
+            "classes": self._classes(),
         }
+
+    @property
+    def _asks(self) -> bool:
+        return bool(self.threshold and self.threshold.certificate)
+
+    def _decisions(self) -> dict[str, Any]:
+        """Over all sets together. An accepted answer is wrong if the image is OOD, or given the wrong class."""
+        actions = np.concatenate([self._actions(each) for each in (self.known, *self.unknown.values())])
+        correct, unknown = self.known.correct, len(actions) - len(self.known.predicted)
+        right = None if correct is None else np.pad(correct, (0, unknown))
+        counts = {"images": len(actions), "unknown_share": unknown / len(actions)}
+        return counts | share_of("asked", actions == ASK) | share_of("precision", right, actions == ACCEPT)
 
     def _groups(self) -> dict[str, Any]:
         """Accuracy, and the share of photos wrongly rejected, in each group of classes that has test photos."""
-        labels, correct, groups = self.known.images.labels, self.known.correct, {}
-        for name, classes in self.groups.items():
-            if labels is not None and correct is not None and (rows := np.isin(labels, classes)).any():
-                scores = self.known.scores[self.score][rows]
-                rejected = float((scores < self.threshold.value).mean()) if self.threshold else None
-                groups[name] = {"images": len(scores), "accuracy": float(correct[rows].mean()), "rejected": rejected}
-        return groups
-
-    def _accepted(self, scored: ScoredSet, score: str) -> float | None:
-        threshold = self.thresholds.get(score)
-        return float((scored.scores[score] >= threshold.value).mean()) if threshold else None
+        labels, accepted = self.known.images.labels, self._accepted(self.known)
+        return {
+            name: {"images": int(rows.sum())}
+            | share_of("accuracy", self.known.correct, rows)
+            | share_of("rejected", None if accepted is None else ~accepted, rows)
+            for name, classes in self.groups.items()
+            if labels is not None and (rows := np.isin(labels, classes)).any()
+        }
 
     def _counts(self, scored: ScoredSet) -> dict[str, Any]:
-        accepted = self._accepted(scored, self.score)
-        return {"images": len(scored.predicted), "skipped": scored.images.skipped, "accepted": accepted}
+        counts = {"images": len(scored.predicted), "skipped": scored.images.skipped, "trained_on": scored.trained_on}
+        asked = share_of("asked", self._actions(scored) == ASK) if self._asks else {}
+        return counts | share_of("accepted", self._accepted(scored)) | asked
 
     def _metrics(self, unknown: ScoredSet, score: str) -> dict[str, Any]:
         id_scores, ood_scores = self.known.scores[score], unknown.scores[score]
         coverage, risk = self.risk_coverage(unknown, score)
-        points = {str(share): float(risk[np.searchsorted(coverage, share)]) for share in COVERAGES}
+        rows = {str(share): np.searchsorted(coverage, share) for share in COVERAGES}
+        errors = {share: np.arange(row + 1) < round(risk[row] * (row + 1)) for share, row in rows.items()}
         return detection_metrics(id_scores, ood_scores) | {
             "intervals": detection_intervals(id_scores, ood_scores),
-            "id_accepted": self._accepted(self.known, score),
-            "ood_accepted": self._accepted(unknown, score),
+            **share_of("id_accepted", self._accepted(self.known, score)),
+            **share_of("ood_accepted", self._accepted(unknown, score)),
             "aurcc": float(risk.mean()),
-            "risk_at_coverage": points,
+            "risk_at_coverage": {share: float(risk[row]) for share, row in rows.items()},
+            "risk_at_coverage_intervals": {share: share_interval(each) for share, each in errors.items()},
         }
-
-    def risk_coverage(self, unknown: ScoredSet, score: str) -> tuple[np.ndarray, np.ndarray]:
-        """Over both sets together. An accepted image is an error if it is OOD, or ID and given the wrong class.
-
-        Args:
-            unknown: One of the sets in `unknown`.
-            score: By name.
-
-        Returns:
-            The coverages, and the risk at each.
-        """
-        correct = np.ones(len(self.known.predicted), bool) if self.known.correct is None else self.known.correct
-        scores = np.concatenate([self.known.scores[score], unknown.scores[score]])
-        return risk_coverage_curve(scores, np.concatenate([correct, np.zeros(len(unknown.predicted), bool)]))

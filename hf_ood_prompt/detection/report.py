@@ -1,10 +1,8 @@
 """The report on a detector."""
 
-from __future__ import annotations
-
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +10,14 @@ from ..metrics import roc_points
 from ..report import plots
 from ..report.rendering import page_templates, write_page
 from ..report.thumbnails import SIDE, gallery, mined_crops, thumbnail
-from .summary import LEGEND, group_rows, score_rows
+from .scored import ScoredSet, ScoredSets
+from .summary import class_rows, decisions_text, folder_rows, group_rows, ranged, score_rows
 
-if TYPE_CHECKING:
-    from .evaluation import Evaluation, ScoredSet
-
-CLASSES_SHOWN, LOOKS_SHOWN = 200, 16
+ROWS_SHOWN, LOOKS_SHOWN = 200, 16
 
 
-def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -> None:
-    summary, known = evaluation.summary(), evaluation.known
+def write_report(evaluation: ScoredSets, summary: dict[str, Any], file: Path, train_images: Any = None) -> None:
+    known = evaluation.known
     scores, threshold = known.scores[evaluation.score], evaluation.threshold
     cut = threshold.value if threshold else None
     examples = (evaluation.training or {}).get("crops", [])
@@ -31,22 +27,24 @@ def write_report(evaluation: Evaluation, file: Path, train_images: Any = None) -
         groups=group_rows(summary),
         summary=summary,
         promise=threshold and threshold.promise(),
-        legend=LEGEND.splitlines(),
+        model_name=evaluation.model_name,
+        decisions=decisions_text(summary),
+        ranged=ranged,
         class_names=evaluation.class_names,
         id_histogram=None if evaluation.unknown else plots.histogram(scores, None, cut),
         sets=[_ood_section(evaluation, name, summary, cut) for name in evaluation.unknown],
-        classes=_class_rows(evaluation, cut),
-        classes_shown=CLASSES_SHOWN,
+        classes=class_rows(summary),
+        rows_shown=ROWS_SHOWN,
         rejected=_gallery(evaluation, known, -scores, scores < (np.inf if cut is None else cut)),
-        misclassified=[] if known.correct is None else _gallery(evaluation, known, scores, ~known.correct),
+        misclassified=None if known.correct is None else _gallery(evaluation, known, scores, ~known.correct),
         looked=_where_it_looked(evaluation),
         has_crops=bool(examples),
         crops=mined_crops(examples, train_images),
     )
 
 
-def notebook_html(evaluation: Evaluation) -> str:
-    summary, known = evaluation.summary(), evaluation.known.scores
+def notebook_html(evaluation: ScoredSets, summary: dict[str, Any]) -> str:
+    known = evaluation.known.scores
     cut = evaluation.threshold.value if evaluation.threshold else None
     sets = [
         (
@@ -57,10 +55,14 @@ def notebook_html(evaluation: Evaluation) -> str:
         for name, each in evaluation.unknown.items()
     ]
     alone = None if sets else plots.histogram(known[evaluation.score], None, cut)
-    return page_templates().get_template("detection/notebook.html").render(known=summary["id"], sets=sets, alone=alone)
+    return (
+        page_templates()
+        .get_template("detection/notebook.html")
+        .render(known=summary["id"], ranged=ranged, sets=sets, alone=alone)
+    )
 
 
-def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut: float | None) -> dict[str, Any]:
+def _ood_section(evaluation: ScoredSets, name: str, summary: dict[str, Any], cut: float | None) -> dict[str, Any]:
     known, unknown, figures = evaluation.known, evaluation.unknown[name], summary["ood"][name]
     id_scores, ood_scores = known.scores[evaluation.score], unknown.scores[evaluation.score]
     roc = {score: roc_points(known.scores[score], values) for score, values in unknown.scores.items()}
@@ -75,6 +77,7 @@ def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut
         "name": name,
         "figures": figures,
         "rows": score_rows(figures),
+        "folders": folder_rows(figures),
         "plots": {
             "Scores": plots.histogram(id_scores, ood_scores, cut),
             "ROC curves": plots.curves(roc, "OOD accepted", "ID accepted", on_roc),
@@ -84,7 +87,7 @@ def _ood_section(evaluation: Evaluation, name: str, summary: dict[str, Any], cut
     }
 
 
-def _where_it_looked(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _where_it_looked(evaluation: ScoredSets) -> list[dict[str, Any]]:
     """Known photos, taken from the predicted classes in turn."""
     known = evaluation.known
     by_class = [np.flatnonzero(known.predicted == k)[:LOOKS_SHOWN] for k in np.unique(known.predicted)[:LOOKS_SHOWN]]
@@ -100,35 +103,7 @@ def _where_it_looked(evaluation: Evaluation) -> list[dict[str, Any]]:
     ]
 
 
-def _class_rows(evaluation: Evaluation, cut: float | None) -> list[dict[str, Any]]:
-    """Worst first: by the share of a class's photos that is both accepted and labelled rightly."""
-    known, size = evaluation.known, len(evaluation.class_names)
-    labels, correct = known.images.labels, known.correct
-    if labels is None or correct is None:
-        return []
-
-    def accepted(scored: ScoredSet) -> np.ndarray:
-        return scored.scores[evaluation.score] >= (-np.inf if cut is None else cut)
-
-    photos = np.bincount(labels, minlength=size)
-    right, kept, both = (
-        np.bincount(labels, hits, size) / photos.clip(min=1)
-        for hits in (correct, accepted(known), correct & accepted(known))
-    )
-    intruders = [np.bincount(set_.predicted[accepted(set_)], minlength=size) for set_ in evaluation.unknown.values()]
-    return [
-        {
-            "name": evaluation.class_names[k],
-            "photos": photos[k],
-            "accuracy": right[k] if photos[k] else None,
-            "accepted": kept[k] if photos[k] and cut is not None else None,
-            "intruders": ["-" if cut is None else counts[k] for counts in intruders],
-        }
-        for k in np.lexsort((both, photos == 0))
-    ]
-
-
-def _gallery(evaluation: Evaluation, scored: ScoredSet, badness: np.ndarray, wrong: np.ndarray) -> list[dict[str, Any]]:
+def _gallery(evaluation: ScoredSets, scored: ScoredSet, badness: np.ndarray, wrong: np.ndarray) -> list[dict[str, Any]]:
     return gallery(
         scored.images, evaluation.class_names, scored.predicted, scored.scores[evaluation.score], badness, wrong
     )

@@ -8,33 +8,73 @@ from huggingface_hub import EvalResult
 from ..hub.cards import figure
 from ..text import percent, printable, table
 
+ROWS_PRINTED = 10
 LEGEND = (
-    "In percent, with 95% bootstrap intervals. FPR95 takes ID as positive. Accepted: at that score's saved threshold.\n"
+    "In percent, with 95% intervals. FPR95 takes ID as positive. Accepted: at that score's saved threshold.\n"
     "Risk: OOD or misclassified images among the best-scoring 50% of both sets; AURCC: its mean over all coverages."
 )
 
 
-def with_interval(value: float, interval: Sequence[float]) -> str:
-    return f"{percent(value)} [{percent(interval[0])}, {percent(interval[1])}]"
+def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
+    """Rounding never makes an interval look like certainty."""
+    if not interval:
+        return percent(value)
+    return f"{percent(value)} [{percent(min(interval[0], 0.999))}, {percent(max(interval[1], 0.001))}]"
+
+
+def ranged(figures: Mapping[str, Any], key: str) -> str:
+    """Older summaries lack most intervals."""
+    return with_interval(figures[key], figures.get(f"{key}_interval"))
 
 
 def score_rows(unknown: Mapping[str, Any]) -> list[list[str]]:
     """A header, and a row for each score on one OOD set."""
     rows = [["Score", "AUROC", "FPR95", "AUPR-In", "AUPR-Out", "ID accepted", "OOD accepted", "Risk at 50%", "AURCC"]]
     for score, metrics in unknown["scores"].items():
-        ranged = [with_interval(metrics[key], metrics["intervals"][key]) for key in ("auroc", "fpr_at_tpr")]
-        plain = [metrics[key] for key in ("aupr_in", "aupr_out", "id_accepted", "ood_accepted")]
-        rows.append([score, *ranged, *map(percent, [*plain, metrics["risk_at_coverage"]["0.5"], metrics["aurcc"]])])
+        main = [with_interval(metrics[key], metrics["intervals"][key]) for key in ("auroc", "fpr_at_tpr")]
+        shares = [ranged(metrics, key) for key in ("aupr_in", "aupr_out", "id_accepted", "ood_accepted")]
+        risk = with_interval(
+            metrics["risk_at_coverage"]["0.5"], metrics.get("risk_at_coverage_intervals", {}).get("0.5")
+        )
+        rows.append([score, *main, *shares, risk, percent(metrics["aurcc"])])
     return rows
 
 
 def group_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     """A header, and a row for each group of classes; nothing where the model has no groups."""
     rows = [
-        [name, str(group["images"]), percent(group["accuracy"]), percent(group["rejected"])]
+        [name, str(group["images"]), ranged(group, "accuracy"), ranged(group, "rejected")]
         for name, group in summary.get("groups", {}).items()
     ]
     return [["Classes", "Images", "Accuracy", "Wrongly rejected"], *rows] if rows else []
+
+
+def class_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    classes = summary.get("classes", [])
+    sets = list(classes[0]["ood_accepted_as_it"]) if classes else []
+    return [["Class", "Images", "Accuracy", "Accepted", *(f"{name} accepted as it" for name in sets)]] + [
+        [row["name"], str(row["images"]), ranged(row, "accuracy"), ranged(row, "accepted")]
+        + [str(row["ood_accepted_as_it"][name]) for name in sets]
+        for row in classes
+    ]
+
+
+def folder_rows(unknown: Mapping[str, Any]) -> list[list[str]]:
+    return [["Subfolder", "Images", "Accepted", "Closest class"]] + [
+        [row["name"], str(row["images"]), ranged(row, "accepted"), row["closest_class"]]
+        for row in unknown.get("folders", [])
+    ]
+
+
+def decisions_text(summary: Mapping[str, Any]) -> str:
+    if not (all_sets := summary.get("decisions")):
+        return ""
+    right = f" Accepted answers are right in {ranged(all_sets, 'precision')} percent of cases."
+    return (
+        f"Of all {all_sets['images']} images, {percent(all_sets['unknown_share'])}% of which are unknown, the "
+        f"share asked is {ranged(all_sets, 'asked')} percent.{right * (all_sets['precision'] is not None)} The "
+        f"certified precision is {percent(summary['threshold']['certificate']['precision'])}%."
+    )
 
 
 def card_figures(summary: Mapping[str, Any]) -> list[EvalResult]:
@@ -50,15 +90,18 @@ def card_figures(summary: Mapping[str, Any]) -> list[EvalResult]:
 def summary_text(summary: Mapping[str, Any]) -> str:
     def counts(images: Mapping[str, Any]) -> str:
         skipped = f" ({images['skipped']} unreadable ones skipped)" if images["skipped"] else ""
-        accepted = "" if images["accepted"] is None else f", {percent(images['accepted'])}% accepted"
-        return f"{images['images']} images{skipped}{accepted}"
+        shares = [
+            f", {key} {ranged(images, key)}" for key in ("accepted", "asked", "accuracy") if images.get(key) is not None
+        ]
+        return f"{images['images']} images{skipped}{''.join(shares)}"
 
-    known = summary["id"]
-    interval = known["accuracy_interval"]
-    accuracy = f", accuracy {with_interval(known['accuracy'], interval)}" if interval else ""
-    parts = [f"ID {printable(known['name'])}: {counts(known)}{accuracy}"]
-    if groups := group_rows(summary):
-        parts.append(table(groups))
+    def worst(rows: list[list[str]], count: int) -> str:
+        more = f"\nThe worst {ROWS_PRINTED} of {count:,}. `evaluate --json` has them all." * (count > ROWS_PRINTED)
+        return table(rows[: ROWS_PRINTED + 1]) + more if rows[1:] else ""
+
+    parts = [f"ID {printable(summary['id']['name'])}: {counts(summary['id'])}", table(group_rows(summary))]
+    parts.append(worst(class_rows(summary), summary.get("class_count", 0)))
     for name, unknown in summary["ood"].items():
         parts.append(f"OOD {printable(name)}: {counts(unknown)}\n{table(score_rows(unknown))}")
-    return "\n\n".join([*parts, LEGEND])
+        parts.append(worst(folder_rows(unknown), len(unknown.get("folders", []))))
+    return "\n\n".join(filter(None, [*parts, decisions_text(summary), LEGEND]))

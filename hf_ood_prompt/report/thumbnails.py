@@ -46,6 +46,7 @@ def gallery(
             "predicted": names[predicted[row]],
             "truth": None if images.labels is None else names[images.labels[row]],
             "score": scores[row],
+            "among": len(rows),
         }
         for row in rows[np.argsort(-badness[rows], kind="stable")][:MISTAKES_SHOWN]
     ]

@@ -94,7 +94,9 @@ class SegmentationEvaluation:
         """
         from .report import write_segmentation_report
 
-        write_segmentation_report(self, class_rows(self.summary()), Path(file))
+        summary = self.summary()
+        galleries = {"Photos from across the set": self.spread, "The most wrong pixels": self.worst}
+        write_segmentation_report(summary, class_rows(summary), self.config, self.photos, galleries, Path(file))
 
 
 def class_rows(summary: dict[str, Any]) -> list[list[str]]:

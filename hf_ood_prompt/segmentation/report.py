@@ -1,10 +1,9 @@
 """The report on a segmenter."""
 
-from __future__ import annotations
-
 import io
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,33 +12,37 @@ from ..defaults import IGNORED
 from ..images.decoding import decode_image, source_name
 from ..report.plots import data_uri
 from ..report.rendering import write_page
+from .config import SegmenterConfig
 from .masks import class_colours
-
-if TYPE_CHECKING:
-    from .evaluation import Example, SegmentationEvaluation
+from .photos import MaskedPhotos
 
 OPACITY = 0.6
 
 
-def write_segmentation_report(evaluation: SegmentationEvaluation, classes: list[list[str]], file: Path) -> None:
-    summary, colours = evaluation.summary(), class_colours()
-    values = evaluation.config.ids(list(summary["classes"]))
+def write_segmentation_report(
+    summary: dict[str, Any],
+    classes: list[list[str]],
+    config: SegmenterConfig,
+    photos: MaskedPhotos,
+    galleries: Mapping[str, Sequence[tuple]],
+    file: Path,
+) -> None:
+    colours, values = class_colours(), config.ids(list(summary["classes"]))
     write_page(
         file,
         "segmentation/report.html",
         summary=summary,
         classes=classes,
         legend={name: colours[value].tobytes().hex() for name, value in zip(summary["classes"], values, strict=True)},
-        galleries={
-            "Photos from across the set": [_overlays(evaluation, example) for example in evaluation.spread],
-            "The most wrong pixels": [_overlays(evaluation, example) for example in evaluation.worst],
-        },
+        galleries={title: [_overlays(photos, *each) for each in examples] for title, examples in galleries.items()},
     )
 
 
-def _overlays(evaluation: SegmentationEvaluation, example: Example) -> dict[str, Any]:
-    source = evaluation.photos.images[example.row]
-    height, width = example.reference.shape
+def _overlays(
+    photos: MaskedPhotos, wrong: float, row: int, reference: np.ndarray, predicted: np.ndarray
+) -> dict[str, Any]:
+    source = photos.images[row]
+    height, width = reference.shape
     photo = np.array(decode_image(source, min_side=max(width, height)).resize((width, height)))
 
     def picture(mask: np.ndarray) -> str:
@@ -48,10 +51,6 @@ def _overlays(evaluation: SegmentationEvaluation, example: Example) -> dict[str,
         Image.fromarray(blended.astype(np.uint8)).save(content, "JPEG", quality=85)
         return data_uri(content, "jpeg")
 
-    masks = {
-        "photo": np.full_like(example.reference, IGNORED),
-        "mask": example.reference,
-        "prediction": example.predicted,
-    }
+    masks = {"photo": np.full_like(reference, IGNORED), "mask": reference, "prediction": predicted}
     pictures = {title: picture(mask) for title, mask in masks.items()}
-    return {"file": PurePath(source_name(source)).name, "wrong": example.wrong, "pictures": pictures}
+    return {"file": PurePath(source_name(source)).name, "wrong": wrong, "pictures": pictures}

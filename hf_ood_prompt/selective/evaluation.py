@@ -100,4 +100,7 @@ class SelectiveEvaluation:
         """
         from .report import write_selective_report
 
-        write_selective_report(self, Path(file))
+        marked, photos = {kind: self.marked(kind) for kind in self.answers}, (self.images, self.class_names)
+        write_selective_report(
+            self.summary(), self.rows(), *photos, self.own_answers, self.threshold, marked, Path(file)
+        )

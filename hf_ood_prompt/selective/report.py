@@ -1,27 +1,32 @@
 """The report on a selective classifier."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from ..embedding.image_set import ImageSet
 from ..metrics.selective import risk_coverage_curve
 from ..report import plots
 from ..report.rendering import write_page
 from ..report.thumbnails import gallery
 from ..text import percent
 
-if TYPE_CHECKING:
-    from .evaluation import SelectiveEvaluation
 
-
-def write_selective_report(evaluation: SelectiveEvaluation, file: Path) -> None:
-    summary, labels, names = evaluation.summary(), evaluation.images.labels, evaluation.class_names
-    (predicted, confidences), correct = evaluation.own_answers, evaluation.marked()[1]
-    answered = confidences > evaluation.threshold
-    curves = {kind: risk_coverage_curve(*evaluation.marked(kind)) for kind in evaluation.answers}
+def write_selective_report(
+    summary: dict[str, Any],
+    rows: list[list[str]],
+    images: ImageSet,
+    names: Sequence[str],
+    answers: tuple[np.ndarray, np.ndarray],
+    threshold: float,
+    marked: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    file: Path,
+) -> None:
+    labels, (predicted, confidences) = images.labels, answers
+    correct, answered = predicted == labels, confidences > threshold
+    curves = {kind: risk_coverage_curve(*each) for kind, each in marked.items()}
     assert labels is not None
     classes = [
         [
@@ -36,12 +41,12 @@ def write_selective_report(evaluation: SelectiveEvaluation, file: Path) -> None:
         file,
         "selective/report.html",
         summary=summary,
-        rows=evaluation.rows(),
+        rows=rows,
         pictures={
             "Risk against coverage": plots.curves(
                 curves, "coverage", "risk", (summary["coverage"], summary["selective_risk"])
             )
         },
-        mistakes=gallery(evaluation.images, names, predicted, confidences, confidences, answered & ~correct),
+        mistakes=gallery(images, names, predicted, confidences, confidences, answered & ~correct),
         classes=[["Class", "Photos", "Accuracy", "Answered"], *classes],
     )
