@@ -14,8 +14,12 @@ if TYPE_CHECKING:
     from .benchmarking.results import Benchmark as Benchmark
     from .benchmarking.runs import benchmark as benchmark
     from .data.loading import load_images as load_images
+    from .detection.comparison import Comparison as Comparison
+    from .detection.comparison import compare as compare
     from .detection.evaluation import Evaluation as Evaluation
     from .detection.explanation import Explanation as Explanation
+    from .detection.monitoring import Drift as Drift
+    from .detection.monitoring import drift as drift
     from .detection.odin import OdinSettings as OdinSettings
     from .detection.odin_classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
@@ -55,7 +59,9 @@ __version__ = "0.3.0"
 _HOMES = {
     "Benchmark": "benchmarking.results",
     "Change": "fewshot.change",
+    "Comparison": "detection.comparison",
     "CropMiner": "mining.miner",
+    "Drift": "detection.monitoring",
     "Evaluation": "detection.evaluation",
     "Explanation": "detection.explanation",
     "ExportedDetector": "runtime",
@@ -86,6 +92,8 @@ _HOMES = {
     "Threshold": "detection.thresholds",
     "UnreadableImageError": "images.decoding",
     "benchmark": "benchmarking.runs",
+    "compare": "detection.comparison",
+    "drift": "detection.monitoring",
     "export_onnx": "export.graph",
     "fit": "fitting",
     "load_images": "data.loading",

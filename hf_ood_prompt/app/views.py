@@ -1,74 +1,72 @@
-"""The parts of the page that show something, as HTML in which users' text stays text."""
+"""What the page shows, as JSON, in words for someone who does not code."""
 
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
-import torch
+from PIL.Image import Image
 
+from ..defaults import ANSWERED_SCORE
 from ..detection.explanation import Explanation
-from ..images.decoding import UnreadableImageError, decode_image
-from ..report import plots
-from ..report.rendering import page_templates
-from ..report.thumbnails import SIDE, thumbnail
-from .workspace import Workspace
-
-PHOTOS_SHOWN = 6
+from ..report.thumbnails import thumbnail
+from .project import PICTURE_SIDE
+from .workspace import Workspace, counted
 
 
-@lru_cache(512)
-def _picture(file: str, side: int = SIDE) -> str:
-    try:
-        return thumbnail(decode_image(file, min_side=side), side)
-    except UnreadableImageError:  # A shot may have moved since it was learned.
-        return ""
+def workspace_view(space: Workspace) -> dict[str, Any]:
+    project, step, model, cards = space.project, space.project.step, space.model, space.cards
+    held = {photo for photos in cards.values() for photo in photos}
+    return {
+        "step": step.number,
+        "news": step.news,
+        "warnings": step.warnings,
+        "can_undo": len(project.steps) > 1,
+        "project": str(project.folder),
+        "trained": bool(model),
+        "cards": [
+            {"name": name, "photos": photos, "learned": bool(model) and (not name or name in model.class_names)}
+            for name, photos in cards.items()
+        ],
+        "without_picture": [photo for photo in held if not project.has(photo)],
+        "sorted": space.sorted(),
+        "questions": [photo for photo in step.questions if photo not in held],
+        "quality": _quality(model.head.quality) if model and model.head.quality else [],
+        "threshold": _threshold(model) if model and model.threshold is not None else None,
+    }
 
 
-def _render(part: str, **facts: Any) -> str:
-    parts = page_templates().get_template("app/views.html", globals={"picture": _picture, "most": PHOTOS_SHOWN})
-    return str(getattr(parts.module, part)(**facts))
+def _quality(quality: dict[str, Any]) -> list[str]:
+    if quality["accuracy"] is None:
+        return ["Add a second photo to each class, so that it can check itself."]
+    right = round(quality["accuracy"] * quality["photos"])
+    return [
+        f"In its own check, it named {right} of {counted(quality['photos'])} rightly.",
+        "Things that look much like one of your classes may still pass. Show it some on the card “None of these”.",
+    ]
 
 
-def status(space: Workspace, error: str | None = None) -> str:
-    return _render("status", space=space, error=error)
+def _threshold(model: Any) -> dict[str, Any]:
+    head, value = model.head, model.threshold
+    typical, spread = head.known_scores("default")
+    scores = head.score(head.examples.features_of(head.examples.calibration))
+    ends = [typical - 6 * spread, typical + 2 * spread, *([value] if abs(value) < ANSWERED_SCORE / 100 else [])]
+    threshold = head.thresholds["default"]
+    if threshold.chosen:
+        text = "You chose this setting yourself."
+    elif threshold.fpr is not None:
+        text = f"It is set to let at most {threshold.fpr:.0%} of unknown things pass."
+    else:
+        keeps = "keeps" if threshold.guaranteed else "aims to keep"
+        text = f"It is automatic: it {keeps} about {threshold.tpr:.0%} of the photos of your classes."
+    if len(scores):
+        text += f" Of {counted(len(scores))} set aside for checking, it keeps {int((scores >= value).sum())}."
+    return {"value": value, "low": min(ends), "high": max(ends), "chosen": threshold.chosen, "text": text}
 
 
-def classes(space: Workspace) -> str:
-    shots = space.model.head.support.counts.tolist() if space.model else []
-    return _render("classes", space=space, shots=dict(zip(space.class_names, shots, strict=False)))
-
-
-def verdict(result: Explanation | None, file: str | None = None, shows_shots: bool = True) -> str:
-    looked = result and result.attention and file and thumbnail(result.attention.draw(file), 2 * SIDE)
-    return _render("verdict", result=result, looked=looked, shows_shots=shows_shots)
-
-
-def question(space: Workspace) -> str:
-    return _render("question", questions=space.questions)
-
-
-def scores(space: Workspace) -> tuple[np.ndarray, np.ndarray]:
-    """Of known photos, the held-out ones where there are any; and of those that were tried or reviewed."""
-    head = space.model.head
-    known, others = (
-        head.examples.features_of(head.examples.calibration or head.examples.shots),
-        list(space.others.values()),
-    )
-    return head.score(known).numpy(), head.score(torch.stack(others)).numpy() if others else np.zeros(0)
-
-
-def threshold(space: Workspace) -> str:
-    if not space.model or space.model.threshold is None:
-        return _render("hint", text="A trained model has a threshold, which you can move here.")
-    (known, others), cut, files = scores(space), space.model.threshold, list(space.others)
-    ranked = [(files[row], others[row]) for row in np.argsort(others)]
-    return _render(
-        "threshold",
-        promise=space.model.head.thresholds["default"].promise(),
-        known=known >= cut,
-        held_out=len(space.model.head.examples.calibration) > 0,
-        kept=[each for each in ranked if each[1] >= cut],
-        rejected=[each for each in reversed(ranked) if each[1] < cut],
-        plot=len(known)
-        and plots.histogram(known, others if len(others) else None, cut, ("known", "tried or reviewed")),
-    )
+def verdict_view(result: Explanation, image: Image) -> dict[str, Any]:
+    """It shows nothing of the model's own photos, which a visitor must not see."""
+    return {
+        "label": "" if result.is_ood else result.label,
+        "unsure": result.action == "ask",
+        "top": [[each.label, each.confidence] for each in result.top],
+        "picture": thumbnail(image, PICTURE_SIDE),
+        "looked": result.attention and thumbnail(result.attention.draw(image), PICTURE_SIDE),
+    }

@@ -1,57 +1,180 @@
-"""What the app is working on. It lives in the server, so a reload of the page loses nothing."""
+"""What a user of the app can do. Each action names its photos and classes, and is one step that can be undone."""
 
+import csv
+import io
 import shutil
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..data.labels import checked_class_names, own_spelling
-from ..data.unknown import class_or_unknown, means_unknown
-from ..detection.explanation import Explanation
-from ..detection.review import Question
-from ..errors import InputError, OODPromptWarning, warn
-from ..fewshot.quality import quality_text
-from ..hub.storage import check_output_folder
-from ..images.decoding import has_image_header
-from ..images.sources import readable_rows
-from ..progress import reporting_to
+import torch
 
-Progress = Callable[[float, str], object]
+from ..data.labels import checked_class_names, own_spelling
+from ..data.sampling import DEFAULT_SHOTS
+from ..data.unknown import means_unknown, sounds_unknown
+from ..embedding.cache import recall_path
+from ..errors import InputError
+from ..hub.storage import holds_model
+from ..text import as_cell
+from .project import Project
+
+NONE = ""
+"""In place of a class: none of these."""
+# An accepted photo is shown as not sure under this confidence, or within this many spreads of the threshold.
+LEAST_CONFIDENCE, LEAST_MARGIN = 0.6, 0.25
+
+
+def counted(count: int, thing: str = "photo") -> str:
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
+def title(name: str) -> str:
+    return f"“{name}”" if name else "“None of these”"
 
 
 class Workspace:
-    def __init__(self, model: Any, backbone: str | None, dtype: str, device: str | None = None) -> None:
-        self.device = device
-        self.model, self.backbone, self.dtype = model, backbone, dtype
-        self.scratch = TemporaryDirectory()
-        self.learned: dict[str, list[str]] = {}
-        self.waiting: dict[str, list[str]] = {}
-        """Classes and photos that the model has yet to learn."""
-        self.tried: str | None = None
-        self.others: dict[str, Any] = {}
-        """The features of the photos that were tried or reviewed."""
-        self.questions: list[Question] = []
-        self.is_unsaved = False
-        self.news: list[str] = []
-        self.warnings: list[str] = []
+    def __init__(self, project: Project, model: Any = None, **loading: Any) -> None:
+        """`model` starts an empty project. `loading` has `backbone`, `dtype` and `device`."""
+        self.project, self.loading, self.model = project, loading, model
+        self._features: dict[str, torch.Tensor] = {}
+        if model is None:
+            self.reload()
+            return
+        for photo in model.head.examples.photos:
+            with suppress(OSError, InputError):  # It is then shown without its picture.
+                if path := recall_path(photo.digest):
+                    project.store(Path(path).read_bytes(), Path(path).name)
+        project.commit(model, is_first=True)
 
-    @contextmanager
-    def step(self) -> Iterator[None]:
-        """One action of the user's, whose news and warnings replace the last one's."""
-        self.news = []
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", OODPromptWarning)
-            try:
-                yield
-            finally:
-                self.warnings = list({str(w.message): None for w in caught if w.category is OODPromptWarning})
+    def reload(self) -> None:
+        """Take the model of the project's last step."""
+        from ..idlike.modeling import IDLikeCLIP
+
+        folder = self.project.model_folder(self.project.step)
+        self.model = folder and IDLikeCLIP.from_pretrained(folder, **self.loading)
 
     @property
-    def class_names(self) -> list[str]:
-        return list(dict.fromkeys([*(self.model.class_names if self.model else ()), *self.waiting]))
+    def cards(self) -> dict[str, list[str]]:
+        """Each class's photos, as the model holds them; and those to reject."""
+        cards = {name: list[str]() for name in (self.model.class_names if self.model else ())}
+        cards |= {name: list(photos) for name, photos in self.project.step.waiting.items() if name not in cards}
+        cards[NONE] = cards.pop(NONE, [])
+        if self.model:
+            examples = self.model.head.examples
+            for photo in examples.photos:
+                if examples.calibration_is_labelled or photo.role != "calibration":
+                    cards[photo.label if photo.label in examples.class_ids else NONE].append(photo.digest)
+        return cards
+
+    def _files(self, photos: Iterable[str]) -> list[Path]:
+        if not all(map(self.project.has, photos := list(dict.fromkeys(photos)))):
+            raise InputError("That photo came with the model, and its file is not here. Add it again to change it.")
+        return list(map(self.project.photo, photos))
+
+    def _class(self, name: str, or_none: bool = True) -> str:
+        if name not in self.cards or not (name or or_none):
+            raise InputError(f"There is no class {title(name)} any more. It may have been changed in another window.")
+        return name
+
+    def _typed(self, name: str) -> str:
+        """The class that a typed name means, which may be new, or none of these."""
+        if not (name := " ".join(name.split())):
+            raise InputError("Type a name first.")
+        name = own_spelling(checked_class_names([name])[0], [each for each in self.cards if each])
+        return NONE if name not in self.cards and (means_unknown(name) or sounds_unknown(name)) else name
+
+    def _new_name(self, name: str, instead_of: str | None = None) -> str:
+        if (own := self._typed(name)) == NONE:
+            raise InputError(f"{title(name)} sounds like no class. Put such photos on the card “None of these”.")
+        if own in self.cards and own != instead_of:
+            raise InputError(f"There is a class {title(own)} already.")
+        return " ".join(name.split())
+
+    def add_class(self, name: str = "", photos: Sequence[str] = ()) -> None:
+        """Photos that come without a name get one that can be changed."""
+        spare = (f"Class {number}" for number in range(1, len(self.cards) + 1))
+        name = self._typed(name) if name.strip() else next(each for each in spare if each not in self.cards)
+        if photos:
+            return self._assign(photos, name)
+        name = self._new_name(name or "none of these")
+        self.project.commit(news=f"Added the class {title(name)}.", waiting=self.project.step.waiting | {name: []})
+
+    def assign(self, photos: Sequence[str], to: str) -> None:
+        """Add photos to a card, or move them there."""
+        self._assign(photos, self._class(to))
+
+    def _assign(self, photos: Sequence[str], to: str) -> None:
+        if not (files := self._files(photos)):
+            raise InputError("Choose some photos first.")
+        moved = sum(photo in own for name, own in self.cards.items() if name != to for photo in set(photos))
+        news = f"{counted(len(files))} {'is' if len(files) == 1 else 'are'} now in {title(to)}."
+        news += f" {counted(moved)} left {'its' if moved == 1 else 'their'} earlier card." * (moved > 0)
+        if self.model:
+            return self._update(news, **{"add": {to: files}} if to else {"unknown": files})
+        waiting = self._waiting_without(photos)
+        self.project.commit(news=news, waiting=waiting | {to: [*waiting.get(to, []), *dict.fromkeys(photos)]})
+
+    def _waiting_without(self, photos: Sequence[str]) -> dict[str, list[str]]:
+        return {name: [each for each in own if each not in photos] for name, own in self.project.step.waiting.items()}
+
+    def remove_photos(self, photos: Sequence[str]) -> None:
+        news = f"Removed {counted(len(photos))}."
+        if not {photo for own in self.cards.values() for photo in own} & set(photos):
+            raise InputError("Those photos are on no card.")
+        if self.model:
+            return self._update(news, forget=self._files(photos))
+        self.project.commit(news=news, waiting=self._waiting_without(photos))
+
+    def rename(self, name: str, to: str) -> None:
+        to, step = self._new_name(to, self._class(name, or_none=False)), self.project.step
+        news, waiting = (
+            f"Renamed {title(name)} to {title(to)}.",
+            {to if n == name else n: p for n, p in step.waiting.items()},
+        )
+        if self.model and name in self.model.class_names:
+            return self._update(news, rename={name: to})
+        self.project.commit(news=news, waiting=waiting)
+
+    def remove_class(self, name: str) -> None:
+        photos, news = self.cards[self._class(name, or_none=False)], f"Removed the class {title(name)}."
+        if self.model and name in self.model.class_names:
+            return self._update(news, remove=name, forget=self._files(filter(self.project.has, photos)))
+        self.project.commit(news=news, waiting={n: own for n, own in self.project.step.waiting.items() if n != name})
+
+    def use_name(self, name: str) -> None:
+        """A class without photos."""
+        self._update(f"{title(name)} is now known by its name alone.", classes=self._class(name))
+
+    def train(self) -> None:
+        from ..fitting import fit
+
+        cards = self.cards
+        if self.model or len(cards) < 2:
+            raise InputError("There is nothing to train. Add a class with some photos first.")
+        photos = {name: self._files(own) for name, own in cards.items() if name and own}
+        # With many photos, those beyond the usual shots would be left out, and vanish from their cards.
+        has_many = any(len(own) - len(own) // 5 > DEFAULT_SHOTS for own in photos.values())
+        self.model = fit(
+            photos or None,
+            shots=DEFAULT_SHOTS if has_many else None,
+            classes=[] if photos else [name for name in cards if name],
+            outliers=self._files(cards[NONE]) or None,
+            **self.loading,
+        )
+        copies = sum(map(len, cards.values())) - len(self.model.head.examples.photos)
+        warnings = [f"{counted(copies)} looked the same as others, and count only once."] * (copies > 0)
+        waiting = {name: list[str]() for name in cards if name and name not in self.model.class_names}
+        news = "Trained. From now on it learns each change at once."
+        self._commit(news=news, warnings=warnings, waiting=waiting)
+
+    def _commit(self, **changes: Any) -> None:
+        try:
+            self.project.commit(self.model, **changes)
+        except BaseException:  # such as a full disk. The page must not show what the project does not hold.
+            self.reload()
+            raise
 
     @property
     def trained(self) -> Any:
@@ -59,112 +182,104 @@ class Workspace:
             raise InputError("There is no model yet. Add photos and train one under Teach.")
         return self.model
 
-    def quality(self) -> list[str]:
-        return quality_text(self.model.head).splitlines()[:3] if self.model else []
+    def _update(self, news: str, **changes: Any) -> None:
+        def update(model: Any) -> list[str]:
+            worse = [each for each in model.update(**changes).by_class if each.is_worse]
+            return [
+                f"{title(each.name)} got worse: it gets {each.after} of {each.photos} of its own photos right, and "
+                f"got {each.before} before."
+                for each in worse
+            ]
 
-    def _spelled(self, name: str | None) -> str:
-        if not (name := " ".join((name or "").split())):
-            raise InputError("Name the class first.")
-        return own_spelling(checked_class_names([name])[0], self.class_names)
+        self._change(
+            news, update, gone=[*changes.get("rename", ()), changes.get("remove")], renamed=changes.get("rename")
+        )
 
-    def add(self, name: str | None, files: Sequence[str]) -> None:
-        class_or_unknown(name := self._spelled(name), self.class_names)
-        self.waiting[name] = list(dict.fromkeys([*self.waiting.get(name, []), *_readable(files)]))
+    def _change(self, news: str, work: Callable[[Any], Any], gone: Sequence[Any] = (), renamed: Any = None) -> None:
+        model, cards, before = self.trained, self.cards, self.decisions()
+        had_certificate = model._certificate_of(None)
+        warnings = work(model) or []
+        if had_certificate and not model._certificate_of(None):
+            warnings.append("The model's promise of how often its answers are right no longer holds.")
+        if before:
+            after = self.decisions()
+            changed = sum((renamed or {}).get(old, old) != after[photo] for photo, old in before.items())
+            news += f" Photos under Review that are now decided otherwise: {changed} of {len(before)}."
+        # A class whose last photo was removed keeps its card.
+        waiting = {name: list[str]() for name in cards if name and name not in (*model.class_names, *gone)}
+        self._commit(news=news, warnings=warnings, waiting=waiting)
 
-    def remove(self, name: str | None) -> None:
-        """The photos that wait under a class; or where there are none, the class itself."""
-        if (name := self._spelled(name)) in self.waiting:
-            del self.waiting[name]
-        else:
-            self._update(remove=[name])
+    def set_threshold(self, value: float | None) -> None:
+        """None goes back to the one that the photos give."""
+        if value is None:
+            return self._update("The strictness is automatic again.", tpr=self.trained.head.examples.tpr)
+        if value != self.trained.threshold:
+            self._change("Changed the strictness.", lambda model: model.set_threshold(value))
 
-    def train(self, progress: Progress) -> None:
-        """From the backbone the first time. After that the model is updated, and keeps its corrections."""
-        from .. import fit
+    def undo(self, step: int) -> None:
+        last = self.project.step
+        if step != last.number or len(self.project.steps) < 2:
+            raise InputError("Something else has changed since, so nothing was undone. Look again.")
+        self.project.undo()
+        if self.project.step.model != last.model:
+            self.reload()
 
-        if not self.waiting:
-            raise InputError("There is nothing new to learn. Name a class and drop photos on it.")
-        photos = {name: files for name, files in self.waiting.items() if files}
-        progress(0, "Loading the backbone")
-        with reporting_to(progress):
-            if model := self.model:
-                self.news = _told(model.update(add=photos, classes=self._named_alone()))
-            else:
-                model = fit(
-                    photos or None, self.backbone, classes=self._named_alone(), dtype=self.dtype, device=self.device
-                )
-                self.news = ["Trained. Try it on a photo."]
-        for name, files in photos.items():
-            self.learned.setdefault(name, []).extend(files)
-        self.model, self.waiting, self.is_unsaved = model, {}, True
+    def review(self, photos: Sequence[str]) -> None:
+        pool = list(dict.fromkeys(photos))
+        questions = [pool[question.index] for question in self.trained.review(self._files(pool))]
+        news = f"It sorted {counted(len(pool))}, and asks about the {len(questions)} that would teach it most."
+        self.project.commit(news=news, pool=pool, questions=questions)
 
-    def _named_alone(self) -> list[str]:
-        return [name for name, files in self.waiting.items() if not files and not means_unknown(name)]
+    def _predictions(self) -> dict[str, Any]:
+        if not (self.model and (pool := self.project.step.pool)):
+            return {}
+        new = [photo for photo in pool if photo not in self._features]
+        known = self._features | dict(zip(new, self.model.embed(self._files(new)) if new else (), strict=True))
+        self._features = {photo: known[photo] for photo in pool}
+        return dict(zip(pool, self.model.predict_embeddings(torch.stack([*self._features.values()])), strict=True))
 
-    def _update(self, **changes: Any) -> None:
-        self.news, self.is_unsaved = _told(self.trained.update(**changes)), True
+    def decisions(self) -> dict[str, str]:
+        """For each photo under review: a class, or none of these."""
+        return {photo: NONE if each.is_ood else each.label for photo, each in self._predictions().items()}
 
-    def try_photo(self, file: str | None) -> None:
-        if file:
-            self.others[file] = self.trained.embed(file)[0]
-        self.tried = file
+    def sorted(self) -> list[dict[str, Any]]:
+        """The same, with the model's doubts."""
+        model, predictions = self.model, self._predictions()
+        margin = predictions and model.threshold is not None and LEAST_MARGIN * model.head.known_scores("default")[1]
 
-    def explanation(self) -> Explanation | None:
-        return self.trained.explain(self.tried, top_k=5)[0] if self.tried else None
+        def is_unsure(each: Any) -> bool:
+            is_close = bool(margin) and abs(each.id_score - model.threshold) < margin
+            return is_close or model.action(each) == "ask" or (not each.is_ood and each.confidence < LEAST_CONFIDENCE)
 
-    def answer(self, file: str | None, name: str | None) -> None:
-        """None is for none of the classes."""
-        if file is None:
-            raise InputError("There is no photo to answer for.")
-        if name is None or (means_unknown(name) and name not in self.class_names):
-            self._update(unknown=file)
-        else:
-            self._update(add={(name := self._spelled(name)): file})
-            self.learned.setdefault(name, []).append(file)
-        self.questions = [each for each in self.questions if each.path != file]
-
-    def review(self, files: Sequence[str], progress: Progress) -> None:
-        model, files = self.trained, _readable([file for file in files if has_image_header(file)])
-        if not files:
-            raise InputError("There are no photos among these files.")
-        with reporting_to(progress):
-            self.others |= zip(files, model.embed(files), strict=True)
-        self.questions = list(model.review(files))
-        self.news = [
-            f"It looked at {len(files)} photos, and asks about the {len(self.questions)} that would teach it most."
+        return [
+            {"photo": photo, "label": NONE if each.is_ood else each.label, "unsure": is_unsure(each)}
+            for photo, each in predictions.items()
         ]
 
-    def set_threshold(self, value: float) -> None:
-        self.trained.set_threshold(value)
-        self.is_unsaved = True
+    def table(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["file", "decision", "sure"])
+        for row in self.sorted():
+            name = self.project.file_names.get(row["photo"], "")
+            writer.writerow([as_cell(name), as_cell(row["label"] or "unknown"), "no" if row["unsure"] else "yes"])
+        return text.getvalue()
 
-    def save(self, folder: str, overwrite: bool) -> None:
+    def save(self, folder: str, overwrite: bool = False) -> str:
         if not folder.strip():
             raise InputError("Name the folder first.")
-        check_output_folder(path := Path(folder.strip()).expanduser().absolute(), overwrite)
+        path = Path(folder.strip()).expanduser().absolute()
+        if path.resolve().is_relative_to(self.project.folder.resolve()):
+            raise InputError("Choose a folder outside the project.")
+        if holds_model(path) and not overwrite:
+            raise InputError("That folder already holds a model. Choose another, or tick the box to replace it.")
         self.trained.save_pretrained(path)
-        self._kept(f"Saved the model in {path}")
+        return f"Saved the model in {path}"
 
-    def archive(self) -> str:
-        self.trained.save_pretrained(folder := Path(self.scratch.name, "model"))
-        self._kept("The archive is ready below. Unpacked, it is a saved model.")
-        return shutil.make_archive(str(folder), "zip", self.scratch.name, folder.name)
+    def archive(self) -> bytes:
+        with TemporaryDirectory() as scratch:
+            self.trained.save_pretrained(folder := Path(scratch, "model"))
+            return Path(shutil.make_archive(str(folder), "zip", scratch, folder.name)).read_bytes()
 
-    def push(self, repo: str, private: bool) -> None:
-        self._kept(f"Pushed to {self.trained.push_to_hub(repo.strip(), private=private or None).repo_url}")
-
-    def _kept(self, news: str) -> None:
-        self.news, self.is_unsaved = [news], False
-        if self.waiting:
-            warn("Some photos or classes are not learned yet, so the model does not have them. Train under Teach.")
-
-
-def _readable(files: Sequence[str]) -> list[str]:
-    return [files[row] for row in readable_rows(files, range(len(files)), skip_unreadable=True)]
-
-
-def _told(change: Any) -> list[str]:
-    """The command line's report lists files, whose paths here are the server's."""
-    classes = [f"Added {name}." for name in change.added] + [f"Retired {name}." for name in change.removed]
-    photos = [f"Learned {len(change.decisions)} photo{'s' * (len(change.decisions) > 1)}."] * bool(change.decisions)
-    return [" ".join([*photos, *classes]), *change.notes]
+    def push(self, repo: str, private: bool = True) -> str:
+        return f"Uploaded to {self.trained.push_to_hub(repo.strip(), private=private or None).repo_url}"

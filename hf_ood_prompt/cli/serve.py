@@ -4,8 +4,9 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Annotated, Any
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
 
 from typer import Argument, Option
 
@@ -31,9 +32,12 @@ def serve(
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
+    log: Annotated[
+        str | None, Option(help="Append a JSON line for each decision; - is standard output.", metavar="FILE")
+    ] = None,
 ) -> None:
     """Answer over HTTP, as the Hub's image-classification task does. /docs describes the routes."""
-    require_extra("serve", "`serve`", "fastapi", "uvicorn", "python_multipart")
+    require_extra("serve", "`serve`", "fastapi", "uvicorn", "python_multipart", "prometheus_client")
     if token is not None and not token.strip():
         raise InputError("--token is empty. Give a secret, or leave it out.")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -42,14 +46,14 @@ def serve(
     from ..auto import load_predictor
     from ..serving.routes import create_app
 
-    with _bound(host, port) as listener:
+    with _bound(host, port) as listener, nullcontext() if log is None else _opened_log(log) as lines:
         # OpenMP keeps a team for each thread that used it, and a second team slows the batcher's. This one's ends.
         with ThreadPoolExecutor(1) as loader:
             loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype, "device": device}
             detector = loader.submit(load_predictor, model, inference_only=True, **loading).result()
         if threshold is not None:
             detector.set_threshold(threshold)
-        app = create_app(detector, token, max_mb, max_queue)
+        app = create_app(detector, token, max_mb, max_queue, lines)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE_SECONDS))
         # Uvicorn finishes the requests in flight, and then raises the signal again.
         signal.signal(signal.SIGTERM, server.handle_exit)
@@ -63,6 +67,9 @@ def app(
     model: Annotated[str | None, Argument(help="A saved model to start from.", metavar="[MODEL]")] = None,
     host: options.Host = defaults.HOST,
     port: options.Port = 7860,
+    project: Annotated[
+        Path | None, Option(help="Where the work is kept. [default: a folder here, named on the page]", metavar="DIR")
+    ] = None,
     read_only: Annotated[bool, Option("--read-only", help="Visitors can only try photos.")] = False,
     password: Annotated[
         str | None, Option(help=f"Needed to change a model beyond {defaults.HOST}.", envvar="HF_OOD_PROMPT_PASSWORD")
@@ -73,29 +80,41 @@ def app(
     device: options.Device = None,
 ) -> None:
     """Train, try, correct and save a model in the browser."""
-    require_extra("app", "`app`", "gradio")
+    require_extra("app", "`app`", "fastapi", "uvicorn", "python_multipart")
+    if read_only and (model is None or project):
+        raise InputError("--read-only needs a MODEL to show, and keeps no --project.")
     with _bound(host, port) as listener:
-        port, is_local = listener.getsockname()[1], listener.getsockname()[0] in (defaults.HOST, "::1")
-        url = _url(host, listener)
-    if not (is_local or read_only or password):
-        raise InputError(
-            f"On {host}, anyone who reaches the page could change the model. Give --password or --read-only."
-        )
-    if read_only and model is None:
-        raise InputError("--read-only needs a MODEL to show.")
-    os.environ |= {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    from ..app.page import launch
-    from ..app.workspace import Workspace
-    from ..auto import load_model_of, load_predictor
+        is_local = listener.getsockname()[0] in (defaults.HOST, "::1")
+        if not (is_local or read_only or password):
+            raise InputError(
+                f"On {host}, anyone who reaches the page could change the model. Give --password or --read-only."
+            )
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        import uvicorn
 
-    loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype, "device": device}
-    if read_only:
-        opened = load_predictor(str(model), inference_only=True, **loading)
-    else:
-        opened = model and load_model_of(("idlike",), model, **loading)
-    page = launch(Workspace(opened, backbone, dtype, device), host, port, read_only, password, is_local)
-    say(f"Open {url} in a browser. Ctrl-C stops the app, and drops what is not saved.")
-    page.block_thread()
+        from ..app.opening import open_workspace
+        from ..app.server import create_app
+        from ..auto import load_predictor
+
+        loading: dict[str, Any] = {"backbone": backbone, "dtype": dtype, "device": device}
+        if read_only:
+            shown = load_predictor(str(model), inference_only=True, revision=revision, **loading)
+            page, kept = create_app(None, shown, password, is_local), ""
+        else:
+            space = open_workspace(project, model, revision, **loading)
+            page, kept = create_app(space, None, password, is_local), f" Your work is saved in {space.project.folder}."
+        listener.listen()
+        say(f"Open {_url(host, listener)} in a browser. Ctrl-C stops the app.{kept}")
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(uvicorn.Config(page, log_level="warning")).run([listener])
+
+
+def _opened_log(name: str) -> BinaryIO:
+    """Unbuffered, so that each line is there at once, and a failed one is not tried again."""
+    try:
+        return open(1 if name == "-" else name, "ab", buffering=0, closefd=name != "-")
+    except OSError as error:
+        raise InputError(f"Cannot write the log {name!r}: {error.strerror}. Choose another --log.") from error
 
 
 def _bound(host: str, port: int) -> socket.socket:

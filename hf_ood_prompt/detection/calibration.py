@@ -37,11 +37,11 @@ class NewPhotos:
     """Among those that were given."""
 
     @classmethod
-    def among(cls, photos: ImageSet, head: Head, embedder: ImageEmbedder) -> "NewPhotos":
+    def among(cls, photos: ImageSet, head: Head, embedder: ImageEmbedder, misled: str = "the threshold") -> "NewPhotos":
         features, sketches = photos.features(embedder), sketches_of(photos.sources)
         is_new = ~head.trained_on(photos.sources, features).numpy()
         if seen := int((~is_new).sum()):
-            warn(f"{seen} of these photos were trained on, and are left out: they would mislead the threshold.")
+            warn(f"{seen} of these photos were trained on, and are left out: they would mislead {misled}.")
         rows = np.flatnonzero(is_new & (originals(sketches) == np.arange(len(sketches))))
         if copies := int(is_new.sum()) - len(rows):
             warn(f"{copies} of these photos are copies of others, and count only once.")

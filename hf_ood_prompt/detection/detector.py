@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Generic
 
 import numpy as np
@@ -461,7 +462,7 @@ class Detector(Generic[H]):
         sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in ood_images.items()]
         embedder = self.embedder()
         self._warn_of_seen(sets, embedder)
-        return self._evaluate(sets, names, embedder, own=own)
+        return replace(self._evaluate(sets, names, embedder, own=own), brief=False)
 
     def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, distributed: bool = False) -> None:
         for photos in sets:
@@ -478,7 +479,8 @@ class Detector(Generic[H]):
         own: Mapping[str, ScoreFunction] | None = None,
     ) -> Evaluation:
         """`sets` are the ID set, then the OOD sets."""
-        from .evaluation import Evaluation, ScoredSet
+        from .evaluation import Evaluation
+        from .scored import ScoredSet
 
         head = self.head
 
@@ -489,17 +491,24 @@ class Detector(Generic[H]):
                     values[name] = own_score(name, own[name], features)
                 else:
                     values[name] = self._score(head, name, images.sources, features, use_cache=True).numpy()
+            predicted, confidence = head.classify(features)
             return ScoredSet(
                 images,
-                head.classify(features)[0].numpy(),
+                predicted.numpy(),
+                confidence.numpy(),
                 values,
                 lambda row: self._attention(head, features[row, None]),
+                int(head.trained_on(images.sources, features).sum()),
             )
 
         known, *unknown = map(scored, sets)
         by_name = {set_.images.name: set_ for set_ in unknown}
         thresholds, groups = dict(head.thresholds), head.class_groups()
-        return Evaluation(self.class_names, scores[0], thresholds, head.training, groups, known, by_name)
+        # Only the last part of the backbone's name, which may be a local path.
+        title = f"{type(self).__name__} on {PurePath(self.backbone.name or 'its backbone').name}"
+        return Evaluation(
+            self.class_names, scores[0], thresholds, head.training, groups, known, by_name, title, brief=True
+        )
 
     def _score(
         self, head: Head, name: str, sources: Sequence[ImageSource], features: Tensor, use_cache: bool = False

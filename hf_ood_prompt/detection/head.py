@@ -120,6 +120,10 @@ class Head(ABC):
         """About where known photos score, and how far apart. Without photos to go by, from the threshold."""
         return self.thresholds[name].value + 2, 1.0
 
+    def calibration_photos(self) -> tuple[Tensor, list[str], bool] | None:
+        """Where they are kept: the known ones' features [N, F], their digests, and whether they are a fair sample."""
+        return None
+
     def class_groups(self) -> dict[str, list[int]]:
         """Sets of classes whose results are reported apart."""
         return {}

@@ -240,6 +240,12 @@ class FewShotHead(Head):
         scores = self.score(self.examples.features_of(photos), name)
         return float(scores.median()), max(1e-9, float(scores.quantile(0.84) - scores.quantile(0.16)) / 2)
 
+    def calibration_photos(self) -> tuple[Tensor, list[str], bool]:
+        examples = self.examples
+        photos = [photo for photo in examples.calibration if not photo.answered]
+        is_fair = examples.calibration_is_fair and len(photos) == len(examples.calibration)
+        return examples.features_of(photos), [photo.digest for photo in photos], is_fair
+
     def class_width(self) -> float:
         return self._width_in(self.embeddings)
 

@@ -118,7 +118,7 @@ class TrainingPhotos:
         remember_sketches([*self.shots.digests, *self.held_out.digests], self.sketches)
         if self.outliers:
             remember_sketches(self.outliers.digests, sketches_of(self.outliers.sources))
-        for photos in filter(None, (self.shots, self.outliers)):
+        for photos in filter(None, (self.shots, self.held_out, self.outliers)):
             remember_paths(photos.digests, photos.sources)
 
     def write_list(self, file: Path, class_names: Sequence[str]) -> None:

@@ -106,7 +106,7 @@ def test_two_runs_share_the_cache(clip, run, folders, tmp_path, empty_cache):
     for name in "ab":
         assert "Warning" not in (tmp_path / f"{name}.log").read_text()
         assert_same_predictions(predictions(tmp_path / name, folders), predictions(tmp_path / "alone", folders))
-    assert cached_rows(empty_cache) == 12 * 3 + 24 + 12 + 10  # crops and shots, held-out photos, paths, words
+    assert cached_rows(empty_cache) == 12 * 3 + 24 + 36 + 10  # crops and shots, held-out photos, paths, words
 
 
 def test_a_finished_model_is_not_overwritten_unasked(retrain, run):

@@ -1,0 +1,60 @@
+"""Times an answer in the app, with 30 classes and 1,000 photos. Photos are drawn, and the backbone has random weights.
+
+Its features have the size of the default backbone's. Encoding is not timed.
+"""
+
+import argparse
+import io
+import statistics
+import time
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import transformers
+from PIL import Image
+
+from hf_ood_prompt.app.opening import open_workspace
+from hf_ood_prompt.app.views import workspace_view
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--processor", default="google/siglip-base-patch16-224", help="Lends its tokenizer.")
+    parser.add_argument("--classes", type=int, default=30)
+    parser.add_argument("--photos", type=int, default=1000)
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    warnings.simplefilter("ignore")
+    with TemporaryDirectory() as folder:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(options.processor)
+        tower = {"hidden_size": 768, "intermediate_size": 32, "num_hidden_layers": 1}
+        text = tower | {"vocab_size": len(tokenizer), "max_position_embeddings": 16}
+        config = transformers.SiglipConfig(text_config=text, vision_config=tower | {"image_size": 32, "patch_size": 8})
+        processor = transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32})
+        for part in (transformers.SiglipModel(config), tokenizer, processor):
+            part.save_pretrained(Path(folder, "backbone"))
+        space = open_workspace(Path(folder, "project"), None, None, backbone=str(Path(folder, "backbone")))
+        patterns = rng.integers(0, 256, (options.classes, 32, 32, 3))
+
+        def photo(label: int) -> str:
+            pixels = rng.normal(patterns[label], 40).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+            return space.project.store(file.getvalue(), "photo.png")
+
+        for label in range(options.classes):
+            space.add_class(f"c{label}", [photo(label) for _ in range(label, options.photos, options.classes)])
+        space.train()
+        space.review(pool := [photo(index % options.classes) for index in range(options.photos // 5)])
+        workspace_view(space)
+        seconds = []
+        for index in range(5):
+            start = time.perf_counter()
+            space.assign([pool[index]], f"c{index % options.classes}")
+            workspace_view(space)
+            seconds.append(time.perf_counter() - start)
+    print(f"An answer, with {len(pool)} photos under review: {statistics.median(seconds):.2f} s (median of 5)")
+
+
+if __name__ == "__main__":
+    main()

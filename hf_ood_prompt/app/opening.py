@@ -1,0 +1,38 @@
+"""Which project the app opens."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from ..auto import load_model_of
+from ..errors import InputError
+from ..hub.storage import stamp_of
+from .project import Project
+from .workspace import Workspace
+
+DEFAULT_PROJECT = "hf-ood-prompt-project"
+
+
+def open_workspace(folder: Path | None, model: str | None, revision: str | None, **loading: Any) -> Workspace:
+    """`model` starts a project, and never replaces the work in one. By default, each model has a project of its own."""
+    if model is None:
+        return Workspace(Project(folder or Path(DEFAULT_PROJECT)), **loading)
+    origin = os.path.abspath(model) if os.path.isdir(model) else f"{model}@{revision or 'main'}"
+    mark = hashlib.sha256(f"{origin} {stamp_of(Path(model))}".encode()).hexdigest()[:6]
+    folder = folder or Path(f"{DEFAULT_PROJECT}-{mark}")
+
+    def opened() -> Any:
+        return load_model_of(("idlike",), model, revision=revision, **loading)
+
+    start = None if folder.exists() else opened()  # A mistyped model leaves no folder behind.
+    project = Project(folder)
+    if project.step.number == 0:
+        project.origin = origin
+        return Workspace(project, start or opened(), **loading)
+    if project.origin != origin:
+        project.close()
+        raise InputError(
+            f"{str(folder)!r} holds other work. Leave out MODEL to go on with it, or give another --project."
+        )
+    return Workspace(project, **loading)

@@ -1,0 +1,241 @@
+"""Whether a new model is better than an old one, on the same photos."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.labels import own_spelling
+from ..embedding.image_set import ImageSet, with_unknown_apart
+from ..errors import InputError, quoted, warn
+from ..images.decoding import source_name
+from ..images.sources import Images
+from ..text import percent, printable, table
+from .detector import Detector
+from .paired import FALSE_ALARMS, Difference, auroc_difference, check_false_alarms, share_difference, verdicts
+
+SUMMARY_VERSION = 1
+CLASSES_PRINTED, CLASSES_SHOWN, PHOTOS_SHOWN = 15, 200, 16
+TITLES = {"accuracy": "accuracy", "known_kept": "known kept", "unknown_accepted": "unknown accepted", "auroc": "AUROC"}
+
+
+@dataclass
+class Paired:
+    """One set as both models decide it. The arrays are [2, photos], the old model first."""
+
+    images: ImageSet
+    predicted: np.ndarray
+    scores: np.ndarray
+    accepted: np.ndarray
+    right: np.ndarray
+
+
+class Comparison:
+    """What `compare` found. Print it for the verdict and the figures."""
+
+    def __init__(
+        self, classes: list[str], sets: list[Paired], has_thresholds: bool, false_alarms: float, notes: list[str]
+    ) -> None:
+        self._classes, self._sets, self._has_thresholds = classes, sets, has_thresholds
+        self._false_alarms, self._notes = false_alarms, notes
+        if not (found := list(self._differences())):
+            raise InputError("There is nothing to compare. Give photos with labels, or a set to reject with --ood.")
+        self._figures = [
+            _figure(*each) | {"verdict": verdict}
+            for each, verdict in zip(found, verdicts([each[2] for each in found], false_alarms), strict=True)
+        ]
+        labels = sets[0].images.labels
+        present = () if labels is None else zip(*np.unique(labels, return_counts=True), strict=True)
+        self._by_class: list[dict[str, Any]] = [
+            {"name": classes[k], "photos": int(count), "figures": [_figure(*each) for each in self._differences(k)]}
+            for k, count in present
+        ]
+        self._by_class.sort(key=lambda row: sum(each["change"] for each in row["figures"] if each["set"] is None))
+
+    def _differences(self, label: int | None = None) -> Iterator[tuple[str, str | None, Difference]]:
+        known, *unknown = self._sets
+        rows = slice(None) if label is None else known.images.labels == label
+        if known.images.labels is not None:
+            yield "accuracy", None, share_difference(*(known.predicted == known.images.labels)[:, rows])
+        if self._has_thresholds:
+            yield "known_kept", None, share_difference(*(known.accepted & (known.scores > -np.inf))[:, rows])
+        for each in unknown:
+            if self._has_thresholds:
+                old, new = each.accepted if label is None else each.accepted & (each.predicted == label)
+                yield "unknown_accepted", each.images.name, share_difference(old, new, higher_is_better=False)
+            yield "auroc", each.images.name, auroc_difference(known.scores[:, rows], each.scores)
+
+    @property
+    def worse(self) -> bool:
+        """Whether the new model is clearly worse in any figure, even if it is better in another."""
+        return any(figure["verdict"] == "worse" for figure in self._figures)
+
+    def summary(self) -> dict[str, Any]:
+        """The verdict, the figures and the photos that changed, as JSON. Shares run from 0 to 1."""
+        found = {figure["verdict"] for figure in self._figures} - {"unclear"}
+        return {
+            "format_version": SUMMARY_VERSION,
+            "worse": self.worse,
+            "verdict": "mixed" if len(found) > 1 else next(iter(found), "unclear"),
+            "false_alarms": self._false_alarms,
+            "sets": [{"name": each.images.name, "photos": len(each.images.sources)} for each in self._sets],
+            "figures": self._figures,
+            "classes": self._by_class,
+            **{
+                kind: [source_name(each.images.sources[row]) for each, row in rows]
+                for kind, rows in self._changed().items()
+            },
+            "warnings": self._notes,
+        }
+
+    def _changed(self) -> dict[str, list[tuple[Paired, int]]]:
+        return {
+            kind: [(each, row) for each in self._sets for row in np.flatnonzero(each.right[i] > each.right[1 - i])]
+            for i, kind in enumerate(("broken", "fixed"))
+        }
+
+    def _sentences(self) -> list[str]:
+        better, worse = (
+            " and ".join(_title(each) for each in self._figures if each["verdict"] == verdict)
+            for verdict in ("better", "worse")
+        )
+        found = [f"clearly {word} in {which}" for word, which in (("better", better), ("worse", worse)) if which]
+        broken, fixed = map(len, self._changed().values())
+        return [
+            f"The new model is {', but '.join(found)}." if found else "These photos show no clear difference.",
+            f"Of {sum(len(each.images.sources) for each in self._sets):,} photos, it fixes {fixed:,} and breaks "
+            f"{broken:,}. A model that is no worse in any figure is called clearly worse at most "
+            f"{100 * self._false_alarms:g}% of the time.",
+            "Figures are in percent. Each 95% interval stands alone; the verdict allows for their number, so it is "
+            "stricter. Classes do not enter the verdict one by one.",
+        ]
+
+    def _tables(self, classes: int, columns: int | None = None) -> tuple[list[list[str]], list[list[str]]]:
+        overall = [[_title(f), percent(f["old"]), percent(f["new"]), _change(f), f["verdict"]] for f in self._figures]
+        rows = [[c["name"], str(c["photos"]), *map(_change, c["figures"][:columns])] for c in self._by_class[:classes]]
+        first = f"class, worst {len(rows)} of {len(self._by_class)}" if len(self._by_class) > classes else "class"
+        by_class = [[first, "photos", *map(_title, self._figures[:columns])], *rows] if rows else []
+        return [["figure", "old", "new", "change", "verdict"], *overall], by_class
+
+    def __str__(self) -> str:
+        tables = [table(rows) for rows in self._tables(CLASSES_PRINTED, 2) if rows]
+        *opening, legend = map(printable, self._sentences())
+        return "\n\n".join(["\n".join(opening), *tables, legend])
+
+    def save_report(self, file: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page, with the photos that were fixed and broken.
+
+        Args:
+            file: Where it goes.
+        """
+        from .findings import picture, write_findings
+
+        def shown(each: Paired, row: int) -> dict[str, Any]:
+            old, new = (self._classes[each.predicted[i, row]] if each.accepted[i, row] else "rejected" for i in (0, 1))
+            labels = each.images.labels
+            truth = self._classes[labels[row]] if labels is not None else "known" if each is known else "unknown"
+            return picture(each.images.sources[row], truth, f"old: {old}", f"new: {new}")
+
+        known, galleries = self._sets[0], {}
+        for kind, rows in self._changed().items():
+            some = np.linspace(0, len(rows) - 1, min(len(rows), PHOTOS_SHOWN), dtype=int)
+            galleries[f"{kind.capitalize()} photos"] = (len(rows), [shown(*rows[i]) for i in some])
+        terms = (
+            "Accuracy is the share of known photos with the right label, accepted or not. AUROC is the chance that a "
+            "known photo scores above an unknown one. A class's unknown accepted counts those accepted as that class. "
+            "A photo is right if it is accepted with its own label, or if it is unknown and rejected."
+        )
+        tables = dict(zip(("Figures", "Changes by class, worst first"), self._tables(CLASSES_SHOWN), strict=True))
+        sentences = [*self._sentences(), terms]
+        write_findings(Path(file), "The new model against the old", sentences, self._notes, tables, galleries)
+
+
+def _figure(name: str, set_name: str | None, difference: Difference) -> dict[str, Any]:
+    return {"name": name, "set": set_name, **asdict(difference)}
+
+
+def _title(figure: Mapping[str, Any]) -> str:
+    return TITLES[figure["name"]] + (f" ({figure['set']})" if figure["set"] else "")
+
+
+def _change(figure: Mapping[str, Any]) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * each for each in (figure["change"], *figure["interval"])))
+
+
+def compare(
+    old: Detector[Any],
+    new: Detector[Any],
+    id_images: Images,
+    ood_images: Mapping[str, Images] | None = None,
+    *,
+    false_alarms: float = FALSE_ALARMS,
+    skip_unreadable: bool = False,
+) -> Comparison:
+    """Measure two models on the same photos, each with its own default score and threshold.
+
+    Classes are matched by name. A photo of a class that one model lacks counts as wrong there, in every figure.
+
+    Args:
+        old: The model in use, from `load_model` or `fit`.
+        new: The one that may replace it. Its classes and backbone may differ.
+        id_images: Photos of the known classes. With labels, they also give the accuracy.
+        ood_images: Sets to reject, by name.
+        false_alarms: How often, at most, a model that is no worse in any figure may be called clearly worse.
+        skip_unreadable: Count and skip corrupt images, instead of stopping.
+
+    Returns:
+        The changes, and in `worse` whether the new model is clearly worse.
+
+    Raises:
+        InputError: A label is a class of neither model, or an image cannot be read.
+    """
+    check_false_alarms(false_alarms)
+    if not (isinstance(old, Detector) and isinstance(new, Detector)):
+        raise InputError("compare needs two detectors from load_model or fit. For an export, give the saved model.")
+    spelled = [name if name in old.class_names else _spelled(name, old, new) for name in new.class_names]
+    classes = list(dict.fromkeys([*old.class_names, *spelled]))
+    if ood_images is not None and not isinstance(ood_images, Mapping):
+        ood_images = {"ood": ood_images}
+    id_images, ood_images = with_unknown_apart(id_images, ood_images or {}, classes)
+    sets = [ImageSet.of(id_images, "id", classes, skip_unreadable)]
+    sets += [ImageSet.of(images, name, None, skip_unreadable) for name, images in ood_images.items()]
+    notes: list[str] = []
+    before = list(_decided("old", old, old.class_names, classes, sets, notes))
+    after = list(_decided("new", new, spelled, classes, sets, notes))
+    has_thresholds, paired = None not in (old.threshold, new.threshold), []
+    if not has_thresholds:
+        notes.append("A model has no threshold, so what the two accept is not compared. Set one with `calibrate`.")
+    for images, *both in zip(sets, before, after, strict=True):
+        predicted, scores, accepted = map(np.stack, zip(*both, strict=True))
+        accepted |= not has_thresholds
+        right = accepted if images is sets[0] else ~accepted
+        labelled_right = images.labels is None or predicted == images.labels
+        paired.append(Paired(images, predicted, scores, accepted, right & labelled_right))
+    for note in notes:
+        warn(note)
+    return Comparison(classes, paired, has_thresholds, false_alarms, notes)
+
+
+def _spelled(name: str, old: Detector[Any], new: Detector[Any]) -> str:
+    return own_spelling(name, [each for each in old.class_names if each not in new.class_names])
+
+
+def _decided(
+    age: str, model: Detector[Any], own: Sequence[str], classes: list[str], sets: list[ImageSet], notes: list[str]
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    head, embedder, cut = model.head, model.embedder(), model.threshold
+    ids = np.array([classes.index(name) for name in own])
+    for images in sets:
+        features = replace(images).features(embedder)  # A set keeps its features, and the backbones may differ.
+        if seen := int(head.trained_on(images.sources, features).sum()):
+            notes.append(f"The {age} model was trained on {seen} of the photos in {images.name!r}, which flatters it.")
+        scores = model._score(head, head.score_name(None), images.sources, features, use_cache=True).numpy()
+        accepted = scores >= (-np.inf if cut is None else cut)
+        if images.labels is not None and (lacking := ~np.isin(images.labels, ids)).any():
+            names = quoted([classes[k] for k in np.unique(images.labels[lacking])])
+            notes.append(f"The {age} model has no class {names}, so {lacking.sum()} photos count as wrong there.")
+            scores = np.where(lacking, -np.inf, scores)
+        yield ids[head.classify(features)[0].numpy()], scores, accepted

@@ -1,0 +1,49 @@
+"""Permutation tests of whether new photos come from the same source as reference photos.
+
+All but `is_new` is computed on the two sets pooled, so each test is exact, however few the photos.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.stats import monte_carlo_test, rankdata
+
+Statistic = Callable[[np.ndarray], np.ndarray]
+
+
+def lowness(scores: np.ndarray) -> np.ndarray:
+    """Savage's weights: by rank, and largest for the few lowest scores."""
+    return -np.log(rankdata(scores) / (len(scores) + 1)).astype(np.float32)
+
+
+def likeness(space: np.ndarray) -> np.ndarray:
+    """[N, N] of unit rows. Squared, so that a few close pairs outweigh many distant ones."""
+    kernel = np.square((space @ space.T).clip(min=0), dtype=np.float32)
+    np.fill_diagonal(kernel, 0)
+    return kernel
+
+
+def p_values(
+    is_new: np.ndarray, scores: np.ndarray, predicted: np.ndarray, kernel: np.ndarray, false_alarms: float
+) -> dict[str, float]:
+    """Each is multiplied by the number of tests, so the least of them can be held against `false_alarms`."""
+    low, classes = lowness(scores), (predicted[:, None] == np.unique(predicted)).astype(np.float32)
+    # Of centred memberships z: a rank sum, Pearson's chi-square, and two maximum mean discrepancies.
+    statistics: dict[str, Statistic] = {
+        "scores": lambda z: abs(z @ low),
+        "classes": lambda z: (np.square(z @ classes) / classes.sum(0)).sum(-1),
+        "features": lambda z: (z @ kernel * z).sum(-1),
+        # A minority is lost among all pairs. This counts those that are alike, and also score low.
+        "group": lambda z: ((z * low) @ kernel * (z * low)).sum(-1),
+    }
+    centred, draws = (is_new - is_new.mean()).astype(np.float32), round(10 * len(statistics) / false_alarms) - 1
+    rng = np.random.default_rng(0)
+
+    def shuffled(size: tuple[int, ...]) -> np.ndarray:
+        return rng.permuted(np.tile(centred, (*size[:-1], 1)), axis=-1)
+
+    def p_value(statistic: Statistic) -> float:
+        options = {"alternative": "greater", "n_resamples": draws, "batch": 256}
+        return float(monte_carlo_test(centred, shuffled, lambda z, axis: statistic(z), **options).pvalue)
+
+    return {name: min(1.0, round(len(statistics) * p_value(each), 6)) for name, each in statistics.items()}

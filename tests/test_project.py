@@ -1,0 +1,91 @@
+"""The app's state, without a browser."""
+
+import json
+
+import numpy as np
+import pytest
+
+from hf_ood_prompt import InputError
+from hf_ood_prompt.app import project as projects
+from hf_ood_prompt.app.opening import open_workspace
+from hf_ood_prompt.app.views import workspace_view
+from tests import tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
+
+
+@pytest.fixture
+def space(saved, tmp_path):
+    return open_workspace(tmp_path / "project", str(saved), None)
+
+
+def stored(space, folder):
+    return [space.project.store(file.read_bytes(), file.name) for file in sorted(folder.rglob("*.png"))]
+
+
+def test_every_change_is_undone_exactly_also_after_a_restart(space, folders):
+    grey, features, history = stored(space, folders.unknown / "grey"), space.model.embed(folders.test), []
+    for change in (
+        lambda: space.review(stored(space, folders.test)),
+        lambda: space.add_class("", grey),
+        lambda: space.rename("Class 1", "stone"),
+        lambda: space.assign(space.cards["red"][:2], ""),
+        lambda: space.remove_photos(grey),
+        lambda: space.use_name("stone"),
+        lambda: space.set_threshold(-2.0),
+        lambda: space.remove_class("green"),
+    ):
+        history.append((workspace_view(space), space.model.predict_embeddings(features)))
+        change()
+    assert {name: len(photos) for name, photos in space.cards.items()} == {"blue_sky": 12, "red": 10, "stone": 0, "": 2}
+    space.project.close()
+    space = open_workspace(space.project.folder, None, None)
+    with pytest.raises(InputError, match="nothing was undone"):
+        space.undo(1)
+    for view, predictions in reversed(history):
+        space.undo(space.project.step.number)
+        assert (workspace_view(space), space.model.predict_embeddings(features)) == (view, predictions)
+    assert len(list((space.project.folder / "models").iterdir())) == 1
+
+
+def test_a_step_that_cannot_be_saved_is_not_shown(space, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(projects, "_replace", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        space.rename("red", "Red")
+    assert list(space.cards) == [*tiny.KNOWN, ""]
+
+
+def test_an_answer_that_hurts_a_class_is_named(space, tmp_path):
+    space.add_class("rose", stored(space, tiny.save_photos(tmp_path / "rose", {"rose": tiny.KNOWN["red"]}, 30, 8)))
+    assert "“red” got worse" in space.project.step.warnings[0]
+    with pytest.raises(InputError, match="no class “gone” any more"):
+        space.assign(space.cards["red"][:1], "gone")
+
+
+def test_many_photos_all_stay_on_their_cards(clip, tmp_path):
+    space = open_workspace(tmp_path / "project", None, None, backbone=clip)
+    for name in ("red", "green"):
+        space.add_class(name, stored(space, tiny.save_photos(tmp_path / name, {name: tiny.KNOWN[name]}, 26, 1)))
+    space.add_class("later")
+    before = {name: sorted(photos) for name, photos in space.cards.items()}
+    space.train()
+    assert {name: sorted(photos) for name, photos in space.cards.items()} == before
+    assert space.model.predict(tiny.photo(tiny.KNOWN["red"], np.random.default_rng(5)))[0].label == "red"
+
+
+def test_a_project_is_never_taken_over(space, saved, tmp_path):
+    folder = space.project.folder
+    with pytest.raises(InputError, match="Another app"):
+        open_workspace(folder, None, None)
+    with pytest.raises(InputError, match="holds other files"):
+        open_workspace(tmp_path, None, None)
+    space.project.close()
+    space.model.save_pretrained(tmp_path / "other")
+    with pytest.raises(InputError, match="holds other work"):
+        open_workspace(folder, str(tmp_path / "other"), None)
+    (folder / "project.json").write_text(json.dumps({"format_version": 9}))
+    with pytest.raises(InputError, match="Upgrade"):
+        open_workspace(folder, None, None)
