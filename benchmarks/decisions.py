@@ -18,7 +18,9 @@ def main() -> None:
             model = trained(photos, options.work / f"{name}-{seed}", seed)
             task, head = task or Task(options.data, name, model), model.head
             labels, confidences = head.classify(task.test)
-            confidence.add("Mean confidence / accuracy", name, confidences.mean(), (labels == task.labels).double().mean())
+            confidence.add(
+                "Mean confidence / accuracy", name, confidences.mean(), (labels == task.labels).double().mean()
+            )
             for draw in range(DRAWS):
                 certified.add("Certified / automatic / precision", name, *attempt(task, model, draw))
     certified.show("Of the draws / of the other photos / of those accepted")
@@ -39,7 +41,11 @@ def attempt(task: Task, model: IDLikeCLIP, draw: int) -> tuple[float, float, flo
     is_unknown, rejected = truth[others] < 0, scores[others].numpy() < model.threshold
     weights = np.where(is_unknown, UNKNOWN_SHARE / is_unknown.sum(), (1 - UNKNOWN_SHARE) / (~is_unknown).sum())
     accepted = ~rejected & np.array(list(map(rule.is_sure, confidences, scores[others].tolist())))
-    return 1, weights[accepted | rejected].sum(), weights[accepted & (labels == truth[others])].sum() / weights[accepted].sum()
+    return (
+        1,
+        weights[accepted | rejected].sum(),
+        weights[accepted & (labels == truth[others])].sum() / weights[accepted].sum(),
+    )
 
 
 if __name__ == "__main__":
