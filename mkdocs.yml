@@ -33,7 +33,9 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - How to: [data.md, training.md, scores.md, improving.md, evaluation.md, serving.md, export.md, sharing.md, performance.md, faults.md]
+  - How to:
+      [data.md, training.md, scores.md, improving.md, app.md, evaluation.md, operating.md, serving.md, export.md, sharing.md,
+       methods.md, performance.md, faults.md]
   - Methods: [detector.md, longtail.md, selective.md, segmentation.md, results.md]
   - Reference: [cli.md, api/detector.md, api/results.md, api/other-methods.md, metrics.md, api/metrics.md]
   - architecture.md

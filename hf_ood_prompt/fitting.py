@@ -63,6 +63,7 @@ def fit(
     dtype: "str | torch.dtype" = "auto",
     device: "str | torch.device | None" = None,
     root: File | None = None,
+    verbose: bool = False,
 ) -> "IDLikeCLIP":
     """Train a classifier that also says "none of these". The arguments are the options of `hf-ood-prompt train`.
 
@@ -108,6 +109,7 @@ def fit(
         dtype: Of the backbone's matrix products. By default the fastest safe one.
         device: Such as "cpu" or "cuda:1". By default any accelerator.
         root: The folder that the paths in image lists start from. By default each list's own.
+        verbose: Also print the Trainer's log: the losses and the learning rate.
 
     Returns:
         The trained model.
@@ -116,7 +118,7 @@ def fit(
         InputError: An argument or a photo is at fault. That is found before the long work starts.
     """
     with TemporaryDirectory() as scratch:
-        destination = Destination(Path(scratch if output is None else output), push_to_hub, private, overwrite)
+        destination = Destination(Path(scratch if output is None else output), push_to_hub, private, overwrite, verbose)
         destination.check(None if output is None else photos)
         check_writable(None if list_shots is None else Path(list_shots))
         named, negative_words = _listed(classes, are_classes=True), _listed(negatives)
@@ -162,7 +164,6 @@ def fit(
             max_steps=-1 if steps is None else steps,
             learning_rate=learning_rate,
             save_strategy="no" if output is None else "steps",
-            disable_tqdm=True,
             **settings,
         )
         args.resolved(config.method, 1.0)  # Contradictions are refused before the download.
@@ -176,7 +177,6 @@ def fit(
             trainer = IDLikeTrainer(
                 model, args, train_dataset=dataset, negatives=negative_words, vetoed_words=veto or (), **data
             )
-            trainer.show_steps_as_bar()
             if list_shots is not None and trainer.data and is_main_process():
                 trainer.data.photos.write_list(Path(list_shots), model.class_names)
             destination.resume(trainer)

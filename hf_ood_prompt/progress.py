@@ -13,6 +13,7 @@ from .text import printable
 Listener = Callable[[float, str], object]
 """Gets the share of a stage that is done, and the stage's name."""
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_stage: ContextVar[tqdm | None] = ContextVar("stage", default=None)
 
 
 def is_main_process() -> bool:
@@ -39,10 +40,23 @@ def progress_bar(description: str, total: int | None, unit: str, hidden: bool = 
     """A bar that the first process alone draws, and only once the work has proved long."""
     from huggingface_hub.utils import are_progress_bars_disabled
 
+    hidden = hidden or _stage.get() is not None
     disable = hidden or are_progress_bars_disabled() or not is_main_process()
-    bar = _Bar(desc=description, total=total, unit=unit, delay=1, mininterval=1, disable=disable)
+    seconds = 1 if sys.stderr and sys.stderr.isatty() else 30  # A log file keeps every redrawing.
+    bar = _Bar(desc=description, total=total, unit=unit, delay=1, mininterval=seconds, disable=disable)
     bar.stage = "" if hidden else description
     return bar
+
+
+@contextmanager
+def one_bar(description: str, total: int | None, unit: str) -> Iterator[tqdm]:
+    """A bar for work in many small pieces, which then draw none of their own."""
+    with progress_bar(description, total, unit) as bar:
+        token = _stage.set(bar)
+        try:
+            yield bar
+        finally:
+            _stage.reset(token)
 
 
 @contextmanager

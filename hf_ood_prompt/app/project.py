@@ -97,7 +97,7 @@ class Project:
     def commit(self, model: Any = None, is_first: bool = False, **changes: Any) -> None:
         """One more step, with a `model` if that has changed. Numbers are never used twice."""
         self._last_number += 1
-        step = replace(self.step, **{"news": "", "warnings": []} | changes, number=self._last_number)
+        step = replace(replace(self.step, number=self._last_number, news="", warnings=[]), **changes)
         if model is not None:
             step = replace(step, model=str(step.number))
             model.save_pretrained(self.model_folder(step))
@@ -107,8 +107,8 @@ class Project:
         self._write(self.steps[:-1])
 
     def _write(self, steps: list[Step]) -> None:
-        saved = {"format_version": PROJECT_VERSION, "origin": self.origin, "last_number": self._last_number}
-        saved |= {"steps": list(map(asdict, steps)), "file_names": dict(self.file_names)}
+        facts = {"format_version": PROJECT_VERSION, "origin": self.origin, "last_number": self._last_number}
+        saved = {**facts, "steps": list(map(asdict, steps)), "file_names": dict(self.file_names)}
         _replace(self._file, json.dumps(saved).encode())
         self.steps = steps
         for folder in (self.folder / "models").glob("*"):

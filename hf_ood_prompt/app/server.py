@@ -31,7 +31,7 @@ ACTIONS = (
     *("undo", "review", "save", "push"),
 )
 MAX_BYTES, MAX_WAITING = 64_000_000, 8
-STAGES = {"Mining crops": "Looking at the photos", "Encoding text": "Reading the names", "Training": "Learning"}
+STAGES = {"Encoding text": "Reading names", "Finding look-alike words": "Reading names", "Training": "Learning"}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'",
     "X-Content-Type-Options": "nosniff",

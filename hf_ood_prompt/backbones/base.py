@@ -25,6 +25,7 @@ Prompt = Sequence[int]
 """Token ids, without start, end or padding tokens. A negative id selects a learned token."""
 
 # Activations take about 0.4 MB a token in base-sized text towers. Past this many, they are recomputed instead of kept.
+MANY_PROMPTS = 50
 TOKENS_KEPT_FOR_BACKWARD = 3072
 # An image's regions are the cells of a grid with this many a side, each with up to this many numbers.
 GRID, MOST_REGION_SIZE = 7, 192
@@ -246,8 +247,9 @@ class Backbone(FrozenModel):
         chunks = list(self._chunks(prompts))
         tokens_left = sum(tokens for _, tokens in chunks)
         features = [torch.zeros(0, self.embedding_size, device=self.device)]
-        # A training step has the trainer's own bar.
-        bar = progress_bar("Encoding text", len(prompts), "prompt", hidden=torch.is_grad_enabled())
+        # A training step has the trainer's own bar, and a handful of names needs none.
+        hidden = torch.is_grad_enabled() or len(prompts) < MANY_PROMPTS
+        bar = progress_bar("Encoding text", len(prompts), "prompt", hidden)
         with autocast(self.device, dtype), bar:
             for chunk, tokens in chunks:
                 # The last chunks keep their activations: the backward pass frees them before it recomputes the others.

@@ -1,6 +1,7 @@
 """Backbones from a Hub id, a folder or a model in memory."""
 
 import json
+import logging
 import os
 import pickle
 from collections.abc import Callable, Iterator
@@ -31,6 +32,11 @@ HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 ATTRIBUTE = "_ood_prompt_backbone"
 # So does the image processor of an open_clip model, which no file describes to transformers.
 PROCESSOR = "_ood_prompt_image_processor"
+
+# transformers doubts two token ids in its own defaults for SigLIP, which nothing here reads.
+logging.getLogger("transformers.configuration_utils").addFilter(
+    lambda note: "(between 0 and 31999), got 4940" not in note.getMessage()
+)
 
 
 def backbone_of(model: Any, **options: Any) -> Backbone:

@@ -14,15 +14,23 @@ def benchmark(
     data: options.Data,
     id_data: Annotated[str | None, Option("--id", help="Known photos to measure on.", metavar="DATA")] = None,
     ood: Annotated[list[str] | None, Option(help="A set to reject. Repeatable.", metavar="NAME=DATA")] = None,
-    shots: Annotated[str, Option(help="The numbers of shots.")] = ",".join(map(str, defaults.BENCHMARK_SHOTS)),
-    seeds: Annotated[int, Option(min=1, help="How many draws of the shots.")] = defaults.BENCHMARK_SEEDS,
+    shots: Annotated[str, Option(help="The numbers of photos per class to try, with commas between them.")] = ",".join(
+        map(str, defaults.BENCHMARK_SHOTS)
+    ),
+    seeds: Annotated[
+        int, Option(min=1, help="How many times to repeat each run, with other photos.")
+    ] = defaults.BENCHMARK_SEEDS,
     backbone: options.NewBackbone = None,
-    score: Annotated[list[str] | None, Option(help="Repeatable. [default: every score but odin]")] = None,
-    crops: Annotated[int | None, Option(help="As for train; 0 is the quick way.")] = None,
-    recipe: Annotated[str | None, Option(help=f"{options.RECIPES} Gives the paper's table.")] = None,
-    keep: Annotated[int | None, Option(help="As for train.")] = None,
-    ood_prompts: Annotated[int | None, Option(help="As for train.")] = None,
-    steps: Annotated[int | None, Option(help="As for train.")] = None,
+    score: Annotated[
+        list[str] | None, Option(help="A score to measure. Repeatable. [default: every score but odin]")
+    ] = None,
+    crops: Annotated[int | None, Option(help="Random crops of each photo, as in `train`. 0 is fastest.")] = None,
+    recipe: Annotated[
+        str | None, Option(help=f"{options.RECIPES} With it, the results are laid out as in the paper.")
+    ] = None,
+    keep: Annotated[int | None, Option(help="How many crops to keep, as in `train`.")] = None,
+    ood_prompts: Annotated[int | None, Option(help="How many prompts to learn for unknown things.")] = None,
+    steps: Annotated[int | None, Option(help="How many training steps to take.")] = None,
     names: options.Names = None,
     json_file: options.JsonFile = None,
     csv: Annotated[Path | None, Option(help="Also write the table here.")] = None,
@@ -36,7 +44,7 @@ def benchmark(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Measure every score over seeds and shots. Without --ood, some classes are held out as the unknowns."""
+    """Train several times and compare the scores. Without --ood, some classes are held out to play the unknown ones."""
     from ..benchmarking.results import PLOT_SUFFIXES
 
     if not (counts := shots.replace(",", " ").split()) or not all(map(str.isdecimal, counts)):

@@ -22,8 +22,12 @@ def calibrate(
     model: options.Model,
     data: options.Data,
     tpr: Annotated[float | None, Option(help=f"The share of known photos to accept. [default: {defaults.TPR}]")] = None,
-    unknown: Annotated[str | None, Option(help="Set it on photos to reject instead.", metavar="DATA")] = None,
-    fpr: Annotated[float | None, Option(help=f"The share of such to accept at most. [default: {defaults.FPR}]")] = None,
+    unknown: Annotated[
+        str | None, Option(help="Photos of things to reject, for --fpr or --precision.", metavar="DATA")
+    ] = None,
+    fpr: Annotated[
+        float | None, Option(help=f"Accept at most this share of the --unknown photos. [default: {defaults.FPR}]")
+    ] = None,
     precision: Annotated[
         float | None, Option(help="Certify that accepted answers are right this often. DATA then needs labels.")
     ] = None,
@@ -32,7 +36,10 @@ def calibrate(
     ] = None,
     threshold: options.ThresholdValue = None,
     negatives: options.Negatives = None,
-    score: Annotated[str | None, Option(help="odin and gl_mcm, which are slow, get a threshold only if named.")] = None,
+    score: Annotated[
+        str | None,
+        Option(help="The score to report on. The slow ones, odin and gl_mcm, get a threshold only if you name them."),
+    ] = None,
     output: Output = None,
     overwrite: options.Overwrite = False,
     split: options.Split = None,

@@ -16,9 +16,10 @@ def evaluate(
     json_file: options.JsonFile = None,
     report: options.Report = None,
     train: Annotated[
-        str | None, Option(help="The training photos, where they have moved, for the report's crops.")
+        str | None,
+        Option(help="Where the training photos are now, if they have moved. The report shows crops of them."),
     ] = None,
-    score: Annotated[list[str] | None, Option(help=f"Repeatable; the first decides. {options.SCORES}")] = None,
+    score: Annotated[list[str] | None, Option(help=f"{options.SCORES} Repeatable. The first one decides.")] = None,
     split: options.Split = None,
     root: options.Root = None,
     image_column: options.ImageColumn = None,
@@ -29,7 +30,7 @@ def evaluate(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Measure accuracy and detection, beside the zero-shot baselines."""
+    """Measure how often the label is right, and how well unknown images are rejected."""
     from ..auto import load_detector
 
     check_writable(json_file, report)

@@ -21,15 +21,15 @@ def train(
     output: options.Output,
     outliers: options.Outliers = None,
     backbone: options.NewBackbone = None,
-    seed: int = 0,
+    seed: options.Seed = 0,
     objective: Annotated[
-        str, Option(help="cocl, or a baseline without its four parts: outlier-exposure, cross-entropy.")
+        str, Option(help="The loss: cocl, or one of the baselines outlier-exposure and cross-entropy.")
     ] = "cocl",
-    outlier_class: bool = True,
-    tail_loss: bool = True,
-    head_loss: bool = True,
-    logit_calibration: bool = True,
-    epochs: float = defaults.LONGTAIL_EPOCHS,
+    outlier_class: Annotated[bool, Option(help="Learn one more class, for unknown images.")] = True,
+    tail_loss: Annotated[bool, Option(help="Keep rare classes apart from the outliers.")] = True,
+    head_loss: Annotated[bool, Option(help="Keep frequent classes apart from the outliers.")] = True,
+    logit_calibration: Annotated[bool, Option(help="Correct the outputs for the sizes of the classes.")] = True,
+    epochs: options.Epochs = defaults.LONGTAIL_EPOCHS,
     names: options.Names = None,
     tpr: options.Tpr = defaults.TPR,
     eval_id: options.EvalId = None,
@@ -45,10 +45,11 @@ def train(
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Train on classes of unequal size. Without --outliers, they are mined from the photos themselves."""
+    """Train on classes of unequal size. Without --outliers, crops of the backgrounds serve as outliers."""
     check_choice("objective", objective, OBJECTIVES)
-    destination = Destination(output, push_to_hub, private, overwrite)
+    destination = Destination(output, push_to_hub, private, overwrite, verbose)
     destination.check(data)
     reader = DataReader(image_column, label_column, root)
     extra_data, photos = reader.read_for_trainer(data, outliers, eval_id, eval_ood), reader.read_classes(data, split)
@@ -73,7 +74,6 @@ def train(
         seed=seed,
         tpr=tpr,
         skip_unreadable=skip_unreadable,
-        disable_tqdm=False,
     )
     model = LongTailDetector.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype, device=device)
     destination.train(LongTailTrainer(model, args, train_dataset=photos, **extra_data))

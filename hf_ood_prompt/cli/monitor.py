@@ -27,7 +27,7 @@ def compare(
     skip_unreadable: options.SkipUnreadable = False,
     old_revision: options.Revision = None,
     new_revision: options.Revision = None,
-    backbone: Annotated[str | None, Option(help="The backbone of both models, where it has moved.")] = None,
+    backbone: Annotated[str | None, Option(help="The backbone of both models, if it has moved.")] = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:

@@ -10,7 +10,7 @@ from ..errors import InputError, check_writable, quoted
 from . import options
 from .output import Format, stream_rows
 
-FormatOption = Annotated[Format, Option("--format")]
+FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 Action = Callable[[Any], str | None]
 EXPLAINED = ["margin", "terms", "nearest", "against", "attention"]
 
@@ -20,7 +20,7 @@ def predict(
     paths: options.Paths,
     form: FormatOption = Format.table,
     score: options.ScoreName = None,
-    top_k: Annotated[int | None, Option(min=1, help="Also give the best classes.", metavar="N")] = None,
+    top_k: Annotated[int | None, Option(min=1, help="Also give the N most likely classes.", metavar="N")] = None,
     explain: Annotated[bool, Option("--explain", help="Also give the reasons for each decision.")] = False,
     threshold: options.ThresholdValue = None,
     copy_to: Annotated[

@@ -15,10 +15,13 @@ from .predict import FormatOption, image_files
 app = Typer(help="Segmentation that learns new classes from a few masks.", no_args_is_help=True)
 MaskedData = Annotated[str, Argument(help="A folder with images/ and masks/, or a Hub data set.", metavar="DATA")]
 EvalData = Annotated[str | None, Option("--eval", help="Photos with masks to measure on.", metavar="DATA")]
-MaskColumn = Annotated[str | None, Option(help="The column of masks, where it cannot be guessed.")]
+MaskColumn = Annotated[str | None, Option(help="The column of masks, if it cannot be guessed.")]
 Transductive = Annotated[bool, Option("--transductive", help="Tune the prompts on each photo. Far slower.")]
-CLASSES = "One class a line: the first has the mask value 0."
-KEEP_SUPPORT = "local (never pushed), everywhere or nowhere. --transductive needs it; photos can be recovered from it."
+CLASSES = "A text file with one class on each line. The first has the value 0 in the masks."
+KEEP_SUPPORT = (
+    "Where to keep the features of the new photos: local (never uploaded), everywhere or nowhere. --transductive "
+    "needs them, but the photos can be recovered from them."
+)
 
 
 def _read(data: str, split: str | None, default_split: str, image_column: str | None, mask_column: str | None) -> Any:
@@ -45,15 +48,15 @@ def train(
     data: MaskedData,
     classes: Annotated[Path, Option(help=CLASSES, metavar="FILE")],
     output: options.Output,
-    novel: Annotated[str, Option(help="Classes to leave for adapt, as A,B.")] = "",
+    novel: Annotated[str, Option(help="Classes to leave out now and add later with `adapt`, as A,B.")] = "",
     backbone: Annotated[
         str | None, Option(help="A DINOv2, ResNet, CLIP or SigLIP model: its Hub id or folder.")
     ] = None,
     background: Annotated[str | None, Option(help="The class that stands for all else.", metavar="NAME")] = None,
-    epochs: float = defaults.SEGMENTER_EPOCHS,
+    epochs: options.Epochs = defaults.SEGMENTER_EPOCHS,
     pixels: Annotated[int, Option(help="Photos are resized to about this many pixels.")] = defaults.SEGMENTER_PIXELS,
     mirror: Annotated[bool, Option(help="Also train on mirrored photos. Not for left and right classes.")] = True,
-    seed: int = 0,
+    seed: options.Seed = 0,
     eval_data: EvalData = None,
     push_to_hub: options.PushToHub = None,
     private: options.Private = False,
@@ -65,9 +68,10 @@ def train(
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Train on the base classes. Pixels of the novel ones count as background."""
-    destination = Destination(output, push_to_hub, private, overwrite)
+    destination = Destination(output, push_to_hub, private, overwrite, verbose)
     destination.check(data)
     photos = _read(data, split, "train", image_column, mask_column)
     held_out = _read(eval_data, None, "test", image_column, mask_column) if eval_data else None
@@ -81,7 +85,6 @@ def train(
         mirror=mirror,
         seed=seed,
         skip_unreadable=skip_unreadable,
-        disable_tqdm=False,
     )
     model = FewShotSegmenter.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype, device=device)
     destination.train(SegmenterTrainer(model, args, train_dataset=photos, eval_dataset=held_out))
@@ -95,7 +98,7 @@ def adapt(
     classes: Annotated[Path | None, Option(help=f"{CLASSES} By default, the model's.", metavar="FILE")] = None,
     novel: Annotated[str | None, Option(help="The classes to add, as A,B. By default, those left in training.")] = None,
     shots: Annotated[int, Option(help="Photos for each novel class.")] = defaults.SEGMENTER_SHOTS,
-    seed: int = 0,
+    seed: options.Seed = 0,
     recipe: Annotated[str, Option(help="default, or paper for the published adaptation.")] = "default",
     novel_to_base: Annotated[bool, Option(help="Let novel prompts attend to the base ones.")] = True,
     keep_support: Annotated[str, Option(help=KEEP_SUPPORT)] = "local",

@@ -10,7 +10,9 @@ from . import options
 from .output import Format, show_evaluation
 from .predict import FormatOption, image_files, print_predictions
 
-app = Typer(help="Classes known only from a table of attributes, with the right to abstain.", no_args_is_help=True)
+app = Typer(
+    help="Classes known only from a table of attributes, with no answer where it is unsure.", no_args_is_help=True
+)
 Attributes = Annotated[
     Path, Option(help="A table with a row for each class, and a column for each attribute.", metavar="CSV")
 ]
@@ -26,8 +28,11 @@ def train(
     backbone: options.NewBackbone = None,
     coverage: Coverage = None,
     risk: Risk = None,
-    mix: Annotated[float | None, Option(help="Lambda. By default it is chosen on held-out seen classes.")] = None,
-    seed: int = 0,
+    mix: Annotated[
+        float | None,
+        Option(help="The weight of the residual confidence (lambda). [default: chosen on the training classes]"),
+    ] = None,
+    seed: options.Seed = 0,
     recipe: Annotated[str, Option(help="default, or paper for the attributes without the class names.")] = "default",
     push_to_hub: options.PushToHub = None,
     private: options.Private = False,
@@ -41,7 +46,7 @@ def train(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Learn the attributes from photos of the seen classes. The default aim is a coverage of 0.8."""
+    """Learn the attributes from photos of the seen classes. By default, it aims to answer 80% of images."""
     from .. import SelectiveZeroShot
 
     destination = Destination(output, push_to_hub, private, overwrite)

@@ -16,24 +16,35 @@ def train(
     data: Annotated[str | None, Argument(help=options.DATA, metavar="[DATA]")] = None,
     classes: options.Classes = None,
     backbone: options.NewBackbone = None,
-    shots: Annotated[int | None, Option(help="Photos of each class to train on; the rest set the threshold.")] = None,
-    seed: int = 0,
+    shots: Annotated[
+        int | None, Option(help="How many photos of each class to learn from. The rest set the threshold.")
+    ] = None,
+    seed: options.Seed = 0,
     recipe: Annotated[str, Option(help=options.RECIPES)] = "default",
     crops: Annotated[
-        int | None, Option(help=f"M, random crops of each shot; 0 learns no prompts. {FROM_RECIPE}")
+        int | None, Option(help=f"Random crops of each photo (M). 0 is fastest, and learns no prompts. {FROM_RECIPE}")
     ] = None,
-    keep: Annotated[int | None, Option(help=f"Q, crops kept as ID samples, and as outliers. {FROM_RECIPE}")] = None,
-    ood_prompts: Annotated[int | None, Option(help=f"C, the number of OOD prompts. {FROM_RECIPE}")] = None,
-    steps: Annotated[int | None, Option(help=f"Optimiser steps. {FROM_RECIPE}")] = None,
-    learning_rate: Annotated[float | None, Option(help=FROM_RECIPE)] = None,
+    keep: Annotated[
+        int | None, Option(help=f"How many crops of a photo show its class, and how many do not (Q). {FROM_RECIPE}")
+    ] = None,
+    ood_prompts: Annotated[
+        int | None, Option(help=f"How many prompts to learn for unknown things (C). {FROM_RECIPE}")
+    ] = None,
+    steps: Annotated[int | None, Option(help=f"How many training steps to take. {FROM_RECIPE}")] = None,
+    learning_rate: Annotated[float | None, Option(help=f"The learning rate of the prompts. {FROM_RECIPE}")] = None,
     negatives: options.Negatives = None,
-    words: Annotated[int | None, Option(help="Look-alike words to try; 0 for none. [default: 24 a class]")] = None,
+    words: Annotated[
+        int | None,
+        Option(help="How many words for look-alikes to try from the built-in dictionary. [default: 24 per class]"),
+    ] = None,
     veto: options.Veto = None,
     encoder: Annotated[str | None, Option(help="A second image encoder, such as facebook/dinov2-base.")] = None,
     outliers: options.Outliers = None,
     names: options.Names = None,
     tpr: options.Tpr = defaults.TPR,
-    list_shots: Annotated[Path | None, Option(help="Write which photos became shots here.", metavar="CSV")] = None,
+    list_shots: Annotated[
+        Path | None, Option(help="Write down which photos were learned, and which were held out.", metavar="CSV")
+    ] = None,
     eval_id: options.EvalId = None,
     eval_ood: options.EvalOod = None,
     push_to_hub: options.PushToHub = None,
@@ -47,8 +58,9 @@ def train(
     backbone_revision: options.BackboneRevision = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Train an adapter on a few photos of each class. After an interruption, the same command carries on."""
+    """Train a model on a few photos of each class. If it is interrupted, run the same command to carry on."""
     settings = dict(locals())
     from ..fewshot.quality import quality_text
     from ..fitting import fit

@@ -24,7 +24,7 @@ def update(
         list[str] | None, Option(help="Labelled photos, of known or new classes. Repeatable.", metavar="DATA")
     ] = None,
     unknown: Annotated[list[str] | None, Option(help="Photos to reject. Repeatable.", metavar="DATA")] = None,
-    remove: Annotated[list[str] | None, Option(help="Classes to retire.", metavar="NAME...")] = None,
+    remove: Annotated[list[str] | None, Option(help="Classes to remove from the model.", metavar="NAME...")] = None,
     rename: Annotated[list[str] | None, Option(help="Rename a class. Repeatable.", metavar="OLD=NEW")] = None,
     forget: Annotated[
         list[str] | None, Option(help="Photos to drop, as if they had never been given. Repeatable.", metavar="DATA")
@@ -45,7 +45,7 @@ def update(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Teach a saved model photos and classes, or rename, retire or forget some. It needs no earlier photos."""
+    """Add, rename or remove classes and photos in a saved model. The earlier photos are not needed."""
     from ..auto import load_detector
     from ..data.imagenet import means_imagenet
     from ..data.lists import read_name_map, read_words
@@ -117,7 +117,7 @@ def review(
     paths: options.Paths,
     output: Annotated[Path, Option(help="The sheet to fill in.", metavar="CSV")] = Path("answers.csv"),
     count: Annotated[int, Option(help="How many photos to ask about.")] = defaults.REVIEW_COUNT,
-    random: Annotated[bool, Option("--random", help="Draw a fair sample, for `calibrate --precision`.")] = False,
+    random: Annotated[bool, Option("--random", help="Choose at random, for `calibrate --precision`.")] = False,
     groups: Annotated[Path | None, Option(help="Also write a sheet of the likely new classes.", metavar="CSV")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
     revision: options.Revision = None,
@@ -125,7 +125,7 @@ def review(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """From unlabelled photos, known and unknown mixed, choose those whose answers would teach the model most."""
+    """Choose the unlabelled photos whose labels would teach the model most, and write a sheet to fill in."""
     from ..auto import load_detector
     from ..detection.answers import check_new_sheet
     from .predict import image_files

@@ -5,7 +5,7 @@ from . import options
 
 
 def words(model: options.Model, revision: options.Revision = None, backbone: options.Backbone = None) -> None:
-    """List the mined look-alike words that count against an image, those closest to a class first."""
+    """List the words that the model found for look-alikes. An image that fits one of them scores lower."""
     from ..auto import load_detector
 
     detector = load_detector(model, revision=revision, backbone=backbone, inference_only=True)

@@ -43,7 +43,7 @@ class Comparison:
         self._false_alarms, self._notes = false_alarms, notes
         if not (found := list(self._differences())):
             raise InputError("There is nothing to compare. Give photos with labels, or a set to reject with --ood.")
-        self._figures = [
+        self._figures: list[dict[str, Any]] = [
             _figure(*each) | {"verdict": verdict}
             for each, verdict in zip(found, verdicts([each[2] for each in found], false_alarms), strict=True)
         ]
@@ -93,7 +93,7 @@ class Comparison:
 
     def _changed(self) -> dict[str, list[tuple[Paired, int]]]:
         return {
-            kind: [(each, row) for each in self._sets for row in np.flatnonzero(each.right[i] > each.right[1 - i])]
+            kind: [(one, int(row)) for one in self._sets for row in np.flatnonzero(one.right[i] > one.right[1 - i])]
             for i, kind in enumerate(("broken", "fixed"))
         }
 

@@ -170,7 +170,7 @@ class ImageEmbedder:
         if image is None:
             return photo, []
         if cutter and cutter.takes(image):
-            staged = cutter.staged(image)
+            staged = cutter.staged(np.asarray(image))
             return photo, [_Pending(photo, i, view, staged) for i, view in views.items()]
         size = self.backbone.image_size
         pixels = self.backbone.preprocess([cut_view(image, view, size) if i else image for i, view in views.items()])

@@ -70,7 +70,7 @@ def _by_class(before: dict[tuple[str, bytes], bool], after: dict[tuple[str, byte
     for key in filter(before.__contains__, after):
         pairs[key[0]].append((before[key], after[key]))
     changes = [
-        ClassChange(name, len(each), *map(sum, zip(*each, strict=True)), sum(old and not new for old, new in each))
+        ClassChange(name, len(each), sum(a for a, _ in each), sum(b for _, b in each), sum(a > b for a, b in each))
         for name, each in pairs.items()
     ]
     return sorted(changes, key=lambda change: (change.after - change.before) / change.photos)

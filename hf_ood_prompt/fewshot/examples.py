@@ -201,7 +201,8 @@ class Examples:
     def changed(self, **changes: Any) -> Self:
         """With other evidence. What was measured on the old evidence lapses."""
         chosen = {name: replace(each, certificate=None) for name, each in self.given_thresholds.items() if each.chosen}
-        return replace(self, **{"given_thresholds": chosen, "results": None} | changes)
+        lapsed: dict[str, Any] = {"given_thresholds": chosen, "results": None}
+        return replace(self, **lapsed | changes)
 
     def with_photos(self, photos: Iterable[Photo], **changes: Any) -> Self:
         """In place of those that it has. A copy whose original is gone takes its place."""

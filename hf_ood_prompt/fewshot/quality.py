@@ -19,7 +19,7 @@ TITLES = {
     "centre": "the photos (their centre)",
     "focus": "the photos (the regions where the classes differ)",
     "prompts": "the class prompts",
-    "ood_prompts": "the OOD prompts",
+    "ood_prompts": "the prompts for unknown things",
     "words": "look-alike words",
 }
 
@@ -74,12 +74,12 @@ def quality_warnings(quality: Mapping[str, Any]) -> list[str]:
     if quality["lookalike_auroc"] is not None and quality["lookalike_auroc"] < POOR_AUROC:
         warnings.append(
             f"This model rejects look-alikes poorly (AUROC {percent(quality['lookalike_auroc'])} at best): expect "
-            "it to accept many unknown things that resemble its classes. More shots help, and photos of what to reject."
+            "it to accept many unknown things that resemble its classes. More photos help, also of things to reject."
         )
     if quality["accuracy"] is not None and quality["accuracy"] < POOR_ACCURACY:
         warnings.append(
             f"This model often confuses its own classes (accuracy {percent(quality['accuracy'])}%). "
-            "Check the photos' labels, and give it more shots."
+            "Check the photos' labels, and give it more photos."
         )
     return warnings
 
@@ -89,5 +89,5 @@ def quality_text(head: FewShotHead) -> str:
     lines = quality_lines(head.quality) if head.quality else []
     if words := head.mined.words:
         shown = printable(", ".join(words[:WORDS_SHOWN]))
-        lines.append(f"{len(words)} look-alike words count against an image, first: {shown}. `words` lists them all.")
+        lines.append(f"Images that fit one of {len(words)} look-alike words score lower: {shown}. `words` lists all.")
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..data.labels import checked_class_names, class_texts, own_spelling, readable_name, readable_names_of
 from ..data.unknown import class_or_unknown
@@ -67,9 +68,9 @@ class Update:
         self.renamed = {old: new for old, new in renamed.items() if old != new}
         if self.renamed:
             self.examples = self.examples.renamed(self.renamed)
+            tables: list[dict[str, Any]] = [self.readable_names, self.encoded_texts, self.context_rows]
             self.readable_names, self.encoded_texts, self.context_rows = (
-                {renamed.get(name, name): value for name, value in table.items()}  # type: ignore[misc]
-                for table in (self.readable_names, self.encoded_texts, self.context_rows)
+                {renamed.get(name, name): value for name, value in table.items()} for table in tables
             )
 
     def plan_classes(self, named: Sequence[str], remove: Sequence[str], readable_names: Mapping[str, str]) -> list[str]:

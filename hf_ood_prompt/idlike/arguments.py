@@ -59,7 +59,7 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
     def __post_init__(self) -> None:
         # The parent needs these now, and a recipe may still replace them.
         self._left_open = [name for name in FALLBACKS if getattr(self, name) is None]
-        vars(self).update({name: FALLBACKS[name] for name in self._left_open})
+        self.__dict__.update({name: FALLBACKS[name] for name in self._left_open})
         super().__post_init__()
         self._check_counts("shots")
         self._check_weights("lambda_out", "lambda_div")

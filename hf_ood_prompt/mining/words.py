@@ -11,6 +11,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from ..progress import one_bar
 from .word_graph import WordGraph, spelling
 
 # New words from one sense at a time, so that one with hundreds of kinds cannot use up the whole count.
@@ -36,14 +37,16 @@ def mine_words(
     embeddings = dict(earlier or {})
     count += len(embeddings)
     searches = [_Search(graph, own[index], target) for index, target in targets.items()]
-    while len(embeddings) < count and (searches := [search for search in searches if not search.exhausted]):
-        wanted: dict[str, None] = {}
-        for search in searches:
-            wanted |= dict.fromkeys(search.step(lambda word: word not in embeddings and word not in wanted))  # noqa: B023
-        if new := list(wanted)[: count - len(embeddings)]:
-            embeddings.update(zip(new, embed(new), strict=True))
-        for search in searches:
-            search.rank(embeddings)
+    with one_bar("Finding look-alike words", count - len(embeddings), "word") as bar:
+        while len(embeddings) < count and (searches := [search for search in searches if not search.exhausted]):
+            wanted: dict[str, None] = {}
+            for search in searches:
+                wanted |= dict.fromkeys(search.step(lambda word: word not in embeddings and word not in wanted))  # noqa: B023
+            if new := list(wanted)[: count - len(embeddings)]:
+                embeddings.update(zip(new, embed(new), strict=True))
+                bar.update(len(new))
+            for search in searches:
+                search.rank(embeddings)
     return {word: row for word, row in embeddings.items() if spelling(word) not in barred}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 from torch import Tensor
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerControl
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerControl
 from transformers.trainer_utils import TrainOutput
 
 from ..backbones.frozen import FrozenModel
@@ -103,9 +103,10 @@ class BaseTrainer(Trainer, ABC):
         """What the user should know of the trained model beside its results, for the terminal."""
         return ""
 
-    def show_steps_as_bar(self) -> None:
-        """With `disable_tqdm=True`: one progress bar, in place of the log's lines."""
+    def _show_steps_as_bar(self) -> None:
+        """One progress bar, in place of the log's lines."""
         self.remove_callback(PrinterCallback)
+        self.remove_callback(ProgressCallback)
         self.add_callback(_StepBar)
 
     def _write_checkpoint(self, folder: Path) -> None:

@@ -18,6 +18,7 @@ class Destination:
     repo: str | None
     private: bool
     overwrite: bool = False
+    verbose: bool = False
 
     @property
     def checkpoints(self) -> Path:
@@ -42,6 +43,8 @@ class Destination:
         """Train, from the last checkpoint of the same run where there is one."""
         if checkpoint := trainer.last_checkpoint():
             say(f"Carrying on from {checkpoint}")
+        if not self.verbose:
+            trainer._show_steps_as_bar()
         with redirect_stdout(sys.stderr):  # The Trainer prints its log.
             trainer.train(resume_from_checkpoint=checkpoint)
 
