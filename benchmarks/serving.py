@@ -2,6 +2,7 @@
 
 python benchmarks/serving.py speed MODEL PHOTOS
 python benchmarks/serving.py memory     # on the tests' tiny backbone
+python benchmarks/serving.py uploads    # the same backbone, with many large uploads open at once
 """
 
 import argparse
@@ -85,10 +86,43 @@ def memory(work: Path) -> None:
         print(f"review of {count:,} photos: {max(sizes):.0f} MB at most")
 
 
+def uploads(work: Path, count: int = 80, mb: float = 31, limits: tuple[float, ...] = (256, 10_000)) -> None:
+    """Every upload stays open, one byte short, until all have been sent. The second limit is as good as none."""
+    os.environ["HF_OOD_PROMPT_CACHE"] = str(work / "cache")
+    photos = load_images(tiny.save_photos(work / "train", tiny.KNOWN, 12, seed=0))
+    tiny.train(tiny.save_clip(work / "clip"), photos, work / "out").save_pretrained(work / "out")
+    body = (work / "train/red/0.png").read_bytes().ljust(round(mb * 1e6), b"\0")
+
+    def start(url: str) -> HTTPConnection:
+        connection = HTTPConnection(url.removeprefix("http://"))
+        connection.request("POST", "/predict", memoryview(body)[:-1], {"Content-Length": len(body)})
+        return connection
+
+    def finish(connection: HTTPConnection) -> int:
+        connection.send(body[-1:])
+        return connection.getresponse().status
+
+    def resident(process) -> float:
+        return psutil.Process(process.pid).memory_info().rss / 1e6
+
+    for limit in limits:
+        flags = ["--max-mb", mb, "--max-total-mb", limit]
+        with listening("serve", work / "out", *flags) as (process, url), ThreadPoolExecutor(count + 1) as pool:
+            idle, peak = resident(process), 0.0
+            sending = pool.submit(lambda: Counter(pool.map(finish, list(pool.map(start, [url] * count)))))
+            while not sending.done():
+                peak = max(peak, resident(process))
+                time.sleep(0.02)
+            print(
+                f"{count} open uploads of {mb:g} MB, --max-total-mb {limit:g}: {idle:.0f} MB idle, {peak:.0f} MB at "
+                f"most; statuses {dict(sending.result())}; the next request gets {post(url, body)[0]}"
+            )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "memory"])
+    parser.add_argument("part", choices=["speed", "memory", "uploads"])
     parser.add_argument("paths", nargs="*", type=Path)
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        speed(*options.paths) if options.part == "speed" else memory(Path(scratch))
+        speed(*options.paths) if options.part == "speed" else globals()[options.part](Path(scratch))

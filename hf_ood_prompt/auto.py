@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from .backbones.options import ModelOptions
 from .errors import InputError
-from .runtime import ExportedDetector, is_export
+from .runtime import GRAPH, ExportedDetector, is_export, refuse_export
 
 CLASSES = {
     "idlike": "IDLikeCLIP",
@@ -40,10 +40,12 @@ def load_model(
 
 def load_predictor(model_id: str | os.PathLike[str], methods: tuple[str, ...] = DETECTORS, **options: Any) -> Any:
     """A detector or its export, which holds its backbone and dtype."""
+    if os.path.basename(model_id) == GRAPH and os.path.isfile(model_id):
+        raise InputError(f"{os.fspath(model_id)!r} is one file of an export. Give the folder that holds it.")
     if not is_export(model_id):
         return load_model_of(methods, model_id, **options)
     if str(options.get("device") or "cpu") not in ("cpu", "auto"):
-        raise InputError(f"An export runs on the CPU, not on {options['device']}. Give the saved model for that.")
+        raise InputError(f"An export runs on the CPU, not on {options['device']}. Use the saved model instead.")
     return ExportedDetector(model_id)
 
 
@@ -59,8 +61,7 @@ def load_model_of(
     revision: str | None = None,
     **options: Any,
 ) -> Any:
-    if is_export(model_id):
-        raise InputError(f"{os.fspath(model_id)!r} is an export, which can only predict. Give the saved model.")
+    refuse_export(model_id)
     from .hub.configs import saved_method
     from .hub.transfer import reading_model
 

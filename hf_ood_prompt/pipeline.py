@@ -12,14 +12,17 @@ from transformers.pipelines.base import Pipeline
 
 from .auto import load_detector
 from .detection.prediction import Prediction
-from .errors import InputError
+from .errors import InputError, quoted, warn
+from .hub.tasks import check_function_to_apply
 
 TASK = "ood-detection"
-HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype", "backbone")
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype", "backbone", "encoder", "device")
+# `pipeline` passes these to every loader.
+ALWAYS_PASSED = ("_from_pipeline", "_commit_hash", "config", "trust_remote_code", "code_revision")
 
 
 class OODDetectionPipeline(Pipeline):
-    """The fields of `Prediction` and `action`: a dict for one image, a list for many, lazily for a generator.
+    """Gives a dict with `action` and the fields of `Prediction`. Many images give a list, and a generator gives one.
 
     The model's own `predict` does the work, so that both agree, and decoding overlaps with encoding.
     """
@@ -30,13 +33,24 @@ class OODDetectionPipeline(Pipeline):
         if isinstance(model, InputError):
             raise model
         if not hasattr(model, "calibrate"):
-            raise InputError(f"The {TASK} pipeline needs a detector of hf_ood_prompt, not a {type(model).__name__}.")
+            raise InputError(
+                f"The {TASK} pipeline needs an ID-like or long-tail model of hf_ood_prompt, not {type(model).__name__}."
+            )
+        _warn_of_unused({name: kwargs.get(name) for name in ("image_processor", "tokenizer", "num_workers")})
         kwargs.pop("local_files_only", None)  # It was for loading, but `pipeline` passes it on.
         kwargs.setdefault("device", model.backbone.device)
         super().__init__(model, **kwargs)
 
-    def _sanitize_parameters(self, score: str | None = None, top_k: int | None = None) -> tuple[dict[str, Any], ...]:
-        return {}, {name: value for name, value in (("score", score), ("top_k", top_k)) if value is not None}, {}
+    def _sanitize_parameters(
+        self,
+        score: str | None = None,
+        top_k: int | None = None,
+        function_to_apply: str | None = None,
+        timeout: float | None = None,
+    ) -> tuple[dict[str, Any], ...]:
+        check_function_to_apply(function_to_apply)
+        options = {name: value for name, value in (("score", score), ("top_k", top_k)) if value is not None}
+        return {"timeout": timeout}, options, {}
 
     def __call__(
         self,
@@ -48,19 +62,22 @@ class OODDetectionPipeline(Pipeline):
         batch_size: int | None = None,
         num_workers: int | None = None,
         timeout: float | None = None,
+        function_to_apply: str | None = None,
     ) -> Any:
-        """`top_k` adds `top`, the best classes. `images` is another name for `inputs`. `num_workers` has no effect.
+        """`top_k` adds `top`, a list of the best classes. `images` is another name for `inputs`.
 
-        An http(s) URL is fetched, within `timeout` seconds.
+        An http(s) URL is fetched, within `timeout` seconds. `function_to_apply` can only be "softmax" or "default".
+        `num_workers` has no effect, and gives a warning.
         """
         from .images.sources import image_sources, is_one_image
         from .images.urls import SECONDS, Url, is_url
 
         def fetchable(image: Any) -> Any:
-            return Url(image, timeout or SECONDS) if is_url(image) else image
+            return Url(image, timeout or self._preprocess_params["timeout"] or SECONDS) if is_url(image) else image
 
+        _warn_of_unused({"num_workers": num_workers})
         inputs = images if inputs is None else inputs
-        options = self._forward_params | self._sanitize_parameters(score, top_k)[1]
+        options = self._forward_params | self._sanitize_parameters(score, top_k, function_to_apply)[1]
         options["batch_size"] = batch_size or self._batch_size
         if isinstance(inputs, Iterator) and not is_one_image(inputs):
             return (self.postprocess(result) for result in self._forward(map(fetchable, inputs), **options))
@@ -88,9 +105,17 @@ class OODDetectionPipeline(Pipeline):
         self.model.save_pretrained(save_directory)
 
 
+def _warn_of_unused(options: dict[str, Any]) -> None:
+    if unused := [name for name, value in options.items() if value not in (None, 0, "")]:
+        warn(f"The {TASK} pipeline does not use {quoted(unused)}. You can leave that out.")
+
+
 class _Loader:
     @classmethod
     def from_pretrained(cls, model_id: str, **options: Any) -> Any:
+        if isinstance(options.get("device_map"), str) and (device := options.pop("device_map")) != "auto":
+            options["device"] = device
+        _warn_of_unused({key: value for key, value in options.items() if key not in HUB_OPTIONS + ALWAYS_PASSED})
         options = {key: options[key] for key in HUB_OPTIONS if key in options}
         # For an adapter, transformers has resolved the revision to a commit of the backbone.
         options["revision"] = getattr(options.get("revision"), "initial", options.get("revision"))

@@ -17,6 +17,7 @@ from .detection.explanation import Explanation, Ranked
 from .detection.prediction import Prediction, raise_unreadable
 from .errors import InputError, check_range, require_extra, warn
 from .images.decoding import ImageSource, UnreadableImageError, as_given
+from .images.losses import Losses
 from .images.sources import Images, each_image
 from .images.threads import map_ahead, runs_of
 from .images.views import decode_for, trim_strip
@@ -33,6 +34,14 @@ def is_export(name: str | os.PathLike[str]) -> bool:
     """A folder that also holds the saved model counts as that."""
     has_files = any(os.path.isfile(os.path.join(name, file)) for file in (GRAPH, SETTINGS))
     return has_files and not os.path.exists(os.path.join(name, "adapter_config.json"))
+
+
+def refuse_export(name: str | os.PathLike[str]) -> None:
+    if is_export(name):
+        raise InputError(
+            f"{os.fspath(name)!r} is an export, which can only predict, with `hf-ood-prompt predict` or `serve`. "
+            "Give the saved model that it was exported from."
+        )
 
 
 class ExportedDetector:
@@ -71,7 +80,7 @@ class ExportedDetector:
         self._session, self._until_packing = self._open(self._graph, packed=False), IMAGES_BEFORE_PACKING
         own = json.loads(self._session.get_modelmeta().custom_metadata_map.get(SETTINGS, "{}"))
         if (len(own.get("class_names", ())), own.get("score")) != (len(self.class_names), self._score):
-            raise InputError(f"{str(file)!r} and {GRAPH} are of different exports. Copy or export both again.")
+            raise InputError(f"{str(file)!r} and {GRAPH} come from different exports. Copy or export both again.")
 
     def _open(self, graph: Path | bytes, packed: bool = True) -> Any:
         import onnxruntime
@@ -132,7 +141,7 @@ class ExportedDetector:
 
     def _check_score(self, score: str | None) -> None:
         if score not in (None, self._score):
-            raise InputError(f"This export has the score {self._score!r} alone. Export again with --score {score}.")
+            raise InputError(f"This export has only the score {self._score!r}. Export again with --score {score}.")
 
     def predict(self, images: Images, *, score: str | None = None) -> list[Prediction]:
         """Label each image, and say whether it is none of the classes.
@@ -216,9 +225,11 @@ class ExportedDetector:
         return Prediction(self.class_names[label], confidence, score, not score >= self.threshold)
 
     def _outputs(self, sources: Any, one_by_one: bool) -> Iterator[tuple[Any, list[Any] | UnreadableImageError]]:
+        losses = Losses()
+
         def read(source: ImageSource) -> tuple[Any, Any]:
             try:
-                return as_given(source), preprocess(decode_for(source, self.image_size), self._steps)
+                return as_given(source), preprocess(decode_for(source, self.image_size, losses=losses), self._steps)
             except UnreadableImageError as error:
                 return as_given(source), error
 

@@ -34,7 +34,7 @@ def test_the_example_and_the_runtime_agree_with_pytorch(backbone, photos, folder
     files = [*folders.test.glob("*/[01].png"), *folders.unknown.glob("*/0.png"), tmp_path / "tall.png"]
     code = f"{WITHOUT_TORCH}runpy.run_path({str(EXAMPLE)!r}, run_name='__main__')"
     lines = subprocess.check_output([sys.executable, "-c", code, tmp_path / "onnx", *files], text=True).splitlines()
-    found, expected = [Prediction(*list(json.loads(line).values())[1:]) for line in lines], model.predict(files)
+    found, expected = [Prediction(*list(json.loads(line).values())[1:5]) for line in lines], model.predict(files)
     tiny.assert_same_predictions(found, expected)
     assert [p.confidence for p in found] == pytest.approx([p.confidence for p in expected], abs=1e-4)
     assert {p.is_ood for p in found} == {True, False}
@@ -65,6 +65,18 @@ def test_any_batch_size_and_another_score_without_text_weights_or_paths(model, f
         export_onnx(model, tmp_path / "odin", score="odin")
 
 
+def test_the_files_are_as_the_manual_says(model, folders, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_ood_prompt.export.graph.MOST_BYTES_A_FILE", 1000)
+    graph = onnx.load(export_onnx(model, tmp_path))
+    assert {each.domain: each.version for each in graph.opset_import}[""] == 20
+    types = {each.name: onnx.TensorProto.DataType.Name(each.type.tensor_type.elem_type) for each in graph.graph.output}
+    assert types == {"label": "INT64", "confidence": "FLOAT", "id_score": "DOUBLE", "is_ood": "BOOL"}
+    assert (tmp_path / "model.onnx.data").is_file()
+    assert load_model(tmp_path).explain(folders.test / "red/0.png")[0].label == "red"
+    manual = (EXAMPLE.parents[1] / "docs/export.md").read_text()
+    assert all(fact in manual for fact in ("float64", "opset 20", "model.onnx.data"))
+
+
 def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores(run, saved, model, folders, tmp_path):
     flags = ["--quantize", "int8", "--check", folders.unknown, "--calibrate", folders.test]
     assert "Same decision: 10 of 10" in run("export", saved, "--output", tmp_path, *flags).out
@@ -92,6 +104,42 @@ def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     for row, own in zip(rows, expected, strict=True):
         assert [row[name] for name in Prediction._fields] == pytest.approx(own, abs=1e-3)
         assert (row["top"][0]["label"], len(row["top"])) == (row["label"], min(version, 2))
+
+
+EACH_COMMAND = """
+import json, sys
+sys.modules.update(dict.fromkeys(sys.argv[2:]))
+from hf_ood_prompt.cli import main
+for arguments in json.loads(sys.argv[1]):
+    try:
+        main(arguments)
+    except SystemExit as stop:
+        print(stop.code)
+"""
+
+
+@pytest.mark.parametrize("absent", [[], ["torch", "transformers", "huggingface_hub", "datasets", "pandas", "scipy"]])
+def test_commands_that_need_the_saved_model_say_so_with_or_without_torch(absent, folders, tmp_path):
+    export, data = str(SAVED / "v3-export"), str(folders.test)
+    commands = [
+        ["evaluate", export, "--id", data],
+        ["compare", export, export, "--id", data],
+        ["export", export, "--output", str(tmp_path)],
+        ["push", export, "user/m"],
+        ["words", export],
+        ["update", export, "--remove", "red"],
+        *([name, export, data] for name in ("calibrate", "drift")),
+        ["segment", "predict", export, data, "--output", str(tmp_path)],
+    ]
+    causes = ["is an export, which can only predict"] * len(commands) + ["Give the folder that holds it"]
+    commands.append(["predict", f"{export}/model.onnx", data])
+    if absent:
+        commands.append(["predict", str(SAVED / "v3-default"), data])
+        causes.append("needs the full install")
+    command = [sys.executable, "-c", EACH_COMMAND, json.dumps(commands), *absent]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout.split() == ["1"] * len(commands), result.stderr
+    assert all(cause in line for cause, line in zip(causes, result.stderr.splitlines(), strict=True)), result.stderr
 
 
 def test_what_an_export_cannot_do_and_its_damage_are_named(run, folders, tmp_path):

@@ -85,5 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         say(f"Error: {error}")
         sys.exit(1)
     except ModuleNotFoundError as error:  # where only requirements-runtime.txt is installed
-        say(f"Error: {error}. Without the full install (pip install .), MODEL must be the folder of an export.")
+        say(
+            f"Error: {error}. This needs the full install: run `pip install .` in the project's folder. "
+            "Without it, you can only run `predict` or `serve` on a folder that `export` wrote."
+        )
         sys.exit(1)

@@ -12,18 +12,22 @@ from . import options
 
 def export(
     model: options.Model,
-    output: Annotated[Path, Option(help="The folder for model.onnx and onnx_config.json.", metavar="DIR")],
-    quantize: Annotated[str | None, Option(help="Smaller and faster; scores differ a little.", metavar="int8")] = None,
-    check: Annotated[str | None, Option(help="Compare export and source on these photos.", metavar="DATA")] = None,
+    output: Annotated[Path, Option(help="The folder to write the export to.", metavar="DIR")],
+    quantize: Annotated[
+        str | None, Option(help="Make the export smaller and faster. Its scores change a little.", metavar="int8")
+    ] = None,
+    check: Annotated[
+        str | None, Option(help="Compare the export with the original model on these photos.", metavar="DATA")
+    ] = None,
     calibrate: Annotated[
-        str | None, Option(help="Set the threshold on the export's scores of new, known photos.", metavar="DATA")
+        str | None, Option(help="Set the export's threshold from new photos of the known classes.", metavar="DATA")
     ] = None,
     score: options.ScoreName = None,
     overwrite: options.Overwrite = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
 ) -> None:
-    """Write one ONNX model from pixels to label, score and decision. `predict` and `serve` take its folder."""
+    """Convert a model to ONNX, so that it runs without torch. Give the new folder to `predict` or `serve`."""
     from ..auto import load_detector
     from ..embedding.image_set import ImageSet
     from ..export.comparison import comparison_text
@@ -43,6 +47,9 @@ def export(
     file = export_onnx(detector, output, score=score, overwrite=overwrite, quantize=quantize, calibration=to_calibrate)
     say(f"Wrote {file} ({file.stat().st_size / 1e6:.0f} MB)")
     if quantize and not calibrate:
-        say("The threshold is the source's. --check DATA shows how it holds, and --calibrate DATA sets it anew.")
+        say(
+            "The export has the original model's threshold, but its scores differ a little. "
+            "Use --check DATA to compare the two, or --calibrate DATA to set a new threshold."
+        )
     if to_check:
         print(comparison_text(detector.predict(to_check, score=score), ExportedDetector(output).predict(to_check)))

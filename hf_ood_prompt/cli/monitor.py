@@ -32,6 +32,7 @@ def compare(
     device: options.Device = None,
 ) -> None:
     """Measure two models on the same photos. The status is 1 when NEW is clearly worse."""
+    old, new = options.saved_model(old), options.saved_model(new)
     from ..auto import load_detector
     from ..detection import comparison
 

@@ -5,7 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Model = Annotated[str, Argument(help="A saved model: its folder or Hub id.", metavar="MODEL")]
+
+def saved_model(name: str) -> str:
+    """Refuses an export before any data is read, and before torch is imported, which may not be installed."""
+    from ..runtime import refuse_export
+
+    refuse_export(name)
+    return name
+
+
+Model = Annotated[str, Argument(help="A saved model: its folder or Hub id.", metavar="MODEL", callback=saved_model)]
+ModelOrExport = Annotated[str, Argument(help="A saved model (its folder or Hub id), or an export.", metavar="MODEL")]
 DATA = "A folder or zip file with one folder for each class, a CSV of files and labels, or a Hub data set."
 Data = Annotated[str, Argument(help=DATA, metavar="DATA")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the Hub.")]
@@ -46,8 +56,8 @@ Outliers = Annotated[str | None, Option(help="Example photos of things to reject
 Names = Annotated[
     str | None,
     Option(
-        help="Everyday names for classes that have codes: a table of class and name, a list in the order of the labels, "
-        "or the word imagenet.",
+        help="Everyday names for classes that have codes: a table of class and name, a list in the order of the "
+        "labels, or the word imagenet.",
         metavar="FILE",
     ),
 ]

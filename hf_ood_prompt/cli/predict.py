@@ -16,7 +16,7 @@ EXPLAINED = ["margin", "terms", "nearest", "against", "attention"]
 
 
 def predict(
-    model: options.Model,
+    model: options.ModelOrExport,
     paths: options.Paths,
     form: FormatOption = Format.table,
     score: options.ScoreName = None,

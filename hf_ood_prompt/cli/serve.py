@@ -19,33 +19,54 @@ GRACE_SECONDS = 120
 
 
 def serve(
-    model: Annotated[str, Argument(help="A saved model or an export.", metavar="MODEL")],
+    model: options.ModelOrExport,
     host: options.Host = defaults.HOST,
     port: options.Port = 8000,
     token: Annotated[
-        str | None, Option(help="Requests must carry this bearer token.", envvar="HF_OOD_PROMPT_TOKEN")
+        str | None, Option(help="A secret that requests must send as a bearer token.", envvar="HF_OOD_PROMPT_TOKEN")
     ] = None,
-    max_mb: Annotated[float, Option(min=0, help="The largest body.")] = defaults.MAX_BODY_MB,
-    max_queue: Annotated[int, Option(min=1, help="With this many images waiting, answer 503.")] = defaults.MAX_QUEUE,
+    max_mb: Annotated[float, Option(min=0, help="The largest request to accept, in MB.")] = defaults.MAX_BODY_MB,
+    max_queue: Annotated[
+        int, Option(min=1, help="How many images may wait for the model. Further requests get status 503.")
+    ] = defaults.MAX_QUEUE,
     threshold: options.ThresholdValue = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
     log: Annotated[
-        str | None, Option(help="Append a JSON line for each decision; - is standard output.", metavar="FILE")
+        str | None,
+        Option(help="Add a line of JSON to this file for each decision. Give - for standard output.", metavar="FILE"),
+    ] = None,
+    max_total_mb: Annotated[
+        float | None,
+        Option(
+            help="How many MB all open uploads may hold together. Further requests get status 503. "
+            f"[default: {defaults.MAX_TOTAL_MB:g}, or --max-mb if that is larger]"
+        ),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        Option(
+            help="Let web pages from this origin, such as https://shop.example, call the server (CORS). "
+            "Repeat the flag for more origins.",
+            metavar="ORIGIN",
+        ),
     ] = None,
 ) -> None:
-    """Answer over HTTP, as the Hub's image-classification task does. /docs describes the routes."""
+    """Classify images over HTTP. The running server describes its routes at /docs."""
     require_extra("serve", "`serve`", "fastapi", "uvicorn", "python_multipart", "prometheus_client")
     if token is not None and not token.strip():
         raise InputError("--token is empty. Give a secret, or leave it out.")
+    if max_total_mb is not None and max_total_mb < max_mb:
+        raise InputError(f"--max-total-mb must be at least --max-mb, which is {max_mb:g}, so that one request fits.")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     import uvicorn
 
     from ..auto import load_predictor
-    from ..serving.routes import create_app
+    from ..serving.routes import checked_origin, create_app
 
+    origins = [checked_origin(each) for each in allow_origin or ()]
     with _bound(host, port) as listener, nullcontext() if log is None else _opened_log(log) as lines:
         # OpenMP keeps a team for each thread that used it, and a second team slows the batcher's. This one's ends.
         with ThreadPoolExecutor(1) as loader:
@@ -53,7 +74,7 @@ def serve(
             detector = loader.submit(load_predictor, model, inference_only=True, **loading).result()
         if threshold is not None:
             detector.set_threshold(threshold)
-        app = create_app(detector, token, max_mb, max_queue, lines)
+        app = create_app(detector, token, max_mb, max_queue, lines, max_total_mb=max_total_mb, allow_origins=origins)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE_SECONDS))
         # Uvicorn finishes the requests in flight, and then raises the signal again.
         signal.signal(signal.SIGTERM, server.handle_exit)

@@ -15,6 +15,6 @@ def comparison_text(source: Sequence[Prediction], export: Sequence[Prediction]) 
     return (
         f"Same label: {sum(ours.label == theirs.label for ours, theirs in pairs)} of {len(pairs)} images\n"
         f"Same decision: {sum(ours.is_ood == theirs.is_ood for ours, theirs in pairs)} of {len(pairs)} images\n"
-        f"Accepted, by the source and by the export: {' and '.join(accepted)}\n"
+        f"Accepted by the original model and by the export: {' and '.join(accepted)}\n"
         f"Scores differ by {moves.mean():.2g} on average, and by {moves.max():.2g} at most"
     )

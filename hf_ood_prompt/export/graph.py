@@ -25,6 +25,7 @@ from ..runtime import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, ExportedDe
 
 OUTPUTS = ("label", "confidence", "id_score", "is_ood")
 QUANTIZATIONS = ("int8",)
+OPSET = 20
 MOST_BYTES_A_FILE = 2_000_000_000  # protobuf's limit
 
 
@@ -86,7 +87,7 @@ def export_onnx(
     if name not in head.thresholds:
         raise InputError(f"The score {name!r} has no threshold to export. Set one with `calibrate`.")
     if backbone.device.type != "cpu" or backbone.model.dtype != torch.float32:
-        raise InputError('Export from float32 weights on the CPU: load the model with device="cpu".')
+        raise InputError('Exporting needs float32 weights on the CPU. Load the model with device="cpu".')
     threshold, photos = head.thresholds[name], None
     tpr = threshold.tpr if 0 < threshold.tpr < 1 else defaults.TPR
     if calibration is not None:
@@ -106,7 +107,10 @@ def export_onnx(
         "certificate": threshold.certificate and asdict(threshold.certificate),
     }
     if threshold.certificate and (quantize or photos is not None):
-        warn("The export asks by the source's rule. Its scores or threshold differ a little, and were not certified.")
+        warn(
+            "The certified precision was measured on the original model. The export uses the same rule for when to "
+            "ask, but its scores or threshold differ a little, so the guarantee may not hold."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".exporting") as scratch:
         _save(graph, settings | {"threshold": threshold.value}, Path(scratch))
@@ -132,6 +136,7 @@ def _traced(model: Detector, score: str) -> Any:
             input_names=["pixel_values"],
             output_names=[*OUTPUTS[:3], PROBABILITIES],
             dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
             verbose=False,
         )
     assert program is not None

@@ -11,7 +11,6 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..errors import InputError
 from ..text import percent, printable
 
 SEAL = "<!-- Written anew at each save, unless you edit it. "
@@ -89,11 +88,6 @@ def was_edited(card: Path) -> bool:
         return False
     text, start, rest = content.rpartition(SEAL)
     return (start + rest).strip() != _seal(text).strip()
-
-
-def check_license(name: str) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9.+-]*", name):
-        raise InputError(f"{name!r} is no licence as the Hub spells them, such as mit, apache-2.0 or cc-by-4.0.")
 
 
 def set_license(card: Path, name: str | list[str]) -> None:

@@ -19,11 +19,17 @@ def settle_card(card: Path, on_hub: Path | None, license: str | None) -> None:
         is_theirs = on_hub and theirs and theirs.text.strip() and was_edited(on_hub) and _key(on_hub) != _key(card)
         if on_hub and is_theirs and not cache.read_bytes([_key(on_hub)])[0]:
             card.unlink()
-            warn("Kept the card that was edited on the Hub, which may be out of date. Delete it there for a new one.")
+            warn(
+                "Kept the card that was edited on the Hub. It may be out of date. To get a new one, delete it there "
+                "and push again."
+            )
         elif was_edited(card):
             cache.write_bytes({_key(card): b"pushed from here"})  # so that its owner's next edit may replace it
         else:
             set_license(card, license or (theirs and theirs.data.get("license")) or NO_LICENSE)
+            return
+    if license:
+        warn(f"The licence was not set, because an edited card is never changed. Write `license: {license}` in it.")
 
 
 def _key(card: Path) -> bytes:

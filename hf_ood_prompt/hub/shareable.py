@@ -59,7 +59,7 @@ class Shareable:
                 self._write_files(scratch, folder.resolve().name, None)
                 if was_edited(card := folder / CARD):
                     shutil.copyfile(card, scratch / CARD)
-                    warn(f"Kept {str(card)!r}, which was edited and may be out of date. Delete it for a new one.")
+                    warn(f"Kept {str(card)!r}, which was edited and may be out of date. Delete it to get a new one.")
             if was_read:
                 self._read_from(folder)
 
@@ -81,13 +81,13 @@ class Shareable:
             token: A Hub token.
             revision: A branch.
             commit_message: Of the commit.
-            license: For the card, such as "apache-2.0". By default, the one that the repo has.
+            license: An id from the Hub's list, such as "apache-2.0". By default, the one that the repo has.
 
         Returns:
             The `CommitInfo`.
 
         Raises:
-            InputError: The Hub refuses, or a private push would go to a public repo.
+            InputError: The Hub refuses, the licence is not on its list, or a private push would go to a public repo.
         """
         return self._push(None, repo_id, private, token, revision, commit_message, license)
 
@@ -111,7 +111,8 @@ class Shareable:
                 shutil.copyfile(own_card, folder / CARD)
             if os.path.isabs(backbone := read_json(folder / ADAPTER_CONFIG)["base_model_name_or_path"] or ""):
                 warn(
-                    f"The pushed config names the local backbone {backbone!r}. Others need its weights, and --backbone."
+                    f"The pushed config names the local backbone {backbone!r}. Other people need a copy of that "
+                    "folder, and must give its path with --backbone."
                 )
 
         return push_files(write, repo_id, private, token, revision, commit_message, license)

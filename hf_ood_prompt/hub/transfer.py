@@ -14,8 +14,8 @@ from huggingface_hub.utils import validate_repo_id
 from ..backbones.loading import HUB_OPTIONS
 from ..errors import InputError
 from ..remote import explain_download_errors
-from .cards import check_license
 from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
+from .licenses import check_license
 from .pushed_cards import settle_card
 from .storage import current_files, holds_model, locked
 
@@ -35,7 +35,7 @@ def reading_model(name: str | os.PathLike[str], revision: str | None = None, **o
     with locked(folder):
         if not holds_model(folder):
             raise InputError(
-                f"{name!r} holds no saved model: it has no {ADAPTER_CONFIG}. Give the output of a training run."
+                f"{name!r} holds no saved model: it has no {ADAPTER_CONFIG}. Give the folder that training wrote."
             )
         yield current_files(folder)
 
@@ -57,8 +57,7 @@ def push_files(
     license: str | None,
 ) -> Any:
     """Upload what `write(folder, full repo id)` writes, as one commit, and return its `CommitInfo`."""
-    if license:
-        check_license(license)
+    check_license(license)
     api = HfApi(token=token)
     with _explain_push_errors(repo_id):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
@@ -90,5 +89,5 @@ def _explain_push_errors(repo_id: str) -> Iterator[None]:
     except Exception as error:  # The client passes on its transport's errors, which share no base class with its own.
         raise InputError(
             f"The push to {repo_id!r} failed: {' '.join(str(error).split())} "
-            "Check the connection, and that `hf auth login` has a token that may write there."
+            "Check your connection. Also check that you have run `hf auth login` with a token that may write there."
         ) from error

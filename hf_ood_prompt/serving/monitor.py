@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from ..errors import shortened
 from ..progress import say
 from ..text import printable
-from .uploads import Upload
+from .bodies import Upload
 
 # Each label costs Prometheus a series for each action.
 MOST_LABELS = 200
@@ -28,8 +28,9 @@ class Monitor:
         self._threshold = model.threshold or 0.0
         own: dict[str, Any] = {"namespace": "hf_ood_prompt", "registry": self.registry}
         self.decisions = Counter("decisions", "Images decided.", ["action", "label"], **own)
-        self.margin = Histogram("score_margin", "The score less the threshold.", buckets=MARGINS, **own)
-        self.confidence = Histogram("confidence", "Of the best class.", buckets=[k / 10 for k in range(1, 11)], **own)
+        self.margin = Histogram("score_margin", "The score minus the threshold.", buckets=MARGINS, **own)
+        tenths = [k / 10 for k in range(1, 11)]
+        self.confidence = Histogram("confidence", "The probability of the best class.", buckets=tenths, **own)
         self.seconds = Histogram("request_seconds", "The time to answer a request.", ["route"], **own)
         self.refusals = Counter("refusals", "Requests refused.", ["status"], **own)
         self.unreadable = Counter("unreadable_images", "Files that could not be read.", **own)
@@ -53,5 +54,7 @@ class Monitor:
             self.lost.inc()
             if not self._failing:
                 with suppress(OSError):  # Standard error may be on the same disk.
-                    say(f"Cannot write the log: {error.strerror}. Serving goes on without it until it can be written.")
+                    say(
+                        f"Cannot write the log: {error.strerror}. The server goes on answering, but log lines are lost."
+                    )
             self._failing = True

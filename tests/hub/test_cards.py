@@ -51,8 +51,22 @@ def test_a_card_that_was_edited_on_the_hub_stays(hub, model):
     torch.testing.assert_close(new, old, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [("apache-2", "apache-2.0"), ("MIT", "mit"), ("MIT License", "mit"), ("gplv3", "gpl-3.0"), ("cc0", "cc0-1.0")],
+)
+def test_a_licence_off_the_hubs_list_is_refused_before_the_model_loads(run, given, meant):
+    assert f"Did you mean {meant!r}?" in run("push", "no-model", "user/m", "--license", given).err
+
+
+def test_a_licence_that_an_edited_card_keeps_out_is_named(hub, run, saved, tmp_path):
+    folder = shutil.copytree(saved, tmp_path / "model")
+    (folder / "README.md").write_text("My own card.")
+    assert "licence was not set" in run("push", folder, "user/m", "--license", "mit").err
+
+
 def test_a_misspelt_licence_is_refused_before_the_repo_is_made(hub, model):
-    with pytest.raises(InputError, match="no licence as the Hub spells them"):
+    with pytest.raises(InputError, match=r"Did you mean 'apache-2\.0'"):
         model.push_to_hub("user/m", license="Apache 2")
     assert not repo_exists("user/m")
 

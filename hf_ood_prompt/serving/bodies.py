@@ -1,0 +1,183 @@
+"""Finding images and parameters in a body. Its bytes say what it is, since clients often send a default media type."""
+
+import base64
+import io
+import json
+import quopri
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from fastapi import HTTPException
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from ..images.decoding import has_image_header
+
+MOST_PARTS = 1000
+IMAGE_FIELDS = ("file", "files", "files[]", "image", "images", "inputs")
+# The last two are refused, but whoever sends them expects an effect. Other fields, such as an id, are the client's own.
+PARAMETER_FIELDS = ("parameters", "top_k", "function_to_apply", "score", "threshold")
+NO_PATHS = "No path or URL is opened."
+_JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*+[{\["]')  # after a BOM, or in UTF-16 or UTF-32
+
+
+class Upload(NamedTuple):
+    content: bytes
+    name: str | None = None
+
+
+class _Part(NamedTuple):
+    field: str
+    content: bytes
+    file_name: str | None = None
+    media_type: bytes = b""
+
+
+def unpack(body: bytes, content_type: str) -> tuple[list[Upload], dict[str, Any]]:
+    media_type, options = parse_options_header(content_type)
+    media_type = media_type.lower().strip()
+    if _is_image(body):
+        return [Upload(body)], {}
+    if _JSON_START.match(body):
+        return _from_json(body)
+    if media_type.startswith(b"multipart/"):
+        return _from_form(_multipart(body, options.get(b"boundary")))
+    if image := _base64_image(body):
+        return [Upload(image)], {}
+    if media_type == b"application/x-www-form-urlencoded" and re.match(rb"[\w%.\[\]-]+=", body):
+        return _from_form(_urlencoded(body))
+    if re.match(rb"--\S+\r?\ncontent-", body, re.I):
+        raise HTTPException(400, "The body is a form, but its Content-Type is not multipart/form-data with a boundary.")
+    if body.startswith(b"\x1f\x8b"):
+        raise HTTPException(400, "The body is compressed with gzip. Add the header Content-Encoding: gzip.")
+    if media_type.endswith(b"json"):
+        return _from_json(body)
+    return [Upload(body)], {}  # The decoder names its fault.
+
+
+def parameters_of(fields: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """From a form or a query string, where every value is text."""
+    values: dict[str, Any] = {name: text for name, text in fields if name in PARAMETER_FIELDS and text}
+    for name in values:
+        with suppress(ValueError, RecursionError):
+            values[name] = json.loads(values[name])
+    return _parameters(values)
+
+
+def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(nested := fields.get("parameters") or {}, dict):
+        raise HTTPException(400, '"parameters" must be a JSON object, such as {"top_k": 3}.')
+    pairs = [*((name, fields.get(name)) for name in PARAMETER_FIELDS[1:]), *nested.items()]
+    return {name: value for name, value in pairs if value is not None}
+
+
+def _is_image(content: bytes) -> bool:
+    stream: Any = io.BytesIO(content)
+    return has_image_header(stream)
+
+
+def _base64_image(text: bytes) -> bytes | None:
+    """Standard or URL-safe, with or without padding, line breaks and the start of a data URI."""
+    letters = re.sub(rb"(?i)\A\s*(?:data:)?[^,]{0,200};base64,", b"", text).translate(None, b" \t\r\n").rstrip(b"=")
+    with suppress(ValueError):
+        content = base64.b64decode(letters + b"=" * (-len(letters) % 4), b"-_", validate=True)
+        return content if _is_image(content) else None
+    return None
+
+
+def _from_json(body: bytes) -> tuple[list[Upload], dict[str, Any]]:
+    try:
+        # All that is read is ASCII, so the charset does not matter. The `base64` command leaves raw line breaks.
+        payload = json.loads(body.decode(json.detect_encoding(body), "replace"), strict=False)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body is neither an image nor valid JSON: {error}.") from error
+    fields = payload if isinstance(payload, dict) else {"inputs": payload}
+    texts: list[Any] = inputs if isinstance(inputs := fields.get("inputs"), list) else [inputs]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise HTTPException(400, f'The JSON needs "inputs", with an image in base64 or a list of them. {NO_PATHS}')
+    uploads = []
+    for number, text in enumerate(texts, 1):
+        if not (image := _base64_image(text.encode(errors="replace"))):
+            which = f'Item {number} of "inputs"' if len(texts) > 1 else '"inputs"'
+            raise HTTPException(400, f"{which} is not the base64 of an image in a supported format. {NO_PATHS}")
+        uploads.append(Upload(image))
+    return uploads, _parameters(fields)
+
+
+def _from_form(parts: list[_Part]) -> tuple[list[Upload], dict[str, Any]]:
+    """A damaged image keeps its place, so that the results line up with what was sent."""
+    uploads, fields, has_file = [], [], False
+    for field, content, file_name, media_type in parts:
+        if field in PARAMETER_FIELDS:
+            fields.append((field, _text(content)))
+        elif content or file_name:  # A browser sends a file input that was left empty with neither.
+            image = content if _is_image(content) else _base64_image(content)
+            is_file = bool(image) or file_name is not None or media_type.startswith(b"image/") or b"\0" in content
+            if is_file or field in IMAGE_FIELDS:
+                uploads.append(Upload(image or content, file_name or ""))
+            has_file |= is_file
+    if not has_file:
+        raise HTTPException(400, f"The form holds no file, and no image in base64. {NO_PATHS}")
+    return uploads, parameters_of(fields)
+
+
+def _urlencoded(body: bytes) -> list[_Part]:
+    _check_count(body.count(b"&") + 1)
+    pairs = [(name, text.encode("latin-1")) for name, text in parse_qsl(body.decode("latin-1"), encoding="latin-1")]
+    # `curl -d` does not escape the plus signs of base64, so they arrive as spaces.
+    return [
+        _Part(name, value if name in PARAMETER_FIELDS or _is_image(value) else value.replace(b" ", b"+"))
+        for name, value in pairs
+    ]
+
+
+def _multipart(body: bytes, boundary: bytes | None) -> list[_Part]:
+    """Starlette's reader turns a part without a file name into text, and does not notice a missing end."""
+    if not boundary:
+        raise HTTPException(400, "The form's Content-Type names no boundary. Let your HTTP client set that header.")
+    parts: list[_Part] = []
+    name, value, content, headers, ended = bytearray(), bytearray(), bytearray(), {}, []
+
+    def end_header() -> None:
+        headers[bytes(name).lower()] = bytes(value).strip()
+        del name[:], value[:]
+
+    def end_part() -> None:
+        _check_count(len(parts) + 1)
+        options = parse_options_header(headers.get(b"content-disposition"))[1]
+        coding = headers.get(b"content-transfer-encoding", b"").lower()
+        decoded = quopri.decodestring(content) if coding == b"quoted-printable" else bytes(content)
+        file_name = _text(options[b"filename"]) if b"filename" in options else None
+        parts.append(_Part(_text(options.get(b"name", b"")), decoded, file_name, headers.get(b"content-type", b"")))
+        content.clear()
+        headers.clear()
+
+    callbacks: Any = {
+        "on_header_field": lambda data, start, end: name.extend(data[start:end]),
+        "on_header_value": lambda data, start, end: value.extend(data[start:end]),
+        "on_part_data": lambda data, start, end: content.extend(memoryview(data)[start:end]),
+        "on_header_end": end_header,
+        "on_part_end": end_part,
+        "on_end": lambda: ended.append(True),
+    }
+    try:
+        MultipartParser(boundary, callbacks).write(body)
+    except ValueError as error:
+        raise HTTPException(400, f"The form is damaged: {error}.") from error
+    if not ended:
+        raise HTTPException(400, "The form is cut short, or has another boundary than its Content-Type names.")
+    return parts
+
+
+def _check_count(parts: int) -> None:
+    if parts > MOST_PARTS:
+        raise HTTPException(413, f"A form may have up to {MOST_PARTS:,} fields and files.")
+
+
+def _text(content: bytes) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("latin-1")
