@@ -4,8 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The release that the tests and the figures were run on. For another: make test TORCH=torch
 TORCH ?= torch==2.13.0
+# The tests' reference for open_clip checkpoints. It is installed without the torchvision that it asks for.
+OPEN_CLIP := --no-deps "open_clip_torch>=4.3,<5"
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test test-quick test-lowest test-newest lint docs
 
 install: $(VENV)/installed
 
@@ -13,8 +16,7 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	$(BIN)/python -m pip install --quiet --editable ".[dev,docs,onnx,serve,app]"
-# The tests' reference for open_clip checkpoints, without the torchvision that it asks for.
-	$(BIN)/python -m pip install --quiet --no-deps "open_clip_torch>=4.3,<5"
+	$(BIN)/python -m pip install --quiet $(OPEN_CLIP)
 	touch $@
 
 demo: install
@@ -22,7 +24,22 @@ demo: install
 
 # On a GPU: make test DEVICE=cuda
 test: install
-	HF_OOD_PROMPT_DEVICE=$(or $(DEVICE),cpu) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	HF_OOD_PROMPT_DEVICE=$(or $(DEVICE),cpu) $(BIN)/python $(PYTEST)
+
+test-quick: install
+	HF_OOD_PROMPT_DEVICE=$(or $(DEVICE),cpu) $(BIN)/python $(PYTEST) -m "not slow"
+
+# The lowest, or the newest, releases that pyproject.toml allows. Each downloads a torch of several GB.
+test-lowest test-newest: test-%: $(VENV)-%/installed
+	$(VENV)-$*/bin/python $(PYTEST)
+
+$(VENV)-%/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet uv
+	$(@D)/bin/python -m uv pip install --resolution $(if $(filter lowest,$*),lowest-direct,highest) --editable ".[onnx,serve,app]"
+	$(@D)/bin/python -m uv pip install --editable ".[dev]"
+	$(@D)/bin/python -m uv pip install $(OPEN_CLIP)
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .
