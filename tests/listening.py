@@ -12,7 +12,7 @@ def listening(*arguments):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             said = ""
-            while not (url := re.search(r"http://127.0.0.1:\d+", said)):
+            while not (url := re.search(r"http://(127.0.0.1|\[::1\]):\d+", said)):
                 line = process.stderr.readline()
                 assert line, said
                 said += line

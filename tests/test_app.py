@@ -7,7 +7,7 @@ import shutil
 import socket
 import threading
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pillow_heif
@@ -42,9 +42,8 @@ def page(browser):
     with browser.new_context() as context:
         page, faults = context.new_page(), []
         page.on("pageerror", faults.append)
-        page.on(
-            "request", lambda request: request.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(request)
-        )
+        own = ("http://127.0.0.1:", "http://[::1]:", "data:")
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request))
         yield page
     assert not faults
 
@@ -77,6 +76,12 @@ def look(page, name):
             page.set_viewport_size({"width": width, "height": 720})
             page.emulate_media(color_scheme=scheme)
             page.screenshot(path=Path(folder, f"{name}-{width}-{scheme}.png"), full_page=True)
+
+
+def has_ipv6():
+    with suppress(OSError), socket.create_server(("::1", 0), family=socket.AF_INET6):
+        return True
+    return False
 
 
 def tab(page, name):
@@ -139,7 +144,7 @@ def test_from_an_empty_page_through_a_kill_to_a_model(page, clip, folders, tmp_p
         says(page, "sounds like no class")
         press(page, "Train")
         says(page, "Trained")
-    with listening(*command) as (_, url):
+    with listening(*command, "--host", "::1" if has_ipv6() else "127.0.0.1") as (_, url):
         page.goto(url)
         expect(card(page, "green").locator(".tile img")).to_have_count(13)
         page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
@@ -174,8 +179,8 @@ def test_an_answer_goes_to_the_photo_on_screen_in_each_tab(page, space, folders)
     says(page, "1 photo is now in “green”")
     assert space.cards[""] == []
 
-    tiles = page.locator('[data-group="blue_sky"] .tile')
-    tiles.nth(0).click(), tiles.nth(1).click()
+    for photo in [photo for photo, name in space.project.file_names.items() if name.startswith("test/blue_sky/")][:2]:
+        page.locator(f'.tile[data-photo="{photo}"]').click()
     page.get_by_label("Move to").select_option("red")
     says(page, "2 photos are now in “red”")
     with page.expect_download() as download:

@@ -1,11 +1,13 @@
 """The classes in a folder of class folders, and the signs that it is the wrong level of folders."""
 
+import os
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, quoted, warn
-from ..images.files import images_by_folder
+from ..images.files import TABLE_NAMES, images_by_folder
 from .label_table import read_label_table
 
 SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"})
@@ -13,8 +15,6 @@ SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid",
 _CONTAINERS = re.compile(
     r"(jpeg)?images?|imgs?|photos|pictures|pics|files|masks?|annotations?|labels|data(set)?|sets?|split|seg|\d+"
 )
-# Under these names, `datasets` and labelling tools leave the labels beside the photos.
-_TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv", "labels.csv")
 
 
 def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str] | None]:
@@ -24,7 +24,7 @@ def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str
     """
     loose, classes = images_by_folder(root)
     has_classes, listed = sum(bool(images) and not _is_container(name) for name, images in classes.items()) > 1, None
-    for table in filter(Path.is_file, (root / name for name in _TABLES)):
+    for table in filter(Path.is_file, (root / name for name in TABLE_NAMES)):
         try:
             listed = listed or read_label_table(table, **columns)
         except InputError as error:  # Such a table may hold captions, or anything else.
@@ -33,6 +33,12 @@ def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str
             if not has_classes:
                 warn(f"The labels in {table.name} were not used: {error}")
     if listed and not has_classes:
+        named = set(map(os.path.realpath, listed[0]))
+        if others := [str(path) for path in chain(loose, *classes.values()) if os.path.realpath(path) not in named]:
+            warn(
+                f"Left out {len(others):,} image(s) that have no label in the table of {str(root)!r}: "
+                f"{quoted(others)}. To use them, give each a row with a label."
+            )
         return listed
     if not any(classes.values()):
         return loose, None
@@ -42,7 +48,10 @@ def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str
             f"Empty class in {str(root)!r}: no images in {quoted(empty)}. Add photos there, or remove the folder."
         )
     if listed and set(listed[1] or ()) != classes.keys():
-        warn(f"The classes are the folders of {str(root)!r}. For the other labels in its table, give that file itself.")
+        warn(
+            f"The classes are taken from the folders in {str(root)!r}, but the table there has other labels. "
+            "To use those labels, give the table's path instead of the folder's."
+        )
     if loose:
         warn(
             f"Left out {len(loose):,} image(s) lying beside the class folders of {str(root)!r}: "
@@ -92,11 +101,14 @@ def _check_level(root: Path, classes: dict[str, list[Path]]) -> None:
     if all(map(_is_container, classes)):
         tables = [str(file) for file in sorted(root.glob("*.[ct]sv"))]
         raise InputError(
-            f"{str(root)!r} holds {quoted(list(classes))} where class folders were expected. Name each after its "
-            f"class, or give a table of file and label{f', such as {tables[0]!r}' if tables else ''}."
+            f"{str(root)!r} holds {quoted(list(classes))} where class folders were expected. Name each folder after "
+            f"its class, or give a table of file and label{f', such as {tables[0]!r}' if tables else ''}."
         )
     if lone := [name for name in nested if len(inner[name]) > 1]:
-        warn(f"{str(root / lone[0])!r} is taken for a class, but holds only folders. If it is a split, give it.")
+        warn(
+            f"{str(root / lone[0])!r} is read as one class, although it holds only folders. "
+            "If it is a split with class folders inside, give its path instead."
+        )
     elif len(inner) == len(classes) > 1 and len(shared := set.intersection(*inner.values())) > 1:
         warn(
             f"The classes are {quoted(list(classes))}, though each holds the folders {quoted(sorted(shared))}. "

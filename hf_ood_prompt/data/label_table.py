@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, check_choice, quoted, warn
-from ..images.files import IMAGE_SUFFIXES
+from ..images.archives import is_archive, unpacked
+from ..images.files import IMAGE_SUFFIXES, as_folder
 from .labels import check_one_label_each
 from .tables import Row, Table, header_key, read_table, read_text
 from .unknown import UNKNOWN_LABEL
@@ -32,7 +33,7 @@ def read_label_table(
 ) -> tuple[list[Path], list[str] | None]:
     """The listed files, from `root` or the table's own folder, and the label of each unless `labelled` is false."""
     folder = path.parent if root is None else Path(os.path.expanduser(root))
-    if not os.path.isdir(folder):
+    if not (os.path.isdir(folder) or is_archive(folder)):
         raise InputError(f"The root {str(folder)!r} is no folder. Give the one that the listed paths start from.")
     table = _image_list(path, [image_column or "file", label_column or "label"]) or read_table(path)
     wanted: list[tuple[str, ...]] = [(image_column,) if image_column else FILE_HEADERS]
@@ -43,6 +44,12 @@ def read_label_table(
     first = table.rows[0]
     if found := table.find_header(*wanted):
         header, columns = found
+        above = [row for row in table.rows if row.number < header.number]
+        if lost := [cell for row in above for cell in row.cells if Path(cell).suffix.lower() in IMAGE_SUFFIXES]:
+            warn(
+                f"Left out the rows of {quoted(lost)}, which are above the header of {table.path!r}. "
+                "Move the header to the top."
+            )
         rows = _in_split(table, header, split)
         rows = table.values(_accepted(table, header, rows) if labelled else rows, columns, len(header.cells))
     elif Path(first.cells[0]).suffix.lower() in IMAGE_SUFFIXES and not (image_column or label_column or split):
@@ -55,6 +62,8 @@ def read_label_table(
             "and --label-column (image_column= and label_column= in Python)."
         )
 
+    if is_archive(folder):  # The paths may start above or inside the folder that was packed.
+        folder = top if locate_file(top := unpacked(folder), rows[0].cells[0]).exists() else as_folder(folder)
     # One root serves a whole command, some of whose tables may lie with their photos.
     if root is not None and not any(os.path.isfile(locate_file(folder, row.cells[0])) for row in rows):
         folder = path.parent if os.path.isfile(locate_file(path.parent, rows[0].cells[0])) else folder
@@ -159,7 +168,10 @@ def _accepted(table: Table, header: Row, rows: list[Row]) -> list[Row]:
 
 def warn_of_rejected_rows(count: int) -> None:
     if count:
-        warn(f"Left out {count:,} rows that `is_ood` marks as rejected. To learn them, give them as photos to reject.")
+        warn(
+            f"Left out {count:,} rows that the column `is_ood` marks as rejected. "
+            f"To teach the model to reject those photos, remove that column and label them {UNKNOWN_LABEL!r}."
+        )
 
 
 def locate_file(folder: Path, name: str) -> Path:

@@ -93,7 +93,9 @@ def _entries(path: str, text: str, are_classes: bool = False) -> list[str]:
     table = parse_list(path, re.sub(r"(?m)^ *\d+[.)] +", "", text))
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
     if are_classes and rows and may_be_class_or_title(rows[0]):
-        raise table.error(rows[0], f"{rows[0].cells[0]!r} may be a title or a class. Remove it, or move it down.")
+        raise table.error(
+            rows[0], f"{rows[0].cells[0]!r} may be a title or a class. Remove a title, or move a class to a later line."
+        )
     table, column, width = replace(table, rows=rows), 0, 1
     # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
     for first, headers in ((0, LIST_HEADERS + AMBIGUOUS_HEADERS), (_after_title(rows), LIST_HEADERS)):

@@ -12,8 +12,9 @@ import pyarrow as pa
 from datasets.exceptions import DatasetNotFoundError
 
 from ..errors import InputError, check_choice, did_you_mean, quoted
+from ..images.archives import is_archive
 from ..images.decoding import has_image_header
-from ..images.files import images_in_folder, subfolders
+from ..images.files import as_folder, images_in_folder, subfolders
 from .columns import standard_columns
 from .folders import SPLIT_NAMES, scan_class_folders
 from .label_table import read_label_table
@@ -41,9 +42,9 @@ def load_images(
     """Load photos as a data set with an "image" column and a ClassLabel "label" with sorted names.
 
     Args:
-        data: A folder of class folders, a CSV of file and label, an image list, a Parquet file, a Hub id or a loaded
-            data set. A flat folder, or a data set without labels, gives "image" alone. A streamed or transformed data
-            set, or any iterable of rows, is read once into a temporary file.
+        data: A folder of class folders, a zip or tar archive of one, a CSV of file and label, an image list, a Parquet
+            file, a Hub id or a loaded data set. A flat folder, or a data set without labels, gives "image" alone. A
+            streamed or transformed data set, or any iterable of rows, is read once into a temporary file.
         split: A subfolder, a value in the CSV's "split" column, or a split of the data set.
         image_column: The column of images or file names, where it cannot be guessed.
         label_column: The column of labels, where it cannot be guessed.
@@ -63,7 +64,7 @@ def load_images(
         loaded, name = open_split(data, split, default_split, revision, token)
         dataset = standard_columns(loaded, image_column, label_column, labelled)
     else:
-        path = existing(data)
+        path = as_folder(given := existing(data))
         if path.is_dir():
             path = path if split is None else split_folder(path, split)
             columns = {"image_column": image_column, "label_column": label_column}
@@ -79,7 +80,7 @@ def load_images(
                 path, split=split, image_column=image_column, label_column=label_column, labelled=labelled, root=root
             )
             dataset = _from_files(files, labels)
-        name = short_name(path)
+        name = "/".join(filter(None, (given.name, split))) if is_archive(given) else short_name(path)
     dataset.info.dataset_name = name
     return dataset
 

@@ -48,7 +48,9 @@ class DataReader:
         photos = self.read(data, split, default_split)
         if "label" not in photos.features:
             what = repr(os.fspath(data)) if isinstance(data, str | os.PathLike) else "The data"
-            raise InputError(f"{what} has no classes. Put the photos in one folder a class, or give a CSV of labels.")
+            raise InputError(
+                f"{what} has no classes. Put the photos of each class in a folder of its own, or give a CSV of labels."
+            )
         return photos
 
     def check_local(self, *specs: Any) -> None:

@@ -16,6 +16,7 @@ from PIL import Image
 
 from ..errors import InputError
 from ..images.decoding import UnreadableImageError, decode_image, decode_values, taken
+from ..images.losses import Losses, is_deep
 from ..images.pixels import is_array
 from ..images.sources import image_sources, undecoded
 from ..progress import progress_bar
@@ -66,15 +67,14 @@ def _table_of(rows: Iterable[Any]) -> pa.Table:
     """The first row says which columns hold images."""
     others: dict[str, list[Any]] = {}
     with TemporaryFile() as file, progress_bar("Reading rows", None, "row") as bar:
-        writer, pictures = None, []
+        writer, pictures, losses = None, [], Losses()
         for number, row in enumerate(map(_as_dict, rows)):
             if writer is None:
                 pictures = [name for name, value in row.items() if name == "image" or _is_picture(value)]
                 others = {name: [] for name in row if name not in pictures}
                 writer = pa.ipc.new_stream(file, pa.schema(dict.fromkeys(pictures, _STORED)))
-            writer.write(
-                pa.record_batch({name: pa.array([_stored(row.get(name), number)], _STORED) for name in pictures})
-            )
+            cells = {name: pa.array([_stored(row.get(name), number, losses)], _STORED) for name in pictures}
+            writer.write(pa.record_batch(cells))
             for name, values in others.items():
                 value: Any = row.get(name)
                 values.append(value.tolist() if hasattr(value, "tolist") else value)
@@ -105,7 +105,7 @@ def _is_picture(value: Any) -> bool:
     return value.ndim > 1 if is_array(value) else isinstance(value, Image.Image | bytes) or hasattr(value, "read")
 
 
-def _stored(image: Any, row: int) -> dict[str, Any]:
+def _stored(image: Any, row: int, losses: Losses) -> dict[str, Any]:
     """As `datasets` stores an image. Pixels are encoded without loss, and those of a mask keep their mode."""
     source = taken(np.array(image) if isinstance(image, list) else image)
     content = getattr(source, "content", source)
@@ -114,7 +114,10 @@ def _stored(image: Any, row: int) -> dict[str, Any]:
         return {"bytes": content, "path": name} if is_bytes else {"bytes": None, "path": os.fspath(content)}
     try:
         pixels = decode_values(source)[0]
-        pixels = pixels if pixels.mode in ("1", "L", "P", "RGB") else decode_image(source)
+        if pixels.mode not in ("1", "L", "P", "RGB"):
+            pixels = decode_image(source, losses=losses)
+        elif is_deep(pixels):
+            decode_image(source, losses=losses)  # What is stored no longer shows that it had 16 bits.
     except UnreadableImageError as error:
         return {"bytes": b"", "path": f"row {row}: {error.reason}"}  # It is named, or skipped, when its turn comes.
     pixels.save(encoded := io.BytesIO(), "PNG", compress_level=1)

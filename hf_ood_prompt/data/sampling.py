@@ -43,7 +43,10 @@ def split_shots(
         and warn_if_short
         and (short := [f"{name} ({n})" for name, n in zip(class_names, counts, strict=True) if 0 < n < shots])
     ):
-        warn(f"Fewer photos than the {shots} shots asked for in {quoted(short)}. Using what there is.")
+        warn(
+            f"Fewer photos than the {shots} shots asked for in {quoted(short)}. "
+            "All the photos of those classes are used."
+        )
 
     chosen, spare = [], []
     by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])

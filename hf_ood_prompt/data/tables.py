@@ -66,7 +66,9 @@ class Table:
                 )
             for column in columns:
                 if not row.cell(column):
-                    raise self.error(row, f"column {column + 1} is empty in {quoted(row.cells)}. Fill it or remove it.")
+                    raise self.error(
+                        row, f"column {column + 1} is empty in {quoted(row.cells)}. Fill it in, or remove the row."
+                    )
                 if "\n" in row.cell(column):
                     raise self.error(row, f"column {column + 1} holds a line break. Remove it, or a stray quote.")
         if not rows:
@@ -101,6 +103,10 @@ def _from_json_lines(path: str, text: str) -> Table:
 
 def read_text(path: str | os.PathLike) -> str:
     name = os.fspath(path)
+    if name.lower().endswith((".xlsx", ".xlsm", ".xls", ".ods", ".numbers")):
+        raise InputError(
+            f"{name!r} is a workbook, and those are not read. Save the sheet that you need as 'CSV UTF-8'."
+        )
     try:
         return Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

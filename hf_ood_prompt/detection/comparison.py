@@ -16,6 +16,7 @@ from ..images.sources import Images
 from ..text import percent, printable, table
 from .detector import Detector
 from .paired import FALSE_ALARMS, Difference, auroc_difference, check_false_alarms, share_difference, verdicts
+from .summary import flattery
 
 SUMMARY_VERSION = 1
 CLASSES_PRINTED, CLASSES_SHOWN, PHOTOS_SHOWN = 15, 200, 16
@@ -230,8 +231,8 @@ def _decided(
     ids = np.array([classes.index(name) for name in own])
     for images in sets:
         features = replace(images).features(embedder)  # A set keeps its features, and the backbones may differ.
-        if seen := int(head.trained_on(images.sources, features).sum()):
-            notes.append(f"The {age} model was trained on {seen} of the photos in {images.name!r}, which flatters it.")
+        seen = head.seen(images.sources, features)
+        notes += flattery(seen, None if images is sets[0] else images.name, f"the {age} model")
         scores = model._score(head, head.score_name(None), images.sources, features, use_cache=True).numpy()
         accepted = scores >= (-np.inf if cut is None else cut)
         if images.labels is not None and (lacking := ~np.isin(images.labels, ids)).any():

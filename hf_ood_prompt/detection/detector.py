@@ -22,6 +22,7 @@ from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, check_range, quoted, warn
 from ..images.decoding import ImageSource, UnreadableImageError
+from ..images.losses import Losses
 from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
 from .calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
@@ -133,7 +134,7 @@ class Detector(Generic[H]):
         Raises:
             UnreadableImageError: An image cannot be read.
         """
-        return self.embedder(batch_size=batch_size).embed(image_sources(images))
+        return self.embedder(batch_size=batch_size).embed(image_sources(images), losses=Losses())
 
     def predict_embeddings(self, features: ArrayLike, *, score: str | None = None) -> list[Prediction]:
         """As `predict`, without encoding anything.
@@ -254,7 +255,9 @@ class Detector(Generic[H]):
 
         def new_rows() -> Iterator[Tensor]:
             order = np.random.default_rng(0).permutation(len(sources)) if random else np.arange(len(sources))
-            for index, photo in zip(order.tolist(), embedder.stream(Subset(sources, order)), strict=True):
+            for index, photo in zip(
+                order.tolist(), embedder.stream(Subset(sources, order), losses=Losses()), strict=True
+            ):
                 if random and len(indices) == count:
                     break
                 if photo.error:
@@ -465,10 +468,12 @@ class Detector(Generic[H]):
         return replace(self._evaluate(sets, names, embedder, own=own), brief=False)
 
     def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, distributed: bool = False) -> None:
+        from .summary import flattery
+
         for photos in sets:
-            if seen := int(self.head.trained_on(photos.sources, photos.features(embedder, distributed)).sum()):
-                which = "the ID photos" if photos is sets[0] else f"the images of {photos.name!r}"
-                warn(f"{seen} of {which} were trained on, so these figures flatter the model. Evaluate on others.")
+            seen = self.head.seen(photos.sources, photos.features(embedder, distributed))
+            for message in flattery(seen, None if photos is sets[0] else photos.name):
+                warn(message)
 
     def _evaluate(
         self,
@@ -498,7 +503,7 @@ class Detector(Generic[H]):
                 confidence.numpy(),
                 values,
                 lambda row: self._attention(head, features[row, None]),
-                int(head.trained_on(images.sources, features).sum()),
+                **head.seen(images.sources, features),
             )
 
         known, *unknown = map(scored, sets)

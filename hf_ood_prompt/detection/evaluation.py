@@ -17,7 +17,7 @@ from ..text import printable
 from .certificate import ACCEPT, ASK
 from .own_scores import FRAME_COLUMNS
 from .scored import ScoredSet, ScoredSets, share_of
-from .summary import ROWS_PRINTED, summary_text
+from .summary import ROWS_PRINTED, SEEN, summary_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -150,7 +150,8 @@ class Evaluation(ScoredSets):
         }
 
     def _counts(self, scored: ScoredSet) -> dict[str, Any]:
-        counts = {"images": len(scored.predicted), "skipped": scored.images.skipped, "trained_on": scored.trained_on}
+        counts = {"images": len(scored.predicted), "skipped": scored.images.skipped}
+        counts |= {reason: getattr(scored, reason) for reason in (*SEEN, "unchecked")}
         asked = share_of("asked", self._actions(scored) == ASK) if self._asks else {}
         return counts | share_of("accepted", self._accepted(scored)) | asked
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..embedding.copies import Identities
 from ..errors import check_choice
-from ..images.decoding import ImageSource, content_digest
+from ..images.decoding import ImageSource
 from .explanation import Against, Attention
 from .odin import OdinSettings
 from .scores import energy, logit_gap, max_logit, max_softmax
@@ -138,8 +139,14 @@ class Head(ABC):
 
     def trained_on(self, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
         """[N]: which rows are known to be training photos."""
-        digests = self.learned_digests
-        return torch.tensor([content_digest(source) in digests for source in sources], dtype=torch.bool)
+        own, digests = Identities.of(sources, self.embeddings(features)), list(self.learned_digests)
+        return own.are_among(
+            Identities.recalled(digests, own.embeddings.new_zeros(len(digests), own.embeddings.shape[1]))
+        )
+
+    def seen(self, sources: Sequence[ImageSource], features: Tensor) -> dict[str, int]:
+        """How many of these photos are no fair test of the model, by the reason."""
+        return {"trained_on": int(self.trained_on(sources, features).sum())}
 
     def score_name(self, name: str | None) -> str:
         """The name as `scores` spells it: "Max-Logit" is max_logit."""

@@ -11,7 +11,7 @@ from ..report import plots
 from ..report.rendering import page_templates, write_page
 from ..report.thumbnails import SIDE, gallery, mined_crops, thumbnail
 from .scored import ScoredSet, ScoredSets
-from .summary import class_rows, decisions_text, folder_rows, group_rows, ranged, score_rows
+from .summary import class_rows, decisions_text, flattery, folder_rows, group_rows, ranged, score_rows, unchecked_text
 
 ROWS_SHOWN, LOOKS_SHOWN = 200, 16
 
@@ -26,9 +26,13 @@ def write_report(evaluation: ScoredSets, summary: dict[str, Any], file: Path, tr
         "detection/report.html",
         groups=group_rows(summary),
         summary=summary,
+        warnings=[
+            each for name, own in [(None, summary["id"]), *summary["ood"].items()] for each in flattery(own, name)
+        ],
         promise=threshold and threshold.promise(),
         model_name=evaluation.model_name,
         decisions=decisions_text(summary),
+        unchecked=unchecked_text(summary),
         ranged=ranged,
         class_names=evaluation.class_names,
         id_histogram=None if evaluation.unknown else plots.histogram(scores, None, cut),

@@ -35,6 +35,9 @@ class ScoredSet:
     attention: Callable[[int], Attention | None] = field(default=lambda _: None, repr=False)
     """Of a row."""
     trained_on: int = 0
+    calibrated_on: int = 0
+    unchecked: int = 0
+    """The model's own photos whose copies cannot be recognised on this machine."""
 
     @property
     def correct(self) -> np.ndarray | None:
@@ -95,10 +98,10 @@ class ScoredSets:
         shared = takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))
         depth, accepted = len(list(shared)), self._accepted(scored)
         names, folder = np.unique([(*parts, ".")[depth] for parts in paths], return_inverse=True)
-        rows = [
+        rows: list[dict[str, Any]] = [
             {"name": name, "images": int((folder == k).sum())}
             | share_of("accepted", accepted, folder == k)
-            | {"closest_class": self.class_names[np.bincount(scored.predicted[folder == k]).argmax()]}
+            | {"closest_class": self.class_names[int(np.bincount(scored.predicted[folder == k]).argmax())]}
             for k, name in enumerate(names.tolist())
         ]
         return sorted(rows, key=lambda row: -(row["accepted"] or 0))

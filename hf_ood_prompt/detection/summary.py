@@ -10,9 +10,33 @@ from ..text import percent, printable, table
 
 ROWS_PRINTED = 10
 LEGEND = (
-    "In percent, with 95% intervals. FPR95 takes ID as positive. Accepted: at that score's saved threshold.\n"
-    "Risk: OOD or misclassified images among the best-scoring 50% of both sets; AURCC: its mean over all coverages."
+    "Figures are in percent, with 95% intervals in brackets. ID photos show a known class, and OOD photos do not.\n"
+    "A photo is accepted if its score reaches the threshold that is saved for that score.\n"
+    "FPR95 is the share of OOD photos that would be accepted if the threshold accepted 95% of the ID photos.\n"
+    "Risk at 50% is the share of OOD or misclassified photos in the better-scoring half of both sets together.\n"
+    "AURCC is the same risk, averaged over every share of the photos that could be answered."
 )
+SEEN = {
+    "trained_on": "were trained on, or are copies of training photos",
+    "calibrated_on": "were used to set the threshold, or are copies of such calibration photos",
+}
+
+
+def flattery(counts: Mapping[str, Any], ood_name: str | None = None, model: str = "the model") -> list[str]:
+    """A warning for each reason why some photos of a set are no fair test."""
+    photos = "the ID photos" if ood_name is None else f"the images of {ood_name!r}"
+    return [
+        f"{counts[key]} of {photos} {reason}. Such photos make the figures flatter {model}. Test on other photos."
+        for key, reason in SEEN.items()
+        if counts.get(key)
+    ]
+
+
+def unchecked_text(summary: Mapping[str, Any]) -> str:
+    return bool(count := summary["id"].get("unchecked")) * (
+        f"{count} of the model's own photos were learned on another machine, or before the cache was cleared. "
+        "Test photos that are resized or recompressed copies of those cannot be recognised here."
+    )
 
 
 def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
@@ -96,7 +120,9 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         return f"{images['images']} images{skipped}{''.join(shares)}"
 
     def worst(rows: list[list[str]], count: int) -> str:
-        more = f"\nThe worst {ROWS_PRINTED} of {count:,}. `evaluate --json` has them all." * (count > ROWS_PRINTED)
+        more = f"\nThe worst {ROWS_PRINTED} of {count:,}. `evaluate --json FILE` writes them all." * (
+            count > ROWS_PRINTED
+        )
         return table(rows[: ROWS_PRINTED + 1]) + more if rows[1:] else ""
 
     parts = [f"ID {printable(summary['id']['name'])}: {counts(summary['id'])}", table(group_rows(summary))]
@@ -104,4 +130,4 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     for name, unknown in summary["ood"].items():
         parts.append(f"OOD {printable(name)}: {counts(unknown)}\n{table(score_rows(unknown))}")
         parts.append(worst(folder_rows(unknown), len(unknown.get("folders", []))))
-    return "\n\n".join(filter(None, [*parts, decisions_text(summary), LEGEND]))
+    return "\n\n".join(filter(None, [*parts, decisions_text(summary), unchecked_text(summary), LEGEND]))

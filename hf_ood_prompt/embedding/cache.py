@@ -6,23 +6,16 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 
 from ..errors import warn
+from ..images.archives import cache_folder
 from ..images.decoding import ImageSource, source_path
 
-CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 # The number is the format's version. It also stands for how photos are decoded, cropped and summarised.
 FILE_NAME = "embeddings-v2.sqlite"
 LOCK_WAIT_SECONDS = 60
-
-
-def cache_folder() -> Path:
-    from huggingface_hub import constants
-
-    return Path(os.environ.get(CACHE_VARIABLE) or Path(constants.HF_HOME, "hf_ood_prompt")).expanduser()
 
 
 class EmbeddingCache:

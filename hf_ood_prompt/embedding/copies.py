@@ -11,10 +11,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
-from ..images.decoding import ImageSource, content_digest, decode_image
+from ..errors import InputError
+from ..images.decoding import ImageSource, content_digest, decode_image, source_name
+from ..images.losses import NARROW, Losses
 from ..images.threads import THREADS, map_ahead
 from .cache import EmbeddingCache
 
@@ -24,6 +27,7 @@ BRIGHTNESS_CELLS, COLOUR_CELLS = 16, 4
 SKETCH_SIZE = BRIGHTNESS_CELLS**2 + 2 * COLOUR_CELLS**2
 # Saving again moves no cell by more than this many of 255 levels, and little beside the photo's own contrast.
 MOST_LEVELS, MOST_SHARE_OF_CONTRAST = 5.0, 0.25
+BLANK_LEVELS = 2.5
 SKETCHES = "sketches"
 
 
@@ -36,6 +40,14 @@ def sketch(source: ImageSource) -> np.ndarray:
 
 def sketches_of(sources: Iterable[ImageSource]) -> np.ndarray:
     return np.array(list(map_ahead(sketch, sources, 4 * THREADS)), np.float32).reshape(-1, SKETCH_SIZE)
+
+
+def refuse_blank(first: ImageSource, sketches: Iterable[np.ndarray]) -> None:
+    """16-bit photos that all come out as the same flat grey would be taken for copies, or for wrongly labelled."""
+    if np.ptp([row[: BRIGHTNESS_CELLS**2] for row in sketches]) <= BLANK_LEVELS:
+        decode_image(first, losses=(losses := Losses(quiet=True)))
+        if NARROW in losses.kinds:
+            raise InputError(f"All the training photos look blank. {NARROW.format(repr(source_name(first)))}")
 
 
 class _SketchIndex:
@@ -107,6 +119,10 @@ class Identities:
         """As `same_among`, and also those that were saved again."""
         pairs = zip(self.same_among(others), self.sketches, strict=True)
         return [sorted({*same, *others._index.copies_of(own)}) for same, own in pairs]
+
+    def are_among(self, others: "Identities") -> Tensor:
+        """[N]: which photos have a copy among the others."""
+        return torch.tensor([bool(rows) for rows in self.copies_among(others)], dtype=torch.bool)
 
 
 def remember_sketches(digests: Iterable[str], sketches: Iterable[np.ndarray]) -> None:

@@ -19,6 +19,7 @@ from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.features import FeatureExtractor
 from ..distributed import map_shares
 from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, source_path
+from ..images.losses import Losses
 from ..images.threads import CORES, THREADS, map_ahead, runs_of
 from ..images.views import WHOLE_PHOTO, View, cut_view, decode_for, draw_views
 from ..progress import progress_bar
@@ -93,10 +94,17 @@ class ImageEmbedder:
         self.cuts_on_device = backbone.device.type != "cpu"
 
     def stream(
-        self, sources: Iterable[ImageSource], *, crops: int = 0, seed: int = 0, description: str = "Encoding images"
+        self,
+        sources: Iterable[ImageSource],
+        *,
+        crops: int = 0,
+        seed: int = 0,
+        description: str = "Encoding images",
+        losses: Losses | None = None,
     ) -> Iterator[EmbeddedPhoto]:
         """Each photo in order, in flat memory. An unreadable one comes with its `error` set."""
         _ = self.backbone.image_processor  # loaded once, before the threads want it
+        losses = losses if self.use_cache else Losses()  # Only predictions go without, and nothing has checked theirs.
         with ExitStack() as stack:
             cache = stack.enter_context(closing(EmbeddingCache())) if self.use_cache else None
             fingerprint = self.extractor.fingerprint() if cache else ""
@@ -107,7 +115,7 @@ class ImageEmbedder:
             bar = stack.enter_context(progress_bar(description, total, "photo"))
 
             def read(source: ImageSource) -> list[_Piece]:
-                return self._read(source, crops, seed, cache, fingerprint, cutter)
+                return self._read(source, crops, seed, cache, fingerprint, cutter, losses)
 
             # Two stages, so that however many crops a photo has, only a few batches of pixels wait at a time.
             views = min(1 + crops, VIEWS_A_PIECE)
@@ -121,12 +129,16 @@ class ImageEmbedder:
                     yield photo
 
     def embed(
-        self, sources: Sequence[ImageSource], description: str = "Encoding images", distributed: bool = False
+        self,
+        sources: Sequence[ImageSource],
+        description: str = "Encoding images",
+        distributed: bool = False,
+        losses: Losses | None = None,
     ) -> Tensor:
         """[N, F]. With `distributed`, the processes of a distributed run each do a part."""
 
         def work(rows: range) -> list[np.ndarray]:
-            photos = self.stream(Subset(sources, rows), description=description)
+            photos = self.stream(Subset(sources, rows), description=description, losses=losses)
             return [photo.features[0].numpy() for photo in photos]
 
         rows = map_shares(work, len(sources), distributed)
@@ -140,6 +152,7 @@ class ImageEmbedder:
         cache: EmbeddingCache | None,
         fingerprint: str,
         cutter: DeviceCutter | None,
+        losses: Losses | None,
     ) -> list[_Piece]:
         """The views that the cache lacks; one empty piece where there is nothing to encode."""
         photo = EmbeddedPhoto(source, rows=[None] * (1 + crops))
@@ -156,7 +169,7 @@ class ImageEmbedder:
             missing = [index for index, row in enumerate(photo.rows) if row is None]
             if not missing:
                 return [_Piece(photo, None, {})]
-            image = decode_for(source, self.backbone.image_size)
+            image = decode_for(source, self.backbone.image_size, losses=losses)
         except UnreadableImageError as error:
             photo.error, photo.rows = error, []
             return [_Piece(photo, None, {})]

@@ -90,7 +90,10 @@ class FewShotDetector(Detector[FewShotHead]):
             check_tpr(tpr)
         check_range("words", words or 0, 0, MAX_WORDS)
         if self.head.patch_score:
-            raise InputError("This model's score needs each photo's patches, which it does not keep. Train it anew.")
+            raise InputError(
+                "This model cannot be updated. Its score needs the image patches of its photos, and those are not "
+                "saved. Train a new model on the old and the new photos together."
+            )
         update = Update(self.estimator)
         update.rename(rename or {})
         known, declared = list(update.examples.classes), []

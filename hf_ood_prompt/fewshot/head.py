@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -126,8 +127,16 @@ class FewShotHead(Head):
 
     def trained_on(self, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
         """The same file, whatever the dtype; the same pixels in another container; or a copy that was saved again."""
-        matches = Identities.of(sources, self.embeddings(features)).copies_among(self.identities(self.learned))
-        return torch.tensor([bool(rows) for rows in matches], dtype=torch.bool)
+        return Identities.of(sources, self.embeddings(features)).are_among(self.identities(self.learned))
+
+    def seen(self, sources: Sequence[ImageSource], features: Tensor) -> dict[str, int]:
+        own, every = Identities.of(sources, self.embeddings(features)), self.identities(self.examples.photos)
+        trained, shown = own.are_among(self.identities(self.learned)), own.are_among(every)
+        return {
+            "trained_on": int(trained.sum()),
+            "calibrated_on": int((shown & ~trained).sum()),
+            "unchecked": int(np.isnan(every.sketches[:, 0]).sum()),
+        }
 
     def identities(self, photos: Sequence[Photo]) -> Identities:
         embeddings = self.embeddings(self.examples.features_of(photos))

@@ -16,6 +16,7 @@ import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import InputError, shortened
+from .losses import NARROW, Losses, is_deep, is_narrow, unread_parts
 from .pixels import image_from_array, is_array, to_rgb
 from .urls import Url, is_url
 
@@ -99,11 +100,14 @@ def as_given(source: ImageSource) -> Any:
     return source.given if isinstance(source, Taken) else source
 
 
-def decode_image(source: ImageSource, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Image.Image:
+def decode_image(
+    source: ImageSource, min_side: int | None = None, max_pixels: int = MAX_PIXELS, losses: Losses | None = None
+) -> Image.Image:
     """A new, upright, 8-bit RGB image with no metadata.
 
     With `min_side`, a large image shrinks by a whole factor that leaves its short side at least that long.
     `max_pixels` bounds what a file is decoded to, which for a large JPEG is less than it holds.
+    `losses` is told of what the result lacks.
     """
     with _naming_faults(source):
         content = _content(source)
@@ -112,18 +116,24 @@ def decode_image(source: ImageSource, min_side: int | None = None, max_pixels: i
                 if min_side and opened.format in ("JPEG", "MPO") and min(opened.size) >= _JPEG_BLOCK * min_side:
                     opened.draft(None, (opened.width // _JPEG_BLOCK, opened.height // _JPEG_BLOCK))
                 _check_size(opened, max_pixels)
+                deep = losses and is_deep(opened)
                 opened.load()
                 image, orientation = to_rgb(opened), _orientation(opened)
+                lost = unread_parts(opened) if losses else []
         else:
             loaded, orientation = _in_memory(content)
-            image = to_rgb(loaded)
+            image, deep, lost = to_rgb(loaded), losses and is_deep(loaded), []
+        lost += [NARROW] if deep and is_narrow(image) else []
         # A step of 8 averages the same blocks as the JPEG draft, so a file and its pixels in memory shrink alike.
         while min_side and (factor := min(image.size) // min_side) >= 2:
             image = image.reduce(min(factor, _JPEG_BLOCK))
         if orientation in _UPRIGHT:
             image = image.transpose(_UPRIGHT[orientation])
         image.info = {}  # Or a second decoding would turn it again.
-        return image
+    if losses:
+        for kind in lost:
+            losses.note(kind, source_name(source))
+    return image
 
 
 def decode_values(source: ImageSource) -> tuple[Image.Image, str | None]:

@@ -1,10 +1,13 @@
 """Finding the images in folders."""
 
+import mimetypes
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from ..errors import InputError, quoted, warn
+from .archives import ARCHIVE_SUFFIXES, is_archive, unpacked
 from .decoding import has_image_header
 
 IMAGE_SUFFIXES = frozenset(
@@ -12,25 +15,61 @@ IMAGE_SUFFIXES = frozenset(
     | {".heic", ".heif", ".hif", ".jp2", ".ppm", ".pgm", ".pbm"}
 )
 
-# Most camera raw files start like a TIFF, and would decode to their small preview.
-_UNSUPPORTED_SUFFIXES = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".jxl", ".psd", ".svg", ".eps"}
+# Under these names, `datasets` and labelling tools leave the labels beside the photos.
+TABLE_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv", "labels.csv")
+
+# Files that may hold somebody's photos or recordings. Most raw files start like a TIFF, and would give their preview.
+_UNSUPPORTED = """
+.3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2
+.srf .srw .x3f .360 .3g2 .3gp .asf .avi .braw .flv .h264 .h265 .insv .lrv .m2ts .m4v .mjpeg .mjpg .mkv .mod .mov .mp4
+.mpeg .mpg .mts .mxf .ts .webm .wmv .flac .m4a .ogg .ai .czi .dcm .dicom .doc .docx .eps .exr .fits .h5 .hdr .jxl .jxr
+.lif .nd2 .nii .nii.gz .npy .npz .pdf .pptx .psb .psd .svg .tga .xcf
+"""
+_UNSUPPORTED_SUFFIXES = (*_UNSUPPORTED.split(), *ARCHIVE_SUFFIXES)
 # Annotations can number one a photo, too many to look into each.
 _TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml"}
 _JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
 
 
 def iter_image_paths(paths: Iterable[str | os.PathLike], keep_going: bool = False) -> Iterator[Path]:
-    """Each named file, even a missing one, and the images at any depth in each named folder, sorted.
+    """Each named file, even a missing one, and the images at any depth in each named folder or archive, sorted.
 
     With `keep_going`, a folder that cannot be listed comes as itself, to be reported like an unreadable image.
     """
     unsupported: list[str] = []
     for path in map(Path, paths):
-        if os.path.isdir(path):
-            yield from _walk(path, _enclosing(path), unsupported, keep_going)
+        try:
+            folder = unpacked(path) if is_archive(path) else path
+        except InputError:
+            if not keep_going:
+                raise
+            folder = path
+        if os.path.isdir(folder):
+            yield from _walk(folder, _enclosing(folder), unsupported, keep_going)
         else:
             yield path
     _warn_of_unsupported(unsupported)
+
+
+def as_folder(path: Path) -> Path:
+    """An archive as the folder that was packed, without the folders that only wrap it. Any other path stays."""
+    if not is_archive(path):
+        return path
+    folder, own_name = unpacked(path), path.name.casefold()
+    while len(inside := subfolders(folder)) == 1 and not _holds_data(folder, left_out := list[str]()):
+        (only,) = inside
+        # A lone folder of photos is a class, unless it is the folder that the archive is named after.
+        if own_name.startswith(f"{only.name.casefold()}."):
+            own_name = ""
+        elif len(subfolders(only)) <= _holds_data(only, []) and not any((only / n).exists() for n in TABLE_NAMES):
+            break
+        _warn_of_unsupported(left_out)
+        folder = only
+    return folder
+
+
+def _holds_data(folder: Path, unsupported: list[str]) -> bool:
+    return any(entry.name in TABLE_NAMES or _is_image(entry, unsupported) for entry in _entries(folder))
 
 
 def images_in_folder(folder: Path) -> list[Path]:
@@ -94,10 +133,14 @@ def _is_image(entry: os.DirEntry, unsupported: list[str]) -> bool:
         return suffix in IMAGE_SUFFIXES  # Kept, so that the lost photo is named when it is read.
     if not entry.is_file() or suffix in _TEXT_SUFFIXES:
         return False
-    if suffix in _UNSUPPORTED_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES:
+        return True
+    is_listed = entry.name.lower().endswith(_UNSUPPORTED_SUFFIXES)
+    if not is_listed and has_image_header(entry.path):
+        return True
+    if is_listed or (mimetypes.guess_type(f"file{suffix}")[0] or "").startswith(("image/", "video/", "audio/")):
         unsupported.append(entry.path)
-        return False
-    return suffix in IMAGE_SUFFIXES or has_image_header(entry.path)
+    return False
 
 
 def _identity(path: os.PathLike) -> Hashable:
@@ -120,4 +163,9 @@ def no_images(folder: Path) -> InputError:
 
 def _warn_of_unsupported(paths: list[str]) -> None:
     if paths:
-        warn(f"Left out {len(paths):,} file(s) in unsupported formats: {quoted(paths)}. Export them as JPEG or PNG.")
+        kinds = Counter(os.path.splitext(path)[1][1:].upper() for path in paths)
+        warn(
+            f"Left out {len(paths):,} file(s) in unsupported formats "
+            f"({', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common())}): {quoted(paths)}. "
+            "To use the pictures in them, save those as JPEG or PNG files."
+        )

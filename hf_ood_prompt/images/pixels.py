@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from .losses import DEEP
+
 _CHANNELS = (1, 2, 3, 4)
 
 
@@ -27,7 +29,9 @@ def image_from_array(array: Any) -> Image.Image:
             array = array.transpose(1, 2, 0)
         if array.shape[2] == 1:
             array = array[..., 0]
-    return Image.fromarray(_to_8_bit(array))
+    image = Image.fromarray(_to_8_bit(array))
+    image.info = {DEEP: True} if array.dtype.str.endswith("u2") else {}
+    return image
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -11,14 +11,16 @@ from PIL import Image
 
 from ..errors import InputError, quoted, warn
 from ..progress import progress_bar
+from .archives import is_archive
 from .decoding import ImageSource, Taken, UnreadableImageError, decode_image, source_name, source_path, taken
 from .files import images_in_folder
+from .losses import Losses
 from .pixels import is_array
 from .threads import THREADS, map_ahead
 from .urls import Url
 
 Images: TypeAlias = ImageSource | Iterable[Any]
-"""One image or many: also a folder, a batch array, a `datasets.Dataset` or its column, or any iterable of images."""
+"""One image or many: also a folder or zip, a batch array, a `datasets.Dataset` or its column, or any iterable."""
 
 _SINGLE = (bytes, bytearray, memoryview, Image.Image, Mapping, Url, Taken)
 _CHECK_SIDE = 16
@@ -95,7 +97,7 @@ def each_image(images: Any, keep_going: bool = False) -> Iterable[ImageSource]:
 
 def _taken_in_turn(images: Iterable[Any], keep_going: bool) -> Iterator[ImageSource]:
     for image in images:
-        if isinstance(image, str | os.PathLike) and os.path.isdir(image):
+        if isinstance(image, str | os.PathLike) and not is_one_image(image):
             try:
                 yield from images_in_folder(Path(image))
             except InputError as error:
@@ -119,7 +121,7 @@ def undecoded(stream: Any) -> Any:
 def is_one_image(images: Any) -> bool:
     """Whether the input stands for a single image, rather than for a collection of any size."""
     if isinstance(images, str | os.PathLike):
-        return not os.path.isdir(images)
+        return not (os.path.isdir(images) or is_archive(images))
     if is_array(images):
         return images.ndim < 4 and images.dtype != object and getattr(images.dtype, "kind", "") != "U"
     return hasattr(images, "read") or isinstance(images, _SINGLE)
@@ -137,7 +139,7 @@ def readable_rows(
     def fault(row: int) -> str | None:
         source = sources[row]
         try:
-            decode_image(source, min_side=_CHECK_SIDE)
+            decode_image(source, min_side=_CHECK_SIDE, losses=losses)
         except UnreadableImageError as error:
             where = "" if source_path(source) else f" in row {row}"
             return f"{source_name(source)!r}{where}: {error.reason}"
@@ -152,7 +154,7 @@ def readable_rows(
                 bar.update()
         return found
 
-    wanted = [int(row) for row in rows]
+    wanted, losses = [int(row) for row in rows], Losses()
     faults = dict(map_shares(check, len(wanted), distributed))
     if faults:
         count = f"{len(faults):,} of {len(wanted):,} images"

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from .decoding import MAX_PIXELS, ImageSource, decode_image
+from .losses import Losses
 
 AREA_RANGE = (0.08, 1.0)
 LOG_ASPECT_RANGE = np.log((3 / 4, 4 / 3)).tolist()
@@ -28,9 +29,11 @@ class View(NamedTuple):
 WHOLE_PHOTO = View(0, 0, 1, 1, False)
 
 
-def decode_for(source: ImageSource, image_size: int, max_pixels: int = MAX_PIXELS) -> Image.Image:
+def decode_for(
+    source: ImageSource, image_size: int, max_pixels: int = MAX_PIXELS, losses: Losses | None = None
+) -> Image.Image:
     """Large photos are reduced, but only so far that the smallest crop still fills the model's input."""
-    return decode_image(source, min_side=4 * image_size, max_pixels=max_pixels)
+    return decode_image(source, min_side=4 * image_size, max_pixels=max_pixels, losses=losses)
 
 
 def trim_strip(image: Image.Image) -> Image.Image:

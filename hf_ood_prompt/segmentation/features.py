@@ -17,6 +17,7 @@ from ..backbones.feature_maps import LEVELS, FeatureBackbone
 from ..embedding.cache import EmbeddingCache
 from ..embedding.embedder import read_once
 from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, decode_image
+from ..images.losses import Losses
 from ..images.threads import map_ahead, runs_of
 from ..progress import progress_bar
 
@@ -71,7 +72,7 @@ class FeatureReader:
             settings = f"maps {self.backbone.fingerprint()} {self.pixels}" if cache else ""
             total = len(sources) if isinstance(sources, Sized) else None
             bar = stack.enter_context(progress_bar(description or "", total, "photo", hidden=description is None))
-            work = partial(self._read, cache=cache, settings=settings)
+            work = partial(self._read, cache=cache, settings=settings, losses=None if self.use_cache else Losses())
             for read in chain.from_iterable(map_ahead(work, run) for run in runs_of(sources)):
                 encoded = self._encode(read, cache)
                 if cache and cache.failed:
@@ -86,7 +87,7 @@ class FeatureReader:
                 raise encoded
             yield encoded.features
 
-    def _read(self, source: ImageSource, cache: EmbeddingCache | None, settings: str) -> _Read:
+    def _read(self, source: ImageSource, cache: EmbeddingCache | None, settings: str, losses: Losses | None) -> _Read:
         content, key = source, b""
         try:
             if cache:
@@ -94,7 +95,7 @@ class FeatureReader:
                 key = hashlib.sha256(f"{settings} {content_digest(content)}".encode()).digest()
                 if stored := cache.read_bytes([key])[0]:
                     return _Read(source, key, load(stored))
-            image = decode_image(content)
+            image = decode_image(content, losses=losses)
         except UnreadableImageError as error:
             return _Read(source, key, error)
         width, height = self.backbone.input_size(*image.size, self.pixels)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..data import loading
 from ..data.folders import SPLIT_NAMES
 from ..errors import InputError, check_choice, quoted, warn
-from ..images.files import images_in_folder, subfolders
+from ..images.files import as_folder, images_in_folder, subfolders
 
 _FOLDERS = ("images", "masks")
 _VOC_FOLDERS = {"jpegimages": "images", "segmentationclass": "masks"}
@@ -53,7 +53,7 @@ def load_masked_images(
     elif (path := loading.existing(data)).suffix.lower() == ".parquet":
         loaded, name = loading.read_parquet(path), loading.short_name(path)
     else:
-        loaded, name = _from_folder(path, split, default_split)
+        loaded, name = _from_folder(as_folder(path), split, default_split)
     chosen = [_column(loaded, "image", image_column), _column(loaded, "mask", mask_column)]
     if chosen[0] == chosen[1]:
         raise InputError(f"The column {chosen[0]!r} cannot hold both the photos and the masks.")

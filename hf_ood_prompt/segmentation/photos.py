@@ -12,6 +12,7 @@ from ..embedding.embedder import Subset
 from ..embedding.image_set import data_name
 from ..errors import InputError, warn
 from ..images.decoding import ImageSource, UnreadableImageError, content_digest, decode_image, is_turned, source_name
+from ..images.losses import Losses
 from ..images.sources import image_sources
 from ..images.threads import map_ahead
 from ..progress import progress_bar
@@ -44,12 +45,12 @@ class MaskedPhotos:
         colours: list[str] | None = None,
     ) -> "MaskedPhotos":
         """With `distributed`, the processes of a distributed run each check a part."""
-        data = load_masked_images(data)
+        data, losses = load_masked_images(data), Losses()
         images, masks = image_sources(data["image"]), image_sources(data["mask"])
 
         def inspect(row: int) -> Any:
             try:
-                return _inspect(images[row], masks[row], class_count, colours)
+                return _inspect(images[row], masks[row], class_count, colours, losses)
             except InputError as error:
                 return error
 
@@ -91,10 +92,10 @@ class MaskedPhotos:
 
 
 def _inspect(
-    image: ImageSource, mask: ImageSource, class_count: int, colours: list[str] | None
+    image: ImageSource, mask: ImageSource, class_count: int, colours: list[str] | None, losses: Losses
 ) -> tuple[tuple[str, str], np.ndarray, bool]:
     """The digests; the pixels of each class, and then the ignored ones; and whether the photo alone is turned."""
-    values, size = decode_mask(mask, class_count, colours), decode_image(image).size
+    values, size = decode_mask(mask, class_count, colours), decode_image(image, losses=losses).size
     turned_alone = is_turned(image) and not is_turned(mask)
     if values.shape[::-1] != size:
         mend = (

@@ -13,7 +13,7 @@ from ..data.labels import label_ids
 from ..data.unknown import split_unknown
 from ..distributed import map_shares
 from ..embedding.cache import remember_paths
-from ..embedding.copies import originals, remember_sketches, sketches_of
+from ..embedding.copies import originals, refuse_blank, remember_sketches, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, data_name, warn_of_shared_photos, with_labels
 from ..errors import InputError, warn
@@ -93,6 +93,7 @@ class TrainingPhotos:
             rows, shots, held_out = (np.setdiff1d(each, copies) for each in (rows, shots, held_out))
             if not len(copies):
                 break
+        refuse_blank(sources[int(shots[0])], sketches.by_row.values())
         sketches.warn()
         photos = cls(
             data_name(dataset, "unnamed"),

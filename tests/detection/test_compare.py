@@ -63,7 +63,7 @@ def test_models_may_differ_in_classes_and_backbone(model, siglip, photos, folder
     summary = found.summary()
     assert found.worse and summary["figures"][0]["new"] == pytest.approx(2 / 3)
     assert summary["classes"][0]["name"] == "green" and len(summary["classes"]) == 3
-    with pytest.warns(OODPromptWarning, match="model was trained on"):
+    with pytest.warns(OODPromptWarning, match="were trained on.*flatter the (old|new) model"):
         compare(model, model, folders.train)
     with pytest.raises(InputError, match="needs two detectors"):
         compare(model, "out", folders.test)

@@ -36,7 +36,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(run, clip, tmp_pat
     assert all(attributes.get("src", "data:").startswith("data:") for _, attributes in page.tags)
     assert not {tag for tag, _ in page.tags} & {"script", "link", "a"}
     assert "Against <b>" in page.text and f"{MARKUP}, but is $\\frac" in page.text and str(tmp_path) not in page.text
-    assert "model (IDLikeCLIP on clip" in page.text and "of the images of <b> were trained on" in page.text
+    assert "model (IDLikeCLIP on clip" in page.text and "of the images of '<b>' were trained on" in page.text
     assert "These are the first 8 of" in page.text and "By subfolder" in page.text and "50 is guessing" in page.text
     assert f"{100 * 27 / 28:.1f}%" in page.text
     assert f"{100 * figures['ood']['<b>']['scores']['mcm']['auroc']:.1f} [" in page.text
