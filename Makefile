@@ -4,8 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The release that the tests and the figures were run on. For another: make test TORCH=torch
 TORCH ?= torch==2.13.0
-# The tests' reference for open_clip checkpoints. It is installed without the torchvision that it asks for.
-OPEN_CLIP := --no-deps "open_clip_torch>=4.3,<5"
+# The tests' references for open_clip checkpoints and baseline scores, without the torchvision that they ask for.
+REFERENCES := --no-deps "open_clip_torch>=4.3,<5" pytorch-ood==0.4.0
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install demo test test-quick test-lowest test-newest lint docs
@@ -16,7 +16,7 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	$(BIN)/python -m pip install --quiet --editable ".[dev,docs,onnx,serve,app]"
-	$(BIN)/python -m pip install --quiet $(OPEN_CLIP)
+	$(BIN)/python -m pip install --quiet $(REFERENCES)
 	touch $@
 
 demo: install
@@ -38,7 +38,7 @@ $(VENV)-%/installed: pyproject.toml
 	$(@D)/bin/python -m pip install --quiet uv
 	$(@D)/bin/python -m uv pip install --resolution $(if $(filter lowest,$*),lowest-direct,highest) --editable ".[onnx,serve,app]"
 	$(@D)/bin/python -m uv pip install --editable ".[dev]"
-	$(@D)/bin/python -m uv pip install $(OPEN_CLIP)
+	$(@D)/bin/python -m uv pip install $(REFERENCES)
 	touch $@
 
 lint: install

@@ -1,6 +1,6 @@
 """Compares the baselines that pytorch-ood has with its own, on the same embeddings.
 
-It needs `pip install --no-deps pytorch-ood==0.4.0`. Its detectors run without the torchvision that it imports.
+`make install` installs pytorch-ood. Its detectors run without the torchvision that it imports.
 """
 
 import sys

@@ -29,7 +29,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         tokenizer = transformers.AutoTokenizer.from_pretrained(options.processor)
         tower = {"hidden_size": 768, "intermediate_size": 32, "num_hidden_layers": 1}
-        text = tower | {"vocab_size": len(tokenizer), "max_position_embeddings": 16}
+        text = tower | {"vocab_size": len(tokenizer), "max_position_embeddings": 32}
         config = transformers.SiglipConfig(text_config=text, vision_config=tower | {"image_size": 32, "patch_size": 8})
         processor = transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32})
         for part in (transformers.SiglipModel(config), tokenizer, processor):

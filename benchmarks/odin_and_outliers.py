@@ -35,7 +35,8 @@ if __name__ == "__main__":
             task = Task(options.data, name, model)
             for title, figures in zip(("Default", "With `--outliers`"), with_outliers(task, model, seed), strict=True):
                 outliers.add(title, name, *figures)
-        known, near = (task.photos[split].shuffle(seed=0).select(range(ODIN_PHOTOS)) for split in ("test", "near"))
+        both = [task.photos[split].shuffle(seed=0) for split in ("test", "near")]
+        known, near = (photos.take(min(ODIN_PHOTOS, len(photos))) for photos in both)
         scores = model.evaluate(known, {"near": near}, score=["default", "msp", "odin"]).summary()["ood"]["near"]
         for score in ("default", "msp", "odin"):
             odin.add(f"`{score}`", name, scores["scores"][score]["auroc"])

@@ -46,7 +46,7 @@ def timed(work, *arguments):
 
 def speed(folder: Path, photos: Path) -> None:
     files = sorted(photos.glob("*/*"))
-    bodies = [file.read_bytes() for file in files[:: len(files) // PHOTOS][:PHOTOS]]
+    bodies = [file.read_bytes() for file in files[:: max(1, len(files) // PHOTOS)][:PHOTOS]]
     model = load_model(folder, inference_only=True)
     model.predict(bodies[:4])
     with listening("serve", folder) as (_, url), ThreadPoolExecutor(CLIENTS) as pool:
@@ -56,14 +56,14 @@ def speed(folder: Path, photos: Path) -> None:
             replies, their_time = timed(lambda: list(pool.map(lambda body: post(url, body)[1][0], bodies)))
             ratios.append(own_time / their_time)
         same = sum((p.label, p.is_ood) == (r["label"], r["is_ood"]) for p, r in zip(own, replies, strict=True))
-        print(f"{CLIENTS} clients: {median(ratios):.2f} of predict's images a second; {same} of {PHOTOS} the same")
+        print(f"{CLIENTS} clients: {median(ratios):.2f} of predict's images a second; {same} of {len(own)} the same")
         for route in ("/predict", "/"):
             times = [(timed(model.predict, body)[1], timed(post, url, body, route)[1]) for body in bodies[:20]]
             resident, served = np.median(times, axis=0)
             print(f"A lone request to {route}: {served:.3f} s, {served / resident:.2f} of a resident predict")
 
 
-def memory(work: Path) -> None:
+def memory(work: Path, rounds: int = 50, reviewed: tuple[int, ...] = (5_000, 50_000)) -> None:
     os.environ["HF_OOD_PROMPT_CACHE"] = str(work / "cache")
     photos = load_images(tiny.save_photos(work / "train", tiny.KNOWN, 12, seed=0))
     model = tiny.train(tiny.save_clip(work / "clip"), photos, work / "out")
@@ -73,12 +73,12 @@ def memory(work: Path) -> None:
     with listening("serve", work / "out") as (process, url), ThreadPoolExecutor(CLIENTS) as pool:
         statuses, sizes = Counter(), []
         for route in ("/predict", "/") * 5:
-            statuses.update(pool.map(lambda body: post(url, body, route)[0], bodies * 50))  # noqa: B023
+            statuses.update(pool.map(lambda body: post(url, body, route)[0], bodies * rounds))  # noqa: B023
             sizes.append(round(psutil.Process(process.pid).memory_info().rss / 1e6))
-        print(f"serve, MB after each 1,000 requests: {sizes}; statuses {dict(statuses)}")
-    for count in (5_000, 50_000):
+        print(f"serve, MB after each {len(bodies) * rounds:,} requests: {sizes}; statuses {dict(statuses)}")
+    for count in reviewed:
         pool_folder = tiny.save_photos(work / str(count), tiny.KNOWN | tiny.UNKNOWN, count // 5, seed=1)
-        reviewing, sizes = threading.Thread(target=model.review, args=(pool_folder,)), []
+        reviewing, sizes = threading.Thread(target=model.review, args=(pool_folder,)), [0.0]
         reviewing.start()
         while reviewing.is_alive():
             sizes.append(psutil.Process().memory_info().rss / 1e6)

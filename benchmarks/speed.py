@@ -108,10 +108,15 @@ def recipe(work: Path) -> None:
     )
 
 
+class PassThrough(torch.nn.Module):
+    def forward(self, states: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        return states
+
+
 def without_vision_layers(model: IDLikeCLIP) -> IDLikeCLIP:
     """Their weights are held but not run. That leaves all other work in view, and makes large runs affordable."""
     encoder = model.get_base_model().vision_model.encoder
-    encoder.idle_layers, encoder.layers = encoder.layers, encoder.layers[:0]
+    encoder.idle_layers, encoder.layers = encoder.layers, torch.nn.ModuleList([PassThrough()])
     return model
 
 

@@ -114,6 +114,7 @@ def press(where, name):
     where.get_by_role("button", name=name, exact=True).click()
 
 
+@pytest.mark.slow
 def test_from_an_empty_page_through_a_kill_to_a_model(page, clip, folders, tmp_path, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
     command, fresh = ["app", "--backbone", clip, "--project", tmp_path / "project"], page.locator("#fresh")
@@ -158,6 +159,7 @@ def test_from_an_empty_page_through_a_kill_to_a_model(page, clip, folders, tmp_p
         expect(page.get_by_role("button", name="Train", exact=True)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_an_answer_goes_to_the_photo_on_screen_in_each_tab(page, space, folders):
     tab(page, "Review")
     drag(page, page.locator("#folder"), folders.unknown, folders.test)
@@ -189,6 +191,7 @@ def test_an_answer_goes_to_the_photo_on_screen_in_each_tab(page, space, folders)
     assert len(rows) == 32 and sum(row.startswith("test/blue_sky/") and ",red," in row for row in rows) >= 2
 
 
+@pytest.mark.slow
 def test_trying_correcting_removing_and_the_webcam(page, space, folders):
     tab(page, "Try")
     choose(page.locator("#try"), folders.unknown / "grey/0.png")
@@ -239,6 +242,7 @@ def test_the_strictness_is_what_the_page_shows(page, space):
     assert space.model.head.thresholds["default"] == before
 
 
+@pytest.mark.slow
 def test_slow_work_shows_through_a_reload_and_the_push_arrives(page, space, hub, monkeypatch):
     go_on, push = threading.Event(), space.model.push_to_hub
     monkeypatch.setattr(space.model, "push_to_hub", lambda *args, **more: go_on.wait(60) and push(*args, **more))

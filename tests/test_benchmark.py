@@ -8,6 +8,7 @@ from hf_ood_prompt import benchmark, load_images
 from tests import tiny
 
 
+@pytest.mark.slow
 def test_a_run_is_a_training_and_an_evaluation(clip, model, folders):
     unknown, own = {"other": folders.unknown}, {"mine": lambda features: features[:, 0]}
     (run,) = benchmark(folders.train, folders.test, unknown, shots=4, seeds=1, backbone=clip, score=own).runs
@@ -17,6 +18,7 @@ def test_a_run_is_a_training_and_an_evaluation(clip, model, folders):
     assert {"gl_mcm", "neglabel", "relative_mahalanobis"} < scores.keys()
 
 
+@pytest.mark.slow
 def test_labelled_folders_alone_hold_each_class_out_once(run, clip, tmp_path):
     data = tiny.save_photos(tmp_path / "data", tiny.KNOWN | tiny.UNKNOWN, 6, seed=0)
     files = [part for kind in ("json", "csv", "markdown") for part in (f"--{kind}", tmp_path / kind)]

@@ -1,11 +1,13 @@
 from collections import Counter
 
+import pytest
 from matplotlib.ft2font import FT2Font
 from PIL import Image
 
 from examples.demo_data import FONT, KNOWN, UNKNOWN, make_demo_data
 
 
+@pytest.mark.slow
 def test_demo_data_is_complete_distinct_and_seeded(tmp_path):
     def draw(name, seed):
         make_demo_data(tmp_path / name, seed)

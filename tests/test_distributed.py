@@ -28,6 +28,7 @@ def launch_two(*arguments):
     return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe",
     [["--crops", 8, "--words", 10], ["--recipe", "paper", "--crops", 8, "--ood-prompts", 4]],

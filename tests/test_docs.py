@@ -84,6 +84,7 @@ def run_line(line, run):
         assert result.status == 0, (line, result.err)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, files, siglip, hub, run, tmp_path, monkeypatch):

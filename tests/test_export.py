@@ -19,6 +19,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples/predict_onnx.py"
 WITHOUT_TORCH = "import runpy, sys; sys.modules.update(torch=None, transformers=None, hf_ood_prompt=None); "
 
 
+@pytest.mark.slow
 def test_the_example_and_the_runtime_agree_with_pytorch(backbone, photos, folders, run, tmp_path):
     model = tiny.train(
         backbone, photos, tmp_path, trainer={"negatives": ["0"], "outlier_dataset": folders.unknown / "grey"}
@@ -53,6 +54,7 @@ def test_the_example_and_the_runtime_agree_with_pytorch(backbone, photos, folder
         )
 
 
+@pytest.mark.slow
 def test_any_batch_size_and_another_score_without_text_weights_or_paths(model, folders, tmp_path):
     file = export_onnx(model, tmp_path, score="idlike")
     assert not any("text_model" in tensor.name for tensor in onnx.load(file).graph.initializer)
@@ -65,6 +67,7 @@ def test_any_batch_size_and_another_score_without_text_weights_or_paths(model, f
         export_onnx(model, tmp_path / "odin", score="odin")
 
 
+@pytest.mark.slow
 def test_the_files_are_as_the_manual_says(model, folders, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_ood_prompt.export.graph.MOST_BYTES_A_FILE", 1000)
     graph = onnx.load(export_onnx(model, tmp_path))
@@ -73,10 +76,14 @@ def test_the_files_are_as_the_manual_says(model, folders, tmp_path, monkeypatch)
     assert types == {"label": "INT64", "confidence": "FLOAT", "id_score": "DOUBLE", "is_ood": "BOOL"}
     assert (tmp_path / "model.onnx.data").is_file()
     assert load_model(tmp_path).explain(folders.test / "red/0.png")[0].label == "red"
+    monkeypatch.undo()
+    export_onnx(model, tmp_path, overwrite=True)
+    assert not (tmp_path / "model.onnx.data").exists()
     manual = (EXAMPLE.parents[1] / "docs/export.md").read_text()
     assert all(fact in manual for fact in ("float64", "opset 20", "model.onnx.data"))
 
 
+@pytest.mark.slow
 def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores(run, saved, model, folders, tmp_path):
     flags = ["--quantize", "int8", "--check", folders.unknown, "--calibrate", folders.test]
     assert "Same decision: 10 of 10" in run("export", saved, "--output", tmp_path, *flags).out

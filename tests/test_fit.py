@@ -42,6 +42,7 @@ def with_folder(folders, tmp_path):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unknown", "_Unknown"])
 def test_a_folder_called_unknown_holds_photos_to_reject_everywhere(run, clip, model, with_folder, tmp_path, name):
     data = with_folder(name)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from hf_ood_prompt import __version__
 
 SCRIPT = """
@@ -24,6 +26,7 @@ def test_help_imports_no_heavy_library():
     assert not imported_by("train", "--help") & {"torch", "transformers", "numpy", "huggingface_hub"}
 
 
+@pytest.mark.slow
 def test_predict_imports_nothing_for_training_or_reports(saved, folders):
     unwanted = {"datasets", "evaluate", "matplotlib", "onnx", "transformers.trainer", "transformers.pipelines"}
     unwanted |= {"hf_ood_prompt.metrics", "hf_ood_prompt.idlike.trainer", "transformers.models.clip.tokenization_clip"}

@@ -23,6 +23,7 @@ def stored(space, folder):
     return [space.project.store(file.read_bytes(), file.name) for file in sorted(folder.rglob("*.png"))]
 
 
+@pytest.mark.slow
 def test_every_change_is_undone_exactly_also_after_a_restart(space, folders):
     grey, features, history = stored(space, folders.unknown / "grey"), space.model.embed(folders.test), []
     for change in (

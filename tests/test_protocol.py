@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from hf_ood_prompt import IDLikeCLIP
@@ -17,6 +18,7 @@ def image_list(file, labels, seed):
     return file
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_from_image_lists(run, clip, tmp_path):
     train = image_list(tmp_path / "train.txt", range(1000), seed=0)
     known = image_list(tmp_path / "val.txt", [2, 10, 657, 744, 999], seed=1)

@@ -3,12 +3,15 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from hf_ood_prompt import load_images, load_model
 from tests import tiny
 
 SIGLIP = "google/siglip-base-patch16-224"
 
 
+@pytest.mark.slow
 def test_the_demos_signs_are_told_from_other_signs(run, tmp_path):
     runpy.run_path(str(Path(__file__).parents[1] / "examples/demo_data.py"))["make_demo_data"](tmp_path)
     photos = load_images(tmp_path / "train")

@@ -13,6 +13,7 @@ import httpx2
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from PIL import Image
 
 from hf_ood_prompt import load_model
 from hf_ood_prompt.serving.routes import create_app
@@ -138,6 +139,13 @@ def test_each_image_of_a_form_has_a_result_with_or_without_a_file_name(client):
     assert "one image, not 3" in client.post("/", content=body, headers=FORM).json()["error"]
 
 
+def test_the_answer_says_when_only_one_page_was_read(client):
+    first, second = (Image.open(io.BytesIO(each)) for each in (RED, GREEN))
+    first.save(pages := io.BytesIO(), "TIFF", save_all=True, append_images=[second])
+    whole, part = client.post("/predict", files={"a": RED, "b": pages.getvalue()}).json()
+    assert "warnings" not in whole and part["label"] == "red" and "several pages" in part["warnings"][0]
+
+
 def test_a_form_cut_short_anywhere_is_refused(client):
     body, first = form(FILE, FILE), len(form(FILE))
     for end in [*range(first - 14, first + 70), len(body) - 99, *range(len(body) - 14, len(body) - 2)]:
@@ -151,6 +159,7 @@ def test_top_k_and_softmax_are_honoured_wherever_they_are_given(client, detector
         {"json": {"inputs": TEXT, "parameters": {"top_k": 2.0, "function_to_apply": "softmax"}}},
         {"json": {"inputs": TEXT, "top_k": 2}},
         {"content": RED, "params": {"top_k": 2}},
+        {"files": {"score": RED}, "params": {"topK": 2}},
         {"files": {"file": RED}, "data": {"top_k": "2", "function_to_apply": "softmax"}},
         {"data": {"inputs": TEXT, "parameters": '{"top_k": 2}'}},
     ):

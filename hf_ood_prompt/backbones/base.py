@@ -164,7 +164,8 @@ class Backbone(FrozenModel):
             return torch.layer_norm(tokens[:, -(side**2) :].float(), tokens.shape[-1:])
 
         parts = [normalize(part, dim=-1) for part in (output.pooler_output.float(), patches(states[0]).mean(1))]
-        return torch.cat([*parts, self._regions(patches(states[-1]), side)], dim=1)
+        with autocast(self.device, torch.float32):
+            return torch.cat([*parts, self._regions(patches(states[-1]), side)], dim=1)
 
     def _regions(self, patches: Tensor, side: int) -> Tensor:
         """[N, GRID * GRID * region_size]: the patches' mean in each cell, with its channels summed in groups.

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from huggingface_hub.constants import is_offline_mode
+from transformers.utils.logging import set_tqdm_hook
 
 from ..errors import InputError, quoted
 from ..remote import first_file, no_conversion_service
@@ -203,6 +204,8 @@ def _load_weights(
     if check_type and file.name != open_clip.CONFIG:
         check_type(config.get("model_type"), name)
     options = {"dtype": torch.float32, "output_loading_info": True}
+    # transformers draws its bar even for a load that takes no time.
+    hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{"delay": 5} | kwargs))
     try:
         if file.name == open_clip.CONFIG:
             fetch = partial(first_file, "backbone", name, **hub_options)
@@ -220,6 +223,8 @@ def _load_weights(
         ) from error
     except Exception as error:  # A wrong config or damaged weights surface as errors of half a dozen kinds.
         raise InputError(f"Cannot load the weights of {name!r} ({type(error).__name__}): {error}") from error
+    finally:
+        set_tqdm_hook(hook)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name!r} lacks the weights {quoted(missing, 3)}, so it is no whole {type(model).__name__}.")
     return model.requires_grad_(False).eval().to(best_device(device)), hub_options

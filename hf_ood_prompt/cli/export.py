@@ -31,7 +31,7 @@ def export(
     from ..auto import load_detector
     from ..embedding.image_set import ImageSet
     from ..export.comparison import comparison_text
-    from ..export.graph import check_export, export_onnx
+    from ..export.graph import WEIGHTS, check_export, export_onnx
     from ..runtime import GRAPH, ExportedDetector
 
     for exporter in ("torch.onnx", "onnxscript"):  # They report on operators that this model does not have.
@@ -45,7 +45,8 @@ def export(
     loading = {"revision": revision, "backbone": backbone, "device": "cpu", "dtype": "float32", "inference_only": True}
     detector = load_detector(model, **loading)
     file = export_onnx(detector, output, score=score, overwrite=overwrite, quantize=quantize, calibration=to_calibrate)
-    say(f"Wrote {file} ({file.stat().st_size / 1e6:.0f} MB)")
+    for each in filter(Path.is_file, (file, output / WEIGHTS)):
+        say(f"Wrote {each} ({each.stat().st_size / 1e6:.0f} MB)")
     if quantize and not calibrate:
         say(
             "The export has the original model's threshold, but its scores differ a little. "

@@ -29,4 +29,4 @@ def push(
     loaded = load_model(model, backbone=backbone, inference_only=True)
     if not held_out and hasattr(loaded, "forget_held_out"):
         loaded.forget_held_out()
-    Destination(Path(model), repo, private).push(loaded, license=license)
+    Destination(Path(model), repo, private).push(loaded, flags=["--no-held-out"] * (not held_out), license=license)

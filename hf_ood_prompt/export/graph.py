@@ -27,6 +27,7 @@ OUTPUTS = ("label", "confidence", "id_score", "is_ood")
 QUANTIZATIONS = ("int8",)
 OPSET = 20
 MOST_BYTES_A_FILE = 2_000_000_000  # protobuf's limit
+WEIGHTS = f"{GRAPH}.data"
 
 
 class _PixelsToDecision(nn.Module):
@@ -117,8 +118,11 @@ def export_onnx(
         if photos is not None:
             scores = [each.id_score for each in ExportedDetector(scratch).predict(photos)]
             _save(graph, settings | {"threshold": conformal_threshold(scores, tpr).value}, Path(scratch))
-        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == GRAPH):
+        written = sorted(Path(scratch).iterdir(), key=lambda file: file.name == GRAPH)
+        for file in written:
             file.replace(folder / file.name)
+    if WEIGHTS not in {file.name for file in written}:
+        (folder / WEIGHTS).unlink(missing_ok=True)  # of the export that this one replaces
     return folder / GRAPH
 
 
@@ -156,5 +160,5 @@ def _save(model: Any, settings: dict[str, Any], folder: Path) -> None:
     model.graph.initializers["threshold"].const_value = ir.tensor(np.array(settings["threshold"]), name="threshold")
     model.metadata_props[SETTINGS] = json.dumps(settings)
     size = sum(each.const_value.nbytes for each in model.graph.initializers.values())
-    ir.save(model, folder / GRAPH, external_data=f"{GRAPH}.data" if size > MOST_BYTES_A_FILE else None)
+    ir.save(model, folder / GRAPH, external_data=WEIGHTS if size > MOST_BYTES_A_FILE else None)
     (folder / SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")

@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -118,12 +118,15 @@ class Shareable:
         return push_files(write, repo_id, private, token, revision, commit_message, license)
 
 
-def push_saved(model: Shareable, folder: str | os.PathLike[str], repo_id: str, **options: Any) -> Any:
-    """Push a model that is also saved in `folder`, and on failure say how to push it from there."""
+def push_saved(
+    model: Shareable, folder: str | os.PathLike[str], repo_id: str, flags: Sequence[str] = (), **options: Any
+) -> Any:
+    """Push a model that is also saved in `folder`, and on failure say how to push it from there, with `flags`."""
     try:
         card = Path(folder, CARD)
         return model._push(card if was_edited(card) else None, repo_id, **options)
     except InputError as error:
-        private = ["--private"] if options.get("private") else []
-        again = shlex.join(["hf-ood-prompt", "push", os.fspath(folder), repo_id, *private])
+        flags = [*flags, *["--private"] * bool(options.get("private"))]
+        flags += ["--license", options["license"]] if options.get("license") else []
+        again = shlex.join(["hf-ood-prompt", "push", os.fspath(folder), repo_id, *flags])
         raise InputError(f"{error}\nThe model is safe in {os.fspath(folder)!r}. Push it again with: {again}") from error

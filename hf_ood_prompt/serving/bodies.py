@@ -7,6 +7,7 @@ import quopri
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -14,6 +15,7 @@ from fastapi import HTTPException
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from ..images.decoding import has_image_header
+from ..images.losses import Losses
 
 MOST_PARTS = 1000
 IMAGE_FIELDS = ("file", "files", "files[]", "image", "images", "inputs")
@@ -23,13 +25,15 @@ NO_PATHS = "No path or URL is opened."
 _JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*+[{\["]')  # after a BOM, or in UTF-16 or UTF-32
 
 
-class Upload(NamedTuple):
+@dataclass
+class Upload:
     content: bytes
     name: str | None = None
+    losses: Losses = field(default_factory=lambda: Losses(quiet=True))
 
 
 class _Part(NamedTuple):
-    field: str
+    name: str
     content: bytes
     file_name: str | None = None
     media_type: bytes = b""
@@ -59,7 +63,7 @@ def unpack(body: bytes, content_type: str) -> tuple[list[Upload], dict[str, Any]
 
 def parameters_of(fields: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """From a form or a query string, where every value is text."""
-    values: dict[str, Any] = {name: text for name, text in fields if name in PARAMETER_FIELDS and text}
+    values: dict[str, Any] = {name: text for name, text in fields if _spelt(name) in PARAMETER_FIELDS and text}
     for name in values:
         with suppress(ValueError, RecursionError):
             values[name] = json.loads(values[name])
@@ -69,8 +73,13 @@ def parameters_of(fields: Iterable[tuple[str, str]]) -> dict[str, Any]:
 def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(nested := fields.get("parameters") or {}, dict):
         raise HTTPException(400, '"parameters" must be a JSON object, such as {"top_k": 3}.')
-    pairs = [*((name, fields.get(name)) for name in PARAMETER_FIELDS[1:]), *nested.items()]
-    return {name: value for name, value in pairs if value is not None}
+    pairs = [*(pair for pair in fields.items() if _spelt(pair[0]) in PARAMETER_FIELDS[1:]), *nested.items()]
+    return {_spelt(name): value for name, value in pairs if value is not None}
+
+
+def _spelt(name: str) -> str:
+    """JavaScript clients write topK or topk."""
+    return "top_k" if name.lower() in ("topk", "top-k") else name
 
 
 def _is_image(content: bytes) -> bool:
@@ -109,13 +118,13 @@ def _from_json(body: bytes) -> tuple[list[Upload], dict[str, Any]]:
 def _from_form(parts: list[_Part]) -> tuple[list[Upload], dict[str, Any]]:
     """A damaged image keeps its place, so that the results line up with what was sent."""
     uploads, fields, has_file = [], [], False
-    for field, content, file_name, media_type in parts:
-        if field in PARAMETER_FIELDS:
-            fields.append((field, _text(content)))
+    for name, content, file_name, media_type in parts:
+        if _spelt(name) in PARAMETER_FIELDS and not _is_image(content):
+            fields.append((name, _text(content)))
         elif content or file_name:  # A browser sends a file input that was left empty with neither.
             image = content if _is_image(content) else _base64_image(content)
             is_file = bool(image) or file_name is not None or media_type.startswith(b"image/") or b"\0" in content
-            if is_file or field in IMAGE_FIELDS:
+            if is_file or name in IMAGE_FIELDS:
                 uploads.append(Upload(image or content, file_name or ""))
             has_file |= is_file
     if not has_file:

@@ -63,6 +63,7 @@ class Predicted(BaseModel):
     is_ood: bool | None = None
     action: str | None = None
     top: list[Ranked] | None = None
+    warnings: list[str] | None = None
     error: str | None = None
 
 
@@ -127,7 +128,7 @@ class _Service:
     async def _result(self, upload: Upload, top_k: int) -> Any:
         """Or the reason why there is none, which is told without waiting for the model."""
         try:
-            decoding = self.decoders.submit(decode_for, upload.content, self.image_size, MAX_PIXELS)
+            decoding = self.decoders.submit(decode_for, upload.content, self.image_size, MAX_PIXELS, upload.losses)
             result = await asyncio.wrap_future(self.batcher.submit(await asyncio.wrap_future(decoding), top_k))
         except UnreadableImageError as error:
             self.monitor.unreadable.inc()
@@ -245,6 +246,11 @@ def create_app(
             ({} if upload.name is None else {"path": upload.name})
             | ({"error": result} if isinstance(result, str) else service.answer(result))
             | ({"top": result.top[:top_k]} if top_k and not isinstance(result, str) else {})
+            | (
+                {"warnings": [kind.format("The image") for kind in sorted(lost)]}
+                if (lost := upload.losses.kinds)
+                else {}
+            )
             for upload, result in zip(uploads, results, strict=True)
         ]
 

@@ -25,7 +25,9 @@ def check_options(trainer: str, args: Any, given: Mapping[str, Any], also_refuse
     """`given` are the trainer's own keyword arguments."""
     defaults = {each.name: each.default for each in fields(args)}
     chosen = {name for name, value in given.items() if value is not None}
-    chosen |= {name for name, default in defaults.items() if getattr(args, name) not in (default, None, [], "")}
+    for name in defaults.keys() & {*REFUSED, *also_refused, *NEEDLESS}:
+        if getattr(args, name) not in (defaults[name], None, [], ""):
+            chosen.add(name)
     if args.hub_strategy in ("checkpoint", "all_checkpoints"):
         raise InputError("Checkpoints hold pickles, and are never pushed. Leave hub_strategy out.")
     if refused := [name for name in (*REFUSED, *also_refused) if name in chosen]:

@@ -37,6 +37,7 @@ def test_soft_prompts_set_to_words_reproduce_stock_clip(tmp_path, legacy_eos, sp
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"])
 def test_soft_prompts_set_to_words_reproduce_the_real_siglip(name):
     """SigLIP 2's tokenizer keeps capitals, and puts the space before a word into that word's token."""

@@ -13,6 +13,7 @@ from hf_ood_prompt import IDLikeCLIP
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_train_gives_what_python_gives(run, clip, folders, model, tmp_path):
     evaluation = ["--eval-id", folders.test, "--eval-ood", f"other={folders.unknown}"]
     result = run("train", folders.train, "--output", tmp_path, "--backbone", clip, "--shots", 4, *evaluation)
@@ -24,7 +25,10 @@ def test_train_gives_what_python_gives(run, clip, folders, model, tmp_path):
 
 def test_predict_in_each_format(run, saved, model, folders):
     files = sorted(folders.unknown.glob("*/*.png"))
-    expected = [{"path": str(file), **p._asdict()} for file, p in zip(files, model.predict(files), strict=True)]
+    expected = [
+        {"path": str(file), **p._asdict(), "action": "reject"}
+        for file, p in zip(files, model.predict(files), strict=True)
+    ]
     jsonl, table, comma = (
         run("predict", saved, folders.unknown, "--format", form) for form in ("jsonl", "table", "csv")
     )
@@ -55,6 +59,7 @@ def test_evaluate_matches_scikit_learn(run, saved, model, folders, tmp_path):
         assert metrics["auroc"] == pytest.approx(roc_auc_score([1] * 21 + [0] * 10, scores))
 
 
+@pytest.mark.slow
 def test_the_example_takes_the_flags_of_train_under_accelerate(clip, folders, tmp_path):
     flags = [folders.train, "--output", tmp_path, "--backbone", clip, "--shots", 4, "--recipe", "paper"]
     flags += ["--crops", 8, "--keep", 1, "--ood-prompts", 3]

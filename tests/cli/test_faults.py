@@ -45,6 +45,7 @@ def retrain(clip, folders, saved, tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", STATUS)
 @pytest.mark.parametrize("phase", ["mining", "training", "checkpoint", "saving"])
 def test_a_fault_in_train_keeps_the_old_model_and_the_command_carries_on(
@@ -74,6 +75,7 @@ def test_a_fault_in_train_keeps_the_old_model_and_the_command_carries_on(
     assert predictions(folder, folders) == predictions(tmp_path / "unbroken", folders) != predictions(saved, folders)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_of_calibrate_leaves_the_old_model_or_the_new(saved, model, folders, run, tmp_path):
     old, new = model.threshold, model.calibrate(folders.test, tpr=0.5).value
     seen = []
@@ -98,6 +100,7 @@ def test_other_faults_in_calibrate_keep_the_old_threshold(how, saved, model, fol
     assert IDLikeCLIP.from_pretrained(folder).threshold == model.threshold
 
 
+@pytest.mark.slow
 def test_two_runs_share_the_cache(clip, run, folders, tmp_path, empty_cache):
     command = ["train", folders.train, "--backbone", clip, "--shots", 4, "--words", 10, "--output"]
     for child in [start(tmp_path / f"{name}.log", [*command, tmp_path / name]) for name in "ab"]:
@@ -115,6 +118,12 @@ def test_a_finished_model_is_not_overwritten_unasked(retrain, run):
     result = run(*retrain)
     assert (result.status, "--overwrite" in result.err) == (1, True)
     assert {file: file.read_bytes() for file in retrain[-1].iterdir()} == before
+
+
+def test_the_push_to_repeat_withholds_what_the_failed_one_did(hub, saved, run):
+    hub.fail_commits = True
+    flags = ["--no-held-out", "--private", "--license", "mit"]
+    assert run("push", saved, "user/colours", *flags).err.split()[-4:] == flags
 
 
 def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain, run):

@@ -47,7 +47,7 @@ def test_folders(refused, train, data, folders, saved, tmp_path):
     refused(train, "void")
     refused(["train", data / "void", *train[2:]], "No images")
     refused(["predict", saved, data / "void"], "no images")
-    refused(["train", data / "red", *train[2:]], "no classes", "one folder a class")
+    refused(["train", data / "red", *train[2:]], "no classes", "a folder of its own")
     for split in ("train", "test"):
         shutil.copytree(folders.test, tmp_path / "splits" / split)
     refused(["train", tmp_path / "splits", *train[2:]], "--split")
@@ -193,6 +193,7 @@ def test_a_class_with_fewer_photos_than_shots_uses_what_it_has(train, data, run,
     assert IDLikeCLIP.from_pretrained(tmp_path / "out").head.support.shot_labels.bincount().tolist() == [4, 4, 2]
 
 
+@pytest.mark.slow
 def test_21000_classes_pass(clip):
     config = IDLikeConfig(class_names=[str(n) for n in range(21_000)], recipe="paper", class_specific_context=True)
     assert len(IDLikeCLIP.from_backbone(clip, config).estimator.prompts) == 21_100

@@ -147,6 +147,7 @@ def test_an_export_takes_a_zip(tmp_path):
     assert len(ExportedDetector(SAVED / "v3-export").predict(zipped(tmp_path / "a.zip", "1.png", "2.png"))) == 2
 
 
+@pytest.mark.slow
 def test_the_commands_take_zips_and_their_paths_stay_usable(run, clip, folders, tmp_path):
     train, test, unknown = (packed(folder, tmp_path) for folder in vars(folders).values())
     model, sheet, quick = tmp_path / "model", tmp_path / "answers.csv", ["--crops", 0, "--words", 0, "--shots", 4]

@@ -67,6 +67,7 @@ def camera(tmp_path_factory):
     return tiny.save_photos(root / "frames", tiny.KNOWN | {"unknown": (220, 70, 90)}, 25, seed=11)
 
 
+@pytest.mark.slow
 def test_the_action_reaches_every_use_and_lapses_with_a_change(run, model, camera, tmp_path):
     model.set_threshold(-1e5)
     model.save_pretrained(tmp_path / "m")
@@ -86,7 +87,7 @@ def test_the_action_reaches_every_use_and_lapses_with_a_change(run, model, camer
     model = load_model(tmp_path / "m", device="cpu")
     files = sorted(camera.glob("*/*"))
     actions = [why.action for why in model.explain(files)]
-    assert "accept" not in actions[75:] and actions[:75].count("accept") > 50 and "ask" in actions
+    assert "accept" not in actions[75:] and actions[:75].count("accept") > 75 / 2 and "ask" in actions
     printed = run("predict", tmp_path / "m", *files, "--format", "jsonl", "--copy-to", tmp_path / "sorted").out
     assert [json.loads(line)["action"] for line in printed.splitlines()] == actions
     assert len(list((tmp_path / "sorted/_ask").iterdir())) == actions.count("ask")

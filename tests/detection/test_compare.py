@@ -22,6 +22,7 @@ def test_figures_agree_with_scipy_and_scikit_learn():
     assert [found.old, found.new] == pytest.approx([roc_auc_score(np.arange(30) < 12, each) for each in scores])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [8, 30, 200])
 @pytest.mark.parametrize("gain", [0, 0.7])
 def test_false_alarms_and_intervals_hold(count, gain):

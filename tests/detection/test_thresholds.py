@@ -37,6 +37,7 @@ def test_too_few_scores_give_no_guarantee():
     assert (threshold.value, threshold.guaranteed) == (pytest.approx(2 - 1.6449 * (4 / 3) ** 0.5, abs=1e-3), False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("each", "classes", "scores"), [(4, 3, 12), (1, 3, 12), (1, 5, 5), (4, 1, 4), (1, 1, 4), (3, 2, 6)]
 )

@@ -25,6 +25,7 @@ def embedder(towers, on_device, **options):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resample", [Image.Resampling.BICUBIC, Image.Resampling.BILINEAR])
 @pytest.mark.parametrize(
     ("size", "shape"),

@@ -60,6 +60,7 @@ def test_a_mark_is_found_wherever_it_lies(detailed):
         assert shade.argmin() == 4 * place[0] + place[1] and np.sum(attention.weights) == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_an_update_a_reload_and_an_export_keep_the_detail(clip, tmp_path):
     model = hf_ood_prompt.fit(photos_of(["orange", "pink"], 6, 0), clip, crops=0, words=0)
     model.update(add=photos_of(["red"], 6, 4), words=0)

@@ -20,6 +20,7 @@ def test_a_model_that_changed_since_it_was_read_is_not_overwritten(saved, tmp_pa
     assert load_model(folder).threshold == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [True, False])
 def test_updates_at_once_lose_nothing_silently(saved, folders, tmp_path, in_place):
     folder, children = shutil.copytree(saved, tmp_path / "model"), {}

@@ -8,6 +8,7 @@ from tests import tiny
 FILES = {"README.md", "adapter_config.json", "adapter_model.safetensors", "detector.safetensors"}
 
 
+@pytest.mark.slow
 def test_push_then_pull_gives_identical_predictions_on_the_pinned_backbone(hub, clip, photos, folders, tmp_path):
     commit = hub.add_repo("user/clip", clip)
     model = tiny.train("user/clip", photos, tmp_path / "out")

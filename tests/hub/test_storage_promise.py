@@ -32,6 +32,7 @@ def test_each_format_version_opens_whole(version, recipe, tmp_path):
         assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.support.prompts.numpy(), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
 @pytest.mark.parametrize("seed", range(8))
 def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
@@ -66,6 +67,7 @@ def test_the_other_methods_open_too(version, method, model_class):
         assert list(prediction[: len(row)]) == pytest.approx(row, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("transductive", [False, True])
 def test_a_segmenter_opens_with_its_support(version, transductive):

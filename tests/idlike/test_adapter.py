@@ -76,6 +76,7 @@ def test_a_cast_or_autocast_keeps_the_threshold(model, folders, dtype):
     assert model.threshold == threshold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["hf_ood_prompt, peft", "peft, hf_ood_prompt"])
 def test_importing_the_package_registers_the_method_in_either_order(imports, saved):
     code = f"import {imports}; print(peft.PeftConfig.from_pretrained({str(saved)!r}).class_names)"
@@ -137,7 +138,7 @@ def test_predict_never_runs_the_text_tower(saved, folders, inference_only):
 def test_changed_prompts_set_the_thresholds_again(model):
     before = model.head.thresholds["idlike"].value
     with torch.no_grad():
-        model.get_parameter(next(iter(tiny.learned(model)))).add_(0.1)
+        model.get_parameter(next(iter(tiny.learned(model))))[..., ::2].add_(0.1)
     examples = model.head.examples
     scores = [p.id_score for p in model.predict_embeddings(examples.features_of(examples.calibration), score="idlike")]
     assert model.head.thresholds["idlike"].value == pytest.approx(min(scores), abs=1e-4) != before

@@ -12,6 +12,7 @@ from hf_ood_prompt import IDLikeCLIP, IDLikeConfig, InputError, OODPromptWarning
 from tests import tiny
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["FEATURE_EXTRACTION", "SEQ_CLS", "CAUSAL_LM"])
 def test_a_task_type_has_no_effect(clip, model, photos, folders, tmp_path, task):
     assert tiny.train(clip, photos, tmp_path, {"task_type": task}).predict(folders.test) == model.predict(folders.test)

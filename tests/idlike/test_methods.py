@@ -25,6 +25,7 @@ from hf_ood_prompt.idlike.recipes import RECIPES
 from tests import tiny
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["coop", "locoop"])
 def test_a_baseline_learns_and_scores_by_its_formula(backbone, photos, folders, tmp_path, recipe):
     trainer = tiny.make_trainer(backbone, photos, tmp_path, {"recipe": recipe}, crops=2, num_train_epochs=6)
@@ -118,6 +119,7 @@ def test_training_stays_on_the_device_that_was_asked_for(run, clip, saved, photo
         assert "There is no device 'cuda:99' here" in run(*command, "--device", "cuda:99").err
 
 
+@pytest.mark.slow
 def test_benchmark_gives_the_papers_table(run, clip, folders, tmp_path):
     sets = [f"--ood={name}={folders.unknown / name}" for name in tiny.UNKNOWN]
     small = ["--recipe", "coop", "--crops", 1, "--steps", 1, "--shots", 2, "--seeds", 2, "--backbone", clip]

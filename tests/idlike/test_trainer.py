@@ -11,6 +11,7 @@ from tests import tiny
 SMALL_PAPER = {"config": {"recipe": "paper", "num_ood_prompts": 6}, "crops": 8, "keep": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, SMALL_PAPER], ids=["default", "paper"])
 def test_recipes_train_only_prompts_then_save_and_reload(backbone, photos, folders, tmp_path, settings):
     trainer = tiny.make_trainer(backbone, photos, tmp_path, **settings)
@@ -61,6 +62,7 @@ def test_the_threshold_is_the_lowest_score_of_24_held_out_photos(clip, photos, t
     assert trainer.model.threshold == pytest.approx(lowest, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_result(clip, photos, tmp_path):
     first, again, other = (
         tiny.learned(tiny.train(clip, photos, tmp_path, seed=seed, max_steps=2)) for seed in (1, 1, 2)
@@ -85,6 +87,7 @@ class StopAt(TrainerCallback):
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "stop"), [({"max_steps": 10}, 8), (SMALL_PAPER, 18)], ids=["default", "paper mid-epoch"]
 )
@@ -142,6 +145,7 @@ def test_a_saved_adapter_trains_further_only_when_asked(saved, photos, tmp_path)
     assert json.loads((tmp_path / "adapter_config.json").read_text())["class_names"] == list(tiny.KNOWN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "step"),
     [

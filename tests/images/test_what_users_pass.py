@@ -91,6 +91,7 @@ def site(folders):
 
 def test_a_url_works_in_the_pipeline_and_the_command_within_limits(site, model, saved, folders, run, monkeypatch):
     detect, expected = pipeline("ood-detection", model=model), model.predict(folders.test / "red/0.png")[0]._asdict()
+    expected["action"] = "accept"
     assert detect(site.url) == expected and detect([site.url]) == [expected] and len(site.asked) == 2
     assert json.loads(run("predict", saved, site.url, "--format", "jsonl").out) == {"path": site.url, **expected}
     assert "404" in run("predict", saved, site.url + "x").out

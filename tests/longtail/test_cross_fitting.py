@@ -6,6 +6,7 @@ from hf_ood_prompt.longtail.calibration import balanced_threshold, deal_folds
 from tests.longtail.training import make_trainer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_optimizer", [False, True])
 def test_the_threshold_is_that_of_whole_trainings_without_each_fold(clip, data, tmp_path, own_optimizer):
     def train(rows=None):

@@ -37,7 +37,8 @@ def test_it_learns_every_class_from_every_photo_and_claims_no_guarantee(trained,
     summary = model.evaluate(data / "test", {"other": folders.unknown}).summary()
     assert (summary["id"]["accuracy"], summary["ood"]["other"]["scores"]["default"]["auroc"]) == (1, 1)
     tail = model.predict([data / "test/white", data / "test/yellow"])
-    assert summary["groups"]["tail"] == {"images": 8, "accuracy": 1, "rejected": np.mean([p.is_ood for p in tail])}
+    expected = {"images": 8, "accuracy": 1, "rejected": np.mean([p.is_ood for p in tail])}
+    assert summary["groups"]["tail"].items() >= expected.items()
     assert [group["images"] for group in summary["groups"].values()] == [8, 4, 8]
     log = trained.state.log_history[0]
     terms = log["loss_in"] + 0.05 * log["loss_outlier"] + 0.05 * log["loss_tail"] + 0.1 * log["loss_head"]
@@ -59,8 +60,9 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
         trained.model.predict(data / "test"),
     )
     lines = run("predict", folder, data / "test", "--format", "jsonl").out.splitlines()
-    assert [list(json.loads(line).values())[1:] for line in lines] == list(map(list, expected))
-    assert pipeline("ood-detection", model=str(folder))(data / "test") == [p._asdict() for p in expected]
+    assert [list(json.loads(line).values())[1:5] for line in lines] == list(map(list, expected))
+    rows = [p._asdict() | {"action": "reject" if p.is_ood else "accept"} for p in expected]
+    assert pipeline("ood-detection", model=str(folder))(data / "test") == rows
     result = run("evaluate", folder, "--id", data / "test", "--ood", folders.unknown, "--report", tmp_path / "r.html")
     assert "Wrongly rejected" in result.out and "<td>tail</td>" in (tmp_path / "r.html").read_text()
     assert run("push", folder, "user/tail").status == 0
@@ -78,6 +80,7 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
         IDLikeCLIP.from_pretrained(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "terms", "outputs", "tau"),
     [
@@ -90,7 +93,8 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
     ],
 )
 def test_each_part_can_be_turned_off_and_outliers_are_mined(run, siglip, data, tmp_path, flags, terms, outputs, tau):
-    result = run("longtail", "train", data / "train", "--output", tmp_path, "--backbone", siglip, "--epochs", 2, *flags)
+    flags = [*flags, "--epochs", 2, "--verbose"]
+    result = run("longtail", "train", data / "train", "--output", tmp_path, "--backbone", siglip, *flags)
     assert result.status == 0
     assert [term for term in ("outlier", "exposure", "tail", "head") if f"'loss_{term}'" in result.err] == terms.split()
     model = LongTailDetector.from_pretrained(tmp_path)
@@ -98,6 +102,7 @@ def test_each_part_can_be_turned_off_and_outliers_are_mined(run, siglip, data, t
     assert model.head.training["settings"]["outliers"] == f"{2 * (4 * 4 + 2) if terms else 0} mined"
 
 
+@pytest.mark.slow
 def test_a_killed_run_carries_on_to_the_same_model(run, clip, data, tmp_path):
     train = ["longtail", "train", data / "train", "--outliers", data / "outliers", "--backbone", clip, "--output"]
     fault = {"how": "kill", "owner": LongTailTrainer, "method": "compute_loss", "number": 23}

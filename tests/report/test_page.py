@@ -2,6 +2,8 @@ import json
 import shutil
 from html.parser import HTMLParser
 
+import pytest
+
 from tests import tiny
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -23,6 +25,7 @@ class Page(HTMLParser):
         return [attributes for tag, attributes in self.tags if tag == "img" and alt in attributes["alt"]]
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_keeps_names_as_text(run, clip, tmp_path, empty_cache):
     colours = {MARKUP: tiny.KNOWN["red"], "$\\frac": tiny.KNOWN["green"]}
     train, test = (tiny.save_photos(tmp_path / name, colours, 14, seed) for seed, name in enumerate(["train", "test"]))

@@ -20,6 +20,7 @@ def train(dinov2, boxes):
     return ["segment", "train", boxes.train, *flags, "--epochs", 3, "--output"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_carries_on_to_the_same_model(run, train, tmp_path):
     fault = {"how": "kill", "owner": SegmenterTrainer, "method": "compute_loss", "number": 6}
     assert run_child(tmp_path / "log", [*train, tmp_path / "a"], at_call, **fault).status == -9
@@ -30,6 +31,7 @@ def test_a_killed_run_carries_on_to_the_same_model(run, train, tmp_path):
     assert "--overwrite" in run(*train, tmp_path / "b").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("novel", ["brick\r,plum\r", "brick\nplum\n"])
 def test_novel_classes_pasted_from_a_file_and_no_mirror(run, train, tmp_path, novel):
     assert run(*train, tmp_path, "--novel", novel, "--epochs", 1, "--no-mirror").status == 0
@@ -37,12 +39,14 @@ def test_novel_classes_pasted_from_a_file_and_no_mirror(run, train, tmp_path, no
     assert "| mirror | False |" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_model(train, boxes, tmp_path):
     result = launch_two(tmp_path, *train, tmp_path / "model", "--eval", boxes.test)
     assert result.returncode == 0, result.stderr
     assert result.stdout.strip() == str(FewShotSegmenter.from_pretrained(tmp_path / "model").evaluate(boxes.test))
 
 
+@pytest.mark.slow
 def test_adapt_predict_and_evaluate_agree_with_python(run, base_folder, adapted, boxes, tmp_path):
     model, flags = tmp_path / "model", ["--classes", boxes.classes, "--novel", "plum,brick", "--shots", 1]
     assert run("segment", "adapt", base_folder, boxes.train, *flags, "--output", model).status == 0

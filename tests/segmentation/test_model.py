@@ -78,6 +78,7 @@ def test_the_support_is_seeded_and_its_base_labels_are_not_used(base, boxes, tmp
     assert first._record["adaptation"]["digests"] != other._record["adaptation"]["digests"]
 
 
+@pytest.mark.slow
 def test_one_photos_tuning_never_affects_the_next(adapted, boxes):
     a, b = sorted((boxes.test / "images").iterdir())[1:]
     with torch.inference_mode():
@@ -104,6 +105,7 @@ def test_push_then_pull_changes_nothing(base, boxes, hub, tmp_path, few_steps):
     assert results["novel_iou"] == pytest.approx(model.evaluate(boxes.test).summary()["novel_iou"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_named_background_takes_the_classes_not_yet_learned(dinov2, boxes, tmp_path):
     base = scenes.train(dinov2, boxes.train, tmp_path, {"background": "water"}, num_train_epochs=20)
     model = base.adapt(boxes.train, ["plum"], shots=1)
@@ -129,6 +131,7 @@ def test_a_class_that_base_training_never_met_can_be_added_with_another_numberin
     assert all(np.mean(predicted[np.array(mask) == value] == value) > 0.8 for value in (0, 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["resnet", "clip", "siglip"])
 def test_every_family_trains_on_mixed_shapes_and_reloads(family, request, tmp_path, few_steps):
     data = scenes.save_scenes(tmp_path / "data", 4, seed=2, sizes=[(64, 48), (40, 90)])

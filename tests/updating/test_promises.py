@@ -60,6 +60,7 @@ def assert_keeps_its_word(model):
     assert decisions(model, examples.features_of(examples.answered)) == expected, head.thresholds["default"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_any_sequence_of_verbs(saved, clip, folders, tmp_path, seed):
     rng, colours, given = np.random.default_rng(seed), [*tiny.KNOWN.values(), ROSE, (230, 220, 40)], []
@@ -304,7 +305,7 @@ def test_unknown_calibration_photos_do_not_count_against_their_class_later(model
     model.calibrate(folders.test, unknown=drawn(yellow, 30, 1), fpr=0.05)
     for each in (model, plain):
         each.update(add={"yellow": drawn(yellow, 12, 2)})
-    assert_same_model(model, plain, drawn(yellow, 20, 3))
+    assert_same_model(model, plain, drawn((220, 220, 60), 20, 3))  # too far off to pass for answered photos
 
 
 def test_a_photo_given_again_with_its_copy_still_counts(model, copied):

@@ -16,6 +16,7 @@ SAVED = Path(__file__).parents[1] / "saved_models"
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("specific", [False, True])
 def test_new_classes_make_a_whole_adapter_and_others_keep_their_shots(
     backbone, photos, new, decided, tmp_path, specific
@@ -135,6 +136,7 @@ def test_a_long_tail_model_says_what_to_do_instead(run, folders, tmp_path):
     assert "longtail train" in run(*command, "--unknown", folders.unknown).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_any_order_of_add_remove_correct_save_and_load(saved, clip, decided, tmp_path, seed):
     rng, colours = np.random.default_rng(seed), tiny.KNOWN | tiny.UNKNOWN | {"pink": (250, 150, 200)}
@@ -173,6 +175,7 @@ def test_the_command_prints_the_change_and_never_overwrites_unasked(run, saved, 
     assert load_model(saved).class_names == list(tiny.KNOWN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [1, 3, 6, 9])
 def test_a_kill_during_update_leaves_a_whole_model(saved, new, tmp_path, number):
     folder = shutil.copytree(saved, tmp_path / "model")

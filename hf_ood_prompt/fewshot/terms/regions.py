@@ -20,6 +20,8 @@ from .prototypes import Prototypes
 CENTRE_WIDTH = 0.2
 # Logits for each standard deviation among a photo's regions. A handful of regions then get most of the attention.
 SHARPNESS = 2.0
+# Less than for the whole photo: a region that is unlike every class is itself a sign of something unknown.
+REGION_CONTRAST = 0.3
 # Matching is quadratic in the shots, and one probe serves all classes, so a sample of them is enough.
 MOST_MATCHED, MOST_MATCHED_A_CLASS = 64, 8
 
@@ -47,7 +49,8 @@ class RegionPrototypes(Prototypes):
         start, stop = support.parts[REGIONS]
         regions = _regions(support.shots, start, stop)
         pooled = _pooled(regions, _attention(regions, probe, position, sharpness))
-        return cls.of_rows(pooled, support, start, **known, probe=probe, position=position, sharpness=sharpness)
+        fitted = cls.of_rows(pooled, support, start, **known, probe=probe, position=position, sharpness=sharpness)
+        return replace(fitted, contrast=REGION_CONTRAST)
 
     def refit(self, support: SupportSet) -> Self:
         """With a new probe, which would otherwise have seen the shots that are left out."""
