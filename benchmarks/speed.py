@@ -131,7 +131,7 @@ def clip_memory(work: Path) -> None:
 def siglip_memory(_: Path) -> None:
     model = IDLikeCLIP.from_backbone(SIGLIP, IDLikeConfig(class_names=class_names(1000)))
     with torch.no_grad():
-        model.backbone.embed_pixels(torch.zeros(4, 3, 224, 224))  # pages the vision weights in
+        model.backbone.embed_pixels(torch.zeros(4, 3, *[model.backbone.image_size] * 2))  # pages the vision weights in
     step = seconds(text_step(model, model.backbone.dtype))
     print(f"SigLIP, K=1,000, C=4, one step: {step:.0f} s, peak {peak_gb():.2f} GB")
 

@@ -12,9 +12,7 @@ from types import SimpleNamespace
 
 # Children are forked from a process that has done the slow imports.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["hf_ood_prompt.idlike.trainer", "hf_ood_prompt.data.loading", "transformers.models.clip.modeling_clip"]
-)
+CONTEXT.set_forkserver_preload(["tests.preloaded"])
 WRITING_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir")
 
 

@@ -86,7 +86,7 @@ REFUSED = {
     "base64 cut short": (asked(TEXT[:300]), JSON, 400, "truncated"),
     "parameters as a list": (asked(TEXT, parameters=[1]), JSON, 400, '"parameters" must be'),
     **{f"top_k {k}": (asked(TEXT, parameters={"top_k": k}), JSON, 400, "top_k must") for k in (0, 1.5, True, np.inf)},
-    "misspelt": (asked(TEXT, parameters={"topk": 1}), JSON, 400, "Did you mean 'top_k'"),
+    "misspelt": (asked(TEXT, parameters={"top_n": 1}), JSON, 400, "Did you mean 'top_k'"),
     "threshold": (form(FILE, ('name="threshold"', b"1")), FORM, 400, "no parameter 'threshold'"),
     **{f: (asked(TEXT, parameters={"function_to_apply": f}), JSON, 400, "a softmax") for f in ("sigmoid", "none")},
     "brotli": (b"x", {"Content-Encoding": "br"}, 415, "'br' is not supported"),

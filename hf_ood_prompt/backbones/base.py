@@ -29,6 +29,14 @@ MANY_PROMPTS = 50
 TOKENS_KEPT_FOR_BACKWARD = 3072
 # An image's regions are the cells of a grid with this many a side, each with up to this many numbers.
 GRID, MOST_REGION_SIZE = 7, 192
+# The standard deviation of the weights around the centre, where the picture runs from -1 to 1.
+CENTRE_WIDTH = 0.2
+
+
+def centre_weights(side: int) -> Tensor:
+    """[side * side], which sum to 1."""
+    line = (2 * torch.arange(side) + 1) / side - 1
+    return (-(line[:, None] ** 2 + line**2).flatten() / (2 * CENTRE_WIDTH**2)).softmax(0)
 
 
 class Backbone(FrozenModel):
@@ -145,7 +153,7 @@ class Backbone(FrozenModel):
         return self.pixel_features(pixel_values, dtype)[:, : self.embedding_size]
 
     def pixel_features(self, pixel_values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """From one pass: the embedding [N, D], the mean patch token halfway up [N, middle_size], and the regions.
+        """From one pass: the embedding, the mean patch token halfway up, that mean near the centre, and the regions.
 
         The last layer keeps what captions speak of. Halfway up, texture and colour are still there.
         """
@@ -163,8 +171,10 @@ class Backbone(FrozenModel):
             """Standardised, since a few are far longer than the rest. CLIP has a class token too."""
             return torch.layer_norm(tokens[:, -(side**2) :].float(), tokens.shape[-1:])
 
-        parts = [normalize(part, dim=-1) for part in (output.pooler_output.float(), patches(states[0]).mean(1))]
         with autocast(self.device, torch.float32):
+            middle = patches(states[0])
+            means = output.pooler_output.float(), middle.mean(1), centre_weights(side).to(middle.device) @ middle
+            parts = [normalize(part, dim=-1) for part in means]
             return torch.cat([*parts, self._regions(patches(states[-1]), side)], dim=1)
 
     def _regions(self, patches: Tensor, side: int) -> Tensor:

@@ -9,16 +9,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import InputError
-from .base import GRID as GRID
-from .base import Backbone
+from .base import GRID, Backbone
 from .feature_maps import FeatureBackbone
 
-LAST_LAYER, MIDDLE_LAYER, ENCODER, REGIONS = "last_layer", "middle_layer", "encoder", "regions"
+LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, REGIONS = "last_layer", "middle_layer", "encoder", "centre", "regions"
 
 
 @dataclass
 class FeatureExtractor:
-    """A row is the backbone's embedding, its middle layer's summary, any second encoder's, and any regions."""
+    """A row is the backbone's embedding, its middle layer's summary, any second encoder's, and any local detail."""
 
     backbone: Backbone
     encoder: FeatureBackbone | None = None
@@ -29,7 +28,8 @@ class FeatureExtractor:
         """Where each part of a row starts and stops."""
         widths = {LAST_LAYER: self.backbone.embedding_size, MIDDLE_LAYER: self.backbone.middle_size}
         widths |= {ENCODER: self.encoder.channels[-1]} if self.encoder else {}
-        widths |= {REGIONS: GRID**2 * self.backbone.region_size} if self.with_regions else {}
+        if self.with_regions:
+            widths |= {CENTRE: self.backbone.middle_size, REGIONS: GRID**2 * self.backbone.region_size}
         return dict(zip(widths, pairwise(accumulate(widths.values(), initial=0)), strict=True))
 
     @property
@@ -38,8 +38,8 @@ class FeatureExtractor:
 
     @property
     def summary_width(self) -> int:
-        """Without the regions, which are most of a row."""
-        return self.columns[REGIONS][0] if self.with_regions else self.width
+        """Without the centre and the regions, which are most of a row."""
+        return self.columns[CENTRE][0] if self.with_regions else self.width
 
     def fingerprint(self) -> str:
         """A hash of all that decides an image's row, the regions aside."""

@@ -161,7 +161,7 @@ class ImageEmbedder:
                 source = read_once(source)
                 photo.digest = content_digest(source)
                 names = [
-                    "whole" + " with regions" * self.extractor.with_regions,
+                    "whole" + " with centre and regions" * self.extractor.with_regions,
                     *(f"crop {seed} {index}" for index in range(crops)),
                 ]
                 photo.keys = [hashlib.sha256(f"{fingerprint} {photo.digest} {n}".encode()).digest() for n in names]

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..backbones.features import GRID
+from ..backbones.base import GRID, centre_weights
+from ..backbones.features import CENTRE
 from ..detection import scores
 from ..detection.explanation import Against, Attention
 from ..detection.head import DEFAULT, TYPICAL_CLASS_WIDTH, Head, Score
@@ -224,6 +225,8 @@ class FewShotHead(Head):
         maps = [
             (each.share, each.term.attention(features)) for each in terms if isinstance(each.term, RegionPrototypes)
         ]
+        if centre := self.fusion.terms.get(CENTRE):
+            maps.append((centre.share, centre_weights(GRID)[None]))
         if not maps:
             return None
         weights = normalize(torch.cat([(share + 1e-9) * own.double() for share, own in maps]).sum(0), 1, dim=0)

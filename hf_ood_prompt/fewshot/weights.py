@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..backbones.features import ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
+from ..backbones.features import CENTRE, ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
 from .cross_validation import Fold, OutOfFold, Separation, folds_of, label_separation, score_separation
 from .fusion import Fusion, Weighted
 from .support import SupportSet
@@ -25,7 +25,7 @@ from .terms.words import Words
 
 NAMES, PROMPTS, OOD_PROMPTS, WORDS = "names", "prompts", "ood_prompts", "words"
 NEGATIVES, OUTLIERS, NAMES_ALONE = "negatives", "outliers", "names_alone"
-CENTRE, FOCUS = "centre", "focus"
+FOCUS = "focus"
 LEARNED = (PROMPTS, OOD_PROMPTS)
 TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, FOCUS, *LEARNED, WORDS)
 
@@ -63,7 +63,7 @@ class _Validated:
 
 def terms_of_photos(parts: Collection[str]) -> list[str]:
     """Those that features with these parts allow."""
-    return [name for part in parts for name in ((CENTRE, FOCUS) if part == REGIONS else (part,))]
+    return [FOCUS if part == REGIONS else part for part in parts]
 
 
 def paper_fusion(support: SupportSet) -> Fusion:
@@ -137,8 +137,9 @@ def _validate_names(support: SupportSet, folds: list[Fold]) -> _Validated:
 
 
 def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _Validated:
-    by_region = {CENTRE: RegionPrototypes.at_centre, FOCUS: RegionPrototypes.where_shots_differ}
-    term = by_region[part](support) if part in by_region else Prototypes.fit(support, support.parts[part])
+    term = (
+        RegionPrototypes.where_shots_differ(support) if part == FOCUS else Prototypes.fit(support, support.parts[part])
+    )
     shown = support.counts > 0
     out_of_fold = OutOfFold.of(support, term.refit, folds)
     shots = term.whitened(support.shots)

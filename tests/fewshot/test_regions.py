@@ -75,6 +75,15 @@ def test_an_update_a_reload_and_an_export_keep_the_detail(clip, tmp_path):
     np.testing.assert_allclose([p.id_score for p in exported], [p.id_score for p in expected], atol=0.01)
 
 
+def test_the_centre_matches_its_formula(model):
+    image, backbone = tiny.photo((200, 30, 30), np.random.default_rng(0)), model.backbone
+    states = backbone.model.vision_model(backbone.preprocess([image]).to(backbone.device), output_hidden_states=True)
+    patches, line = zscore(states.hidden_states[1][0, 1:].cpu().numpy(), axis=1), np.array([-0.75, -0.25, 0.25, 0.75])
+    weights = np.outer(*[np.exp(-(line**2) / (2 * 0.2**2))] * 2).ravel()
+    found = model.embed(image)[:, slice(*model.head.parts["centre"])]
+    np.testing.assert_allclose(found, normalize([weights @ patches]), atol=1e-3)
+
+
 def with_regions(task, shots, width=8):
     examples = task.head(1).examples
     rows, labels = task.known(shots)
@@ -102,7 +111,7 @@ def test_regions_that_tell_nothing_cost_nothing_with_a_thousand_classes():
     task = Task(1000, last=1.0)
     head = task.head(1).of(with_regions(task, 2))
     shares = {name: each.share for name, each in head.fusion.terms.items()}
-    assert shares["centre"] + shares["focus"] < 0.01 * shares["last_layer"]
+    assert shares["focus"] < 0.01 * shares["last_layer"]
 
 
 def test_the_command_and_the_report_show_where_it_looked(run, saved, model, folders, tmp_path):

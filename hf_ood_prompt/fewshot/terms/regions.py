@@ -1,27 +1,26 @@
 """Prototypes of a part of the photo. With r_i(x) the regions of a 7 x 7 grid, they are fitted on
 
-sum over i of a_i(x) r_i(x)        a(x) = softmax(standardised(r(x) . probe) * sharpness + position)
+sum over i of a_i(x) r_i(x)        a(x) = softmax(standardised(r(x) . probe) * sharpness)
 
-The attention a is either fixed on the centre, or follows a probe that the shots choose.
+The attention a follows a probe that the shots choose.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...backbones.features import GRID, REGIONS
+from ...backbones.base import GRID
+from ...backbones.features import REGIONS
 from ..support import SupportSet
 from .prototypes import Prototypes
 
-# The standard deviation of the fixed attention, where the picture runs from -1 to 1.
-CENTRE_WIDTH = 0.2
 # Logits for each standard deviation among a photo's regions. A handful of regions then get most of the attention.
 SHARPNESS = 2.0
 # Less than for the whole photo: a region that is unlike every class is itself a sign of something unknown.
-REGION_CONTRAST = 0.3
+CONTRAST = 0.3
 # Matching is quadratic in the shots, and one probe serves all classes, so a sample of them is enough.
 MOST_MATCHED, MOST_MATCHED_A_CLASS = 64, 8
 
@@ -29,33 +28,19 @@ MOST_MATCHED, MOST_MATCHED_A_CLASS = 64, 8
 @dataclass(frozen=True, kw_only=True)
 class RegionPrototypes(Prototypes):
     probe: Tensor
-    """[width]: what the telling regions have in common. With 0, the position alone decides."""
-    position: Tensor  # [regions], in logits
+    """[width]: what the telling regions have in common."""
     sharpness: float
 
     @classmethod
-    def at_centre(cls, support: SupportSet) -> Self:
-        line = (2 * torch.arange(GRID) + 1) / GRID - 1
-        position = -(line[:, None] ** 2 + line**2).flatten() / (2 * CENTRE_WIDTH**2)
-        regions = _regions(support.shots, *support.parts[REGIONS])
-        return cls._looking(support, regions.new_zeros(regions.shape[2]), position, 0.0)
-
-    @classmethod
-    def where_shots_differ(cls, support: SupportSet) -> Self:
-        return cls._looking(support, fit_probe(support), torch.zeros(GRID**2), SHARPNESS)
-
-    @classmethod
-    def _looking(cls, support: SupportSet, probe: Tensor, position: Tensor, sharpness: float, **known: Any) -> Self:
-        start, stop = support.parts[REGIONS]
+    def where_shots_differ(cls, support: SupportSet, cosine: float | None = None) -> Self:
+        (start, stop), probe = support.parts[REGIONS], fit_probe(support)
         regions = _regions(support.shots, start, stop)
-        pooled = _pooled(regions, _attention(regions, probe, position, sharpness))
-        fitted = cls.of_rows(pooled, support, start, **known, probe=probe, position=position, sharpness=sharpness)
-        return replace(fitted, contrast=REGION_CONTRAST)
+        pooled = _pooled(regions, _attention(regions, probe, SHARPNESS))
+        return replace(cls.of_rows(pooled, support, start, cosine, probe=probe, sharpness=SHARPNESS), contrast=CONTRAST)
 
     def refit(self, support: SupportSet) -> Self:
         """With a new probe, which would otherwise have seen the shots that are left out."""
-        probe = fit_probe(support) if self.sharpness else self.probe
-        fitted = self._looking(support, probe, self.position, self.sharpness, cosine=self.within_class_cosine)
+        fitted = self.where_shots_differ(support, self.within_class_cosine)
         return replace(fitted, contrast=self.contrast, baseline=self.baseline)
 
     def _regions(self, features: Tensor) -> Tensor:
@@ -63,7 +48,7 @@ class RegionPrototypes(Prototypes):
 
     def attention(self, features: Tensor) -> Tensor:
         """[N, regions], which sum to 1."""
-        return _attention(self._regions(features), self.probe, self.position, self.sharpness)
+        return _attention(self._regions(features), self.probe, self.sharpness)
 
     def part(self, features: Tensor) -> Tensor:
         return _pooled(self._regions(features), self.attention(features))
@@ -101,8 +86,8 @@ def _standardised(values: Tensor) -> Tensor:
     return normalize(values - values.mean(-1, keepdim=True), dim=-1, eps=1e-5) * values.shape[-1] ** 0.5
 
 
-def _attention(regions: Tensor, probe: Tensor, position: Tensor, sharpness: float) -> Tensor:
-    return (sharpness * _standardised(regions @ probe) + position).softmax(-1)
+def _attention(regions: Tensor, probe: Tensor, sharpness: float) -> Tensor:
+    return (sharpness * _standardised(regions @ probe)).softmax(-1)
 
 
 def _pooled(regions: Tensor, attention: Tensor) -> Tensor:
