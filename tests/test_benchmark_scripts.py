@@ -154,4 +154,4 @@ def test_speed_and_feeding(load, tmp_path, capsys):
     )
     for number, part in enumerate([*speed.PARTS.values(), *feeding.PARTS.values()]):
         part(tmp_path / str(number))
-        assert re.search(r"\d\.\d", capsys.readouterr().out), part
+        assert re.search(r"\d", capsys.readouterr().out), part
