@@ -90,3 +90,21 @@ def test_a_project_is_never_taken_over(space, saved, tmp_path):
     (folder / "project.json").write_text(json.dumps({"format_version": 9}))
     with pytest.raises(InputError, match="Upgrade"):
         open_workspace(folder, None, None)
+
+
+def test_the_work_goes_on_after_the_model_that_began_it_was_saved_over(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save_pretrained("start")
+    space = open_workspace(None, "start", None)
+    space.rename("red", "tomato")
+    space.model.save_pretrained("start")
+    space.rename("green", "leaf")
+    space.project.close()
+    assert open_workspace(None, "start", None).model.class_names == ["blue_sky", "leaf", "tomato"]
+
+
+def test_a_model_that_cannot_be_taught_starts_no_project(clip, photos, tmp_path):
+    tiny.train(clip, photos, tmp_path, {"recipe": "locoop"}, crops=2, max_steps=1).save_pretrained(tmp_path / "model")
+    with pytest.raises(InputError, match="--read-only"):
+        open_workspace(tmp_path / "project", str(tmp_path / "model"), None)
+    assert not (tmp_path / "project").exists()

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..auto import load_model_of
 from ..errors import InputError
-from ..hub.storage import stamp_of
+from ..progress import say
 from .project import Project
 from .workspace import Workspace
 
@@ -19,11 +19,14 @@ def open_workspace(folder: Path | None, model: str | None, revision: str | None,
     if model is None:
         return Workspace(Project(folder or Path(DEFAULT_PROJECT)), **loading)
     origin = os.path.abspath(model) if os.path.isdir(model) else f"{model}@{revision or 'main'}"
-    mark = hashlib.sha256(f"{origin} {stamp_of(Path(model))}".encode()).hexdigest()[:6]
+    mark = hashlib.sha256(origin.encode()).hexdigest()[:6]
     folder = folder or Path(f"{DEFAULT_PROJECT}-{mark}")
 
     def opened() -> Any:
-        return load_model_of(("idlike",), model, revision=revision, **loading)
+        loaded = load_model_of(("idlike",), model, revision=revision, **loading)
+        if loaded.head.patch_score:
+            raise InputError("This model's score needs image patches, so it cannot be taught. Use --read-only.")
+        return loaded
 
     start = None if folder.exists() else opened()  # A mistyped model leaves no folder behind.
     project = Project(folder)
@@ -35,4 +38,5 @@ def open_workspace(folder: Path | None, model: str | None, revision: str | None,
         raise InputError(
             f"{str(folder)!r} holds other work. Leave out MODEL to go on with it, or give another --project."
         )
+    say(f"Going on with the work in {folder}. To start afresh from {model} as it is now, give another --project.")
     return Workspace(project, **loading)

@@ -56,6 +56,7 @@ def calibrate(
     from ..auto import load_detector
     from ..data.lists import read_words
     from ..detection.answers import is_sheet
+    from ..detection.calibration import known_photos
     from ..detection.thresholds import check_tpr
 
     if tpr is not None:
@@ -69,7 +70,9 @@ def calibrate(
     reader, certifies = DataReader(image_column, label_column, root), precision is not None
     if is_sheet(data) and not certifies:
         raise InputError(f"{data!r} is a sheet of answers. Give --precision with it, or give it to `update --answers`.")
-    photos = data if is_sheet(data) else reader.read(data, split, labelled=certifies)
+    if is_sheet(data) and (split or label_column):
+        raise InputError(f"{data!r} is a sheet of answers, so --split and --label-column do not apply. Leave them out.")
+    photos = data if is_sheet(data) else (reader.read if certifies else reader.read_with_any_labels)(data, split)
     others = reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(
         model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=not words
@@ -79,6 +82,7 @@ def calibrate(
         if not hasattr(detector, "add_negatives"):
             raise InputError("Only ID-like models take --negatives. Train a long-tail model with --outliers instead.")
         detector.add_negatives(words)
+    photos = photos if certifies else known_photos(photos, detector.class_names)
     if threshold is None:
         target = {"tpr": tpr, "fpr": fpr, "precision": precision, "unknown_share": unknown_share}
         detector.calibrate(photos, score=score, skip_unreadable=skip_unreadable, unknown=others, **target)
@@ -88,6 +92,8 @@ def calibrate(
     if certifies:
         detector.save_pretrained(folder)
         print(new.certificate.promise())
+        if name != detector.head.score_name(None):
+            print(f"This holds only for the score {name!r}. Give --score to `predict` or `export` to use it.")
         return say(f"Saved the model in {folder}")
     lines = [f"Threshold {'none' if old is None else format(old, '.6g')} -> {new.value:.6g}. {new.promise()}"]
     with warnings.catch_warnings(action="ignore"):  # Calibrating has given them.

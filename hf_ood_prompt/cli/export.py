@@ -38,10 +38,8 @@ def export(
         logging.getLogger(exporter).setLevel(logging.ERROR)
     check_export(output, overwrite, quantize)
     check_writable(output / GRAPH)
-    to_check, to_calibrate = (
-        ImageSet.of(DataReader().read_images([data], "test"), data).sources if data else None
-        for data in (check, calibrate)
-    )
+    to_check = ImageSet.of(DataReader().read_images([check], "test"), check).sources if check else None
+    to_calibrate = DataReader().read_with_any_labels(calibrate) if calibrate else None
     loading = {"revision": revision, "backbone": backbone, "device": "cpu", "dtype": "float32", "inference_only": True}
     detector = load_detector(model, **loading)
     file = export_onnx(detector, output, score=score, overwrite=overwrite, quantize=quantize, calibration=to_calibrate)

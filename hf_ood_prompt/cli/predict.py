@@ -12,7 +12,7 @@ from .output import Format, stream_rows
 
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 Action = Callable[[Any], str | None]
-EXPLAINED = ["margin", "terms", "nearest", "against", "attention"]
+EXPLAINED = ["margin", "terms", "nearest", "against"]
 
 
 def predict(
@@ -62,6 +62,7 @@ def predict(
         "is_ood",
         *["top"] * bool(top_k),
         *EXPLAINED * explain,
+        *["attention"] * (explain and form is not Format.csv),
         *["action"] * has_action,
     ]
     print_predictions(results, detector.class_names, columns, form, action)

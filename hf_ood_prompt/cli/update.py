@@ -71,8 +71,8 @@ def update(
     destination = Destination(output, None, False, overwrite)
     destination.check()
     reader = DataReader(image_column, label_column, root)
-    changes = {
-        "add": _by_class([reader.read_classes(data, None) for data in add or []]),
+    to_add = [reader.read_classes(data, None) for data in add or []]
+    changes: dict[str, Any] = {
         "unknown": reader.read_images(unknown or []),
         "forget": reader.read_images(forget or []),
         "remove": [*(remove or []), *context.args],
@@ -81,6 +81,7 @@ def update(
         "negatives": read_words(negatives) if negatives else [],
     }
     detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, device=device)
+    changes["add"] = _by_class(to_add, detector.class_names)
     if means_imagenet(names):
         every = [*detector.class_names, *changes["add"], *changes["classes"]]
         changes["readable_names"] = read_names(names, None, every)
@@ -102,13 +103,13 @@ def _new_names(pairs: list[str], class_names: list[str]) -> dict[str, str]:
     return names
 
 
-def _by_class(datasets: list[Any]) -> dict[str, list[Any]]:
-    from ..images.sources import image_sources
+def _by_class(datasets: list[Any], class_names: list[str]) -> dict[str, list[Any]]:
+    from ..fewshot.answers import labelled_photos
 
     photos: dict[str, list[Any]] = {}
     for dataset in datasets:
-        for image, label in zip(image_sources(dataset), dataset["label"], strict=True):
-            photos.setdefault(dataset.features["label"].names[label], []).append(image)
+        for image, label in labelled_photos(dataset, class_names):
+            photos.setdefault(label, []).append(image)
     return photos
 
 
@@ -140,6 +141,8 @@ def review(
         model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
     )
     questions = detector.review(files, count=count, random=random)
+    if not len(questions):
+        raise InputError("There is nothing to ask: these files are unreadable, or already learned. Give new photos.")
     questions.save(output, overwrite)
     if groups:
         questions.save_groups(groups, overwrite)

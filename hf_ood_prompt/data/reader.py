@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from .tables import names_a_table
 
 
 def without_split(data: str, split: str | None) -> tuple[str, str | None]:
@@ -35,6 +36,17 @@ class DataReader:
             data = [(image, name) for name, images in data.items() for image in image_sources(images)]
         columns = vars(self) if labelled else vars(self) | {"label_column": None}
         return load_images(data, split=split, default_split=default_split, labelled=labelled, **columns)
+
+    def read_with_any_labels(self, data: Any, split: str | None = None) -> Any:
+        """Where labels are not needed, but would tell which photos are unknown. A folder's paths tell that too."""
+        name = without_split(data, None)[0] if isinstance(data, str) else data
+        if names_a_table(name) or not os.path.exists(name):
+            try:
+                return self.read(data, split)
+            except InputError:
+                if self.label_column:
+                    raise
+        return self.read(data, split, labelled=False)
 
     def read_images(self, specs: list[str], default_split: str = "train") -> list[Any]:
         """Of each DATA, which may also be a single image."""

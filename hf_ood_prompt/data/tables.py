@@ -101,6 +101,11 @@ def _from_json_lines(path: str, text: str) -> Table:
     return Table(path, [Row(0, names or [""]), *rows], ",")
 
 
+def names_a_table(name: object) -> bool:
+    suffixes = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
+    return isinstance(name, str | os.PathLike) and os.fsdecode(name).lower().endswith(suffixes)
+
+
 def read_text(path: str | os.PathLike) -> str:
     name = os.fspath(path)
     if name.lower().endswith((".xlsx", ".xlsm", ".xls", ".ods", ".numbers")):

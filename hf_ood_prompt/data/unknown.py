@@ -32,6 +32,8 @@ def class_or_unknown(name: str, class_names: Sequence[str] = ()) -> str | None:
     # `predict --copy-to` writes `_unknown`, also for a model that has a class `unknown`.
     if name in class_names or (name != f"_{UNKNOWN_LABEL}" and own_spelling(name, class_names) in class_names):
         return name
+    if name == "_ask":
+        raise InputError("The folder '_ask' holds photos that the model was unsure of. Sort them, and remove it.")
     if sounds_unknown(name):
         raise InputError(
             f"{name!r} would become a class, but sounds like photos of no class. To reject them, call them "

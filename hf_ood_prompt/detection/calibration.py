@@ -11,10 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from ..data.labels import label_ids, own_spelling
-from ..data.unknown import class_or_unknown
+from ..data.unknown import class_or_unknown, split_unknown
 from ..embedding.copies import originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
-from ..embedding.image_set import ImageSet, with_unknown_apart
+from ..embedding.image_set import ImageSet, opened_table, with_unknown_apart
 from ..errors import InputError, quoted, warn
 from ..images.decoding import ImageSource, source_path
 from ..images.sources import image_sources, readable_rows
@@ -50,20 +50,27 @@ class NewPhotos:
         )
 
 
-def known_photos(photos: ImageSet, class_names: Sequence[str]) -> ImageSet:
-    """Without those of a class folder `unknown`."""
-    files = list(map(source_path, photos.sources))
+def known_photos(images: Any, class_names: Sequence[str]) -> Any:
+    """Without those whose label or class folder is `unknown`, and without labels. A list is taken as it is."""
+    if isinstance(images, list | tuple):
+        return images
+    known, unknown = split_unknown(opened_table(images), class_names)
+    if unknown is not None:
+        warn(f"Left out {len(unknown)} photos that are labelled as being of no class. See --unknown.")
+    sources = image_sources(known)
+    whole = known.select_columns("image") if "image" in getattr(known, "column_names", ()) else sources
+    files = list(map(source_path, sources))
     paths = [Path(file).absolute().parent for file in files if file]
-    if len(paths) < len(files) or len({path.anchor for path in paths}) > 1:
-        return photos
+    if not paths or len(paths) < len(files) or len({path.anchor for path in paths}) > 1:
+        return whole
     depth = len(Path(os.path.commonpath(paths)).parts)
     folders = ["".join(path.parts[depth : depth + 1]) for path in paths]
     rejects = {name for name in set(folders) if name.strip() and class_or_unknown(name, class_names) is None}
     rows = [row for row, name in enumerate(folders) if name not in rejects]
     if len(rows) in (0, len(folders)):
-        return photos
+        return whole
     warn(f"Left out {len(folders) - len(rows)} photos in {quoted(rejects)}, which are of no class. See --unknown.")
-    return ImageSet(photos.name, Subset(photos.sources, rows), None, photos.skipped)
+    return [sources[row] for row in rows]
 
 
 def warn_if_mixed(scores: Tensor, old: Threshold | None) -> bool:
@@ -100,7 +107,7 @@ def labelled_sample(images: Any, unknown: Any, class_names: Sequence[str], skip_
             raise InputError("To certify a precision, the known photos need labels: one folder a class, or a sheet.")
         rejects = [image for each in others.values() for image in image_sources(each)]
         sources, labels = [*image_sources(known), *rejects], [*label_ids(known, class_names), *[-1] * len(rejects)]
-    sources += [] if unknown is None else image_sources(unknown)
+    sources += [] if unknown is None else image_sources(opened_table(unknown))
     rows = readable_rows(sources, range(len(sources)), skip_unreadable)
     every = np.array(labels + [-1] * (len(sources) - len(labels)), np.int64)
     return ImageSet("labelled photos", Subset(sources, rows), every[rows], len(sources) - len(rows))
@@ -115,6 +122,12 @@ def certificate_for(
     if share is None and not (labels < 0).any():
         warn(
             "None of these photos is unknown, so the precision holds only where no unknown photo comes. See --unknown."
+        )
+    if share is not None and len(rows) < 0.9 * len(labels):
+        scarce = "unknown" if (labels < 0).mean() < share else "known"
+        warn(
+            f"Only {len(rows)} of these {len(labels)} photos are used, so that {percent(share)}% of them are unknown. "
+            f"To use more, add {scarce} photos."
         )
     predicted, confidences = (each.numpy()[rows] for each in head.classify(features))
     # The rule is fixed before these photos are seen.

@@ -209,6 +209,10 @@ def compare(
     has_thresholds, paired = None not in (old.threshold, new.threshold), []
     if not has_thresholds:
         notes.append("A model has no threshold, so what the two accept is not compared. Set one with `calibrate`.")
+    if any(certified := [model._certificate_of(None) is not None for model in (old, new)]):
+        notes.append("Photos that a model asks about count as accepted here, since only the thresholds are compared.")
+        if not certified[1]:
+            notes.append("The old model has a certified precision, and the new one never asks. Certify it too.")
     for images, *both in zip(sets, before, after, strict=True):
         predicted, scores, accepted = map(np.stack, zip(*both, strict=True))
         accepted |= not has_thresholds

@@ -336,8 +336,8 @@ class Detector(Generic[H]):
         if (fpr if unknown is None else tpr) is not None:
             raise InputError("Give either tpr, or photos of unknown things (--unknown) with fpr.")
         tpr, fpr = defaults.TPR if tpr is None else tpr, defaults.FPR if fpr is None else fpr
-        given = ImageSet.of(images, "calibration photos", skip_unreadable=skip_unreadable)
-        sets = [given if isinstance(images, list | tuple) else known_photos(given, self.class_names)]
+        known = known_photos(images, self.class_names)
+        sets = [ImageSet.of(known, "calibration photos", skip_unreadable=skip_unreadable)]
         if unknown is None:
             check_enough_photos(len(sets[0].sources), tpr)
         else:

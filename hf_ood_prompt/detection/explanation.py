@@ -76,7 +76,8 @@ class Attention:
         )
         place = f"{('top', 'middle', 'bottom')[int(row)]} {('left', 'centre', 'right')[int(column)]}"
         return (
-            f"looked most at the {place.replace('middle centre', 'centre')}; details are {self.share:.0%} of the score"
+            f"looked most at the {place.replace('middle centre', 'centre')}; "
+            f"the terms that look at one part of the photo carry {self.share:.0%} of the weight"
         )
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..embedding.embedder import Subset
-from ..embedding.image_set import ImageSet
+from ..embedding.image_set import ImageSet, opened_table
 from ..errors import InputError, quoted, warn
 from ..images.decoding import ImageSource, source_name
 from ..images.sources import Images, image_sources
@@ -42,6 +42,7 @@ class Drift:
         notes: Sequence[str] = (),
     ) -> None:
         pooled, count, cut = torch.cat([reference, features]), len(reference), head.threshold_value(DEFAULT)
+        cut = None if head.patch_score else cut
         scores, predicted = head.score(pooled).numpy(), head.classify(pooled)[0].numpy()
         kernel = likeness(torch.cat([head.similarity_space(rows) for rows in pooled.split(ROWS_AT_ONCE)]).numpy())
         is_new, low = np.arange(len(pooled)) >= count, lowness(scores)
@@ -194,7 +195,11 @@ def drift(
         if not is_fair:
             notes.append("Updates took out some calibration photos, so false alarms may be more common.")
         if lacking := [model.class_names[k] for k in np.setdiff1d(range(len(head.zero_shot)), head.classify(usual)[0])]:
-            notes.append(f"No calibration photo is taken for {quoted(lacking)}, so such photos count as a change.")
+            notes.append(
+                f"The model labels no calibration photo as {quoted(lacking)}, so such photos count as a change."
+            )
+    if head.patch_score:
+        notes.append("The scores here are those of whole images, without the patches that `predict` also uses.")
     new = _new_photos(model, images, "photos", notes)
     if shared := len(set(digests) & set(new.digests)):
         notes.append(f"{shared} of these photos are in the reference too, which makes a change harder to see.")
@@ -204,7 +209,7 @@ def drift(
 
 
 def _new_photos(model: Detector[Any], images: Images, name: str, notes: list[str]) -> NewPhotos:
-    sources = image_sources(images)
+    sources = image_sources(opened_table(images))
     if len(sources) > MOST_PHOTOS:
         notes.append(f"Of the {len(sources):,} {name}, a random {MOST_PHOTOS:,} were tested.")
         sources = Subset(sources, np.sort(np.random.default_rng(0).choice(len(sources), MOST_PHOTOS, replace=False)))

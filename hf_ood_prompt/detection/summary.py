@@ -11,7 +11,9 @@ from ..text import percent, printable, table
 ROWS_PRINTED = 10
 LEGEND = (
     "Figures are in percent, with 95% intervals in brackets. ID photos show a known class, and OOD photos do not.\n"
-    "A photo is accepted if its score reaches the threshold that is saved for that score.\n"
+    "A photo is accepted if its score reaches the threshold that is saved for that score. That includes asked ones.\n"
+    "AUROC is the chance that an ID photo scores above an OOD photo: 100 is perfect, and 50 is chance.\n"
+    "AUPR-In and AUPR-Out are the average precision in finding the ID photos, and in finding the OOD photos.\n"
     "FPR95 is the share of OOD photos that would be accepted if the threshold accepted 95% of the ID photos.\n"
     "Risk at 50% is the share of OOD or misclassified photos in the better-scoring half of both sets together.\n"
     "AURCC is the same risk, averaged over every share of the photos that could be answered."

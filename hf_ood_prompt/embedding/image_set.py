@@ -11,6 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from ..data.labels import label_ids
+from ..data.reader import DataReader
+from ..data.tables import names_a_table
 from ..data.unknown import UNKNOWN_LABEL, split_unknown
 from ..errors import InputError, warn
 from ..images.decoding import ImageSource, content_digest, source_name
@@ -37,8 +39,7 @@ class ImageSet:
         distributed: bool = False,
     ) -> "ImageSet":
         """With `class_names`, a data set's labels are matched to them, and it lends its own name."""
-        if class_names is not None:
-            images = with_labels(images)
+        images = opened_table(images) if class_names is None else with_labels(images)
         labelled = class_names is not None and "label" in getattr(images, "column_names", ())
         labels = label_ids(images, class_names) if labelled and class_names else None
         sources = image_sources(images)
@@ -63,9 +64,14 @@ class ImageSet:
         return self.features(embedder, distributed)[:, : embedder.backbone.embedding_size]
 
 
+def opened_table(images: Any) -> Any:
+    """The path of a table or an image list as a data set. Anything else stays as it is."""
+    return DataReader().read_with_any_labels(images) if names_a_table(images) else images
+
+
 def with_labels(images: Any) -> Any:
     """Whatever may carry labels as a data set with "label", which can be read again. Bare images stay as they are."""
-    if is_one_image(images) or is_array(images):
+    if is_one_image(images := opened_table(images)) or is_array(images):
         return images
     from datasets import Column, Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .. import defaults
 from ..backbones.features import FeatureExtractor
-from ..detection.calibration import NewPhotos
+from ..detection.calibration import NewPhotos, known_photos, warn_if_mixed
 from ..detection.detector import Detector
 from ..detection.head import PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold
@@ -92,8 +92,10 @@ def export_onnx(
     threshold, photos = head.thresholds[name], None
     tpr = threshold.tpr if 0 < threshold.tpr < 1 else defaults.TPR
     if calibration is not None:
-        photos = NewPhotos.among(ImageSet.of(calibration, "calibration photos"), head, model.embedder()).sources
-        check_enough_photos(len(photos), tpr)
+        given = ImageSet.of(known_photos(calibration, model.class_names), "calibration photos")
+        new = NewPhotos.among(given, head, model.embedder())
+        check_enough_photos(len(photos := new.sources), tpr)
+        warn_if_mixed(head.score(new.features, name), threshold)
     graph = _traced(model, name)
     if quantize:
         from .quantization import quantize_towers

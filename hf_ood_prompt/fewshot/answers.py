@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ..data.labels import own_spelling, read_labels
-from ..data.unknown import class_or_unknown
+from ..data.labels import label_ids, own_spelling, read_labels
+from ..data.tables import names_a_table
+from ..data.unknown import class_or_unknown, means_unknown
 from ..detection.answers import read_answers
 from ..embedding.copies import Identities
 from ..embedding.embedder import ImageEmbedder
@@ -22,6 +24,27 @@ Answer = str | None
 """A class, or None for unknown."""
 
 
+def labelled_photos(data: Any, class_names: Sequence[str]) -> list[tuple[ImageSource, str]]:
+    """Numbers in a table stand for the model's classes, as in `evaluate`. A numbered folder is a class of its own."""
+    from ..data.loading import load_images
+
+    dataset = load_images(data)
+    if "label" not in dataset.features:
+        raise InputError(
+            "The photos to add have no classes. Put the photos of each class in a folder of its own, inside the folder "
+            "that you give. In Python, you can also give {class: photos}."
+        )
+    codes, names = read_labels(dataset, "label")
+    assert names is not None
+    labels = [names[code] for code in codes]
+    rows = [row for row, name in enumerate(labels) if not means_unknown(name)]
+    if names_a_table(dataset.info.dataset_name) and rows and all(labels[row].isdecimal() for row in rows):
+        with suppress(InputError):  # Numbers that fit no class, such as product codes, are new classes.
+            for row, index in zip(rows, label_ids(dataset.select(rows), class_names), strict=True):
+                labels[row] = class_names[index]
+    return list(zip(image_sources(dataset), labels, strict=True))
+
+
 def answered_photos(
     add: Any, unknown: Any, sheet: str | os.PathLike[str] | None, class_names: Sequence[str]
 ) -> list[tuple[ImageSource, Answer]]:
@@ -30,17 +53,7 @@ def answered_photos(
     if isinstance(add, Mapping) and not hasattr(add, "column_names"):
         photos += [(image, name) for name, images in add.items() for image in image_sources(images)]
     elif add is not None:
-        from ..data.loading import load_images
-
-        dataset = load_images(add)
-        if "label" not in dataset.features:
-            raise InputError(
-                "The photos to add have no classes. Put them in one folder a class inside the folder that you give, "
-                "or in Python give {class: photos}."
-            )
-        codes, names = read_labels(dataset, "label")
-        assert names is not None
-        photos += zip(image_sources(dataset), (names[code] for code in codes), strict=True)
+        photos += labelled_photos(add, class_names)
     if unknown is not None:
         photos += [(image, None) for image in image_sources(unknown)]
     if sheet is not None:

@@ -85,15 +85,15 @@ class Change:
             before = sum(each.before == each.answer for each in self.decisions)
             after = sum(each.after == each.answer for each in self.decisions)
             lines.append(
-                f"Photos learned: {len(self.decisions)}; decided as answered: {before} -> {after} "
-                "(by the default score)"
+                f"Photos learned: {len(self.decisions)}. Of those, the default score decides as you answered: "
+                f"{before} -> {after}"
             )
             changed = [each for each in self.decisions if each.before != each.after]
             lines += _listed([f"{d.image}: {d.before or 'unknown'} -> {d.after or 'unknown'}" for d in changed])
         if self.held_out:
             lines.append(f"Held-out photos now decided otherwise: {self.held_out_changed} of {self.held_out}")
         if self.by_class:
-            lines.append("Right and accepted, of each class's photos that the fit did not see:")
+            lines.append("How many of each class's held-out photos are accepted with the right label:")
             lines += _listed([f"{each}{', worse' * each.is_worse}" for each in self.by_class])
         values = (
             "none" if each is None else f"{each.value:.4g}" for each in (self.threshold_before, self.threshold_after)

@@ -103,8 +103,8 @@ def _notes(old: FewShotHead, new: FewShotHead, has_new_target: bool) -> list[str
         )
     if unshown := [name for name, count in zip(examples.classes, new.support.counts, strict=True) if not count]:
         notes.append(
-            f"Known by name alone, with no guarantee: {quoted(unshown)}. The rule: an image is accepted when such "
-            "a name fits it clearly better than a contentless prompt, better than every negative word, and not far "
-            "worse than the best look-alike word."
+            f"Known by name alone, with no guarantee: {quoted(unshown)}. An image is accepted as such a class if the "
+            "name fits it clearly better than 'a photo of a thing' does. The name must also fit better than every "
+            "negative word, and not much worse than any look-alike word."
         )
     return notes

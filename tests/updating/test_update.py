@@ -54,7 +54,7 @@ def test_every_correction_holds_however_unlikely_and_for_a_copy(model, folders, 
     grey, red, green = folders.unknown / "grey/0.png", folders.test / "red/0.png", folders.test / "green/0.png"
     change = model.update(add={"red": [grey, green]}, unknown=[red])
     assert [(d.before, d.after) for d in change.decisions] == [(None, "red"), ("green", "red"), ("red", None)]
-    assert "decided as answered: 0 -> 3" in str(change)
+    assert "decides as you answered: 0 -> 3" in str(change)
     Image.open(red).save(tmp_path / "copy.bmp")
     assert decided(model, [grey, green, red, tmp_path / "copy.bmp"]) == ["red", "red", None, None]
     for value in (-50, 50):
