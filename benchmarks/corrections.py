@@ -116,6 +116,8 @@ def main() -> None:
             task = task or Task(options.data, name, model)
             learn_from_answers(task, model, name, seed, answers, counts)
             uneven.add("1 shot beside 12", name, *with_a_class_of_one_photo(task, model, seed))
+            if seed:
+                continue  # The rest needs a training of its own.
             figures = add_two_classes(task, model, options.work / f"{name}-{seed}-less-two", seed)
             for title, each in zip(("Trained on all classes", "Two classes added later"), figures, strict=True):
                 classes.add(title, name, *each)

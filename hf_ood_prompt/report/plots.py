@@ -59,7 +59,7 @@ def _axes(x_label: str, y_label: str) -> Axes:
 def _finish(axes: Axes) -> str:
     for text in axes.legend(framealpha=0.8, edgecolor="none", fontsize=9).get_texts():
         text.set_parse_math(False)
-    picture, figure = io.BytesIO(), axes.get_figure(root=True)
+    picture, figure = io.BytesIO(), axes.figure.figure
     assert figure
     figure.savefig(picture, format="png", dpi=150)
     return data_uri(picture, "png")

@@ -36,7 +36,7 @@ def test_pefts_arguments_to_save_pretrained(model, saved, tmp_path):
 
 def test_a_used_model_can_be_pickled(model, folders):
     expected = model.predict(folders.test)
-    assert pickle.loads(pickle.dumps(model)).predict(folders.test) == expected
+    tiny.assert_same_predictions(pickle.loads(pickle.dumps(model)).predict(folders.test), expected)
 
 
 def test_a_float16_backbone_where_bfloat16_is_the_default(clip, photos, folders, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ def test_intervals_match_scipy():
     sets = rng.normal(1.5, 1, 1000).round(1), rng.normal(0, 1, 800).round(1)
     intervals = detection_intervals(*sets)
     for name, metric, tolerance in (("auroc", auroc, 0.01), ("fpr_at_tpr", fpr_at_tpr, 0.04)):
-        reference = bootstrap(sets, metric, n_resamples=200, vectorized=False, method="percentile", rng=rng)
+        reference = bootstrap(sets, metric, n_resamples=200, vectorized=False, method="percentile", random_state=rng)
         assert intervals[name] == pytest.approx(list(reference.confidence_interval), abs=tolerance)
     for hits, count in ((180, 200), (20, 20), (0, 3), (1, 1)):
         assert share_interval(np.arange(count) < hits) == pytest.approx(list(binomtest(hits, count).proportion_ci()))
