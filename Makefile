@@ -8,7 +8,7 @@ TORCH ?= torch==2.13.0
 REFERENCES := --no-deps "open_clip_torch>=4.3,<5" pytorch-ood==0.4.0
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-quick test-lowest test-newest lint docs
+.PHONY: install demo test test-all test-quick test-lowest test-newest lint docs
 
 install: $(VENV)/installed
 
@@ -24,6 +24,9 @@ demo: install
 
 # On a GPU: make test DEVICE=cuda
 test: install
+	HF_OOD_PROMPT_DEVICE=$(or $(DEVICE),cpu) $(BIN)/python $(PYTEST) -m "not exhaustive"
+
+test-all: install
 	HF_OOD_PROMPT_DEVICE=$(or $(DEVICE),cpu) $(BIN)/python $(PYTEST)
 
 test-quick: install

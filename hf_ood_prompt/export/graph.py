@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 import warnings
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -134,7 +136,8 @@ def _traced(model: Detector, score: str) -> Any:
 
     module = _PixelsToDecision(model.embedder().extractor, model.head, score).eval()
     pixels = torch.zeros(2, 3, *[model.backbone.image_size] * 2)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+    # Some releases of onnxscript print their progress.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(sys.stderr):
         module(pixels)  # fills the head's caches with real tensors, before tracing would with fake ones
         program = torch.onnx.export(
             module,

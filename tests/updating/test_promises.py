@@ -175,7 +175,7 @@ def test_training_further_keeps_answers_outliers_and_added_classes(model, photos
 
 
 def test_it_says_that_answers_hold_for_the_default_score(model, folders):
-    assert "(by the default score)" in str(model.update(unknown=folders.test / "red/0.png"))
+    assert "the default score decides as you answered" in str(model.update(unknown=folders.test / "red/0.png"))
     with pytest.warns(OODPromptWarning, match="against your answer"):
         model.predict(folders.test / "red/0.png", score="knn")
 
