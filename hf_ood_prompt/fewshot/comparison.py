@@ -47,7 +47,9 @@ def describe_change(
         _near_copies(new, answers),
         _notes(old, new, has_new_target),
         renamed,
-        by_class=_by_class(_outcomes(old, Validation.of(old), renamed), _outcomes(new, validation, {})),
+        by_class=_by_class(
+            _outcomes(old, Validation.of(old, default_only=True), renamed), _outcomes(new, validation, {})
+        ),
     )
 
 

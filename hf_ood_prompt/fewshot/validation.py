@@ -28,19 +28,19 @@ class Validation:
 
     @classmethod
     @torch.autocast("cpu", enabled=False)
-    def of(cls, head: FewShotHead) -> Self:
-        examples = head.examples
+    def of(cls, head: FewShotHead, default_only: bool = False) -> Self:
+        examples, wanted = head.examples, [DEFAULT] if default_only else list(head.scores())
         count, needed = len(examples.calibration), photos_needed(examples.tpr)
-        runs = [(head, examples.calibration, list(head.scores()))]
+        runs = [(head, examples.calibration, wanted)]
         if count < max(needed, ENOUGH_PHOTOS) or not examples.calibration_is_labelled:
             unanswered = Corrections(head.zero_shot[:0], torch.zeros(0), torch.zeros(0))
             for rest, rows in folds_of(head.support):
                 # With the same weights, or each fold's scores would be on a scale of their own.
                 fold = replace(head, support=rest, fusion=head.fusion.refit(rest), corrections=unanswered)
-                names = list(head.scores()) if count < needed else [DEFAULT]
+                names = wanted if count < needed else [DEFAULT]
                 runs.append((fold, [examples.shots[row] for row in rows], names))
         right, as_look_alike = [], []
-        scores: dict[str, list[Tensor]] = {name: [torch.zeros(0, dtype=torch.float64)] for name in head.scores()}
+        scores: dict[str, list[Tensor]] = {name: [torch.zeros(0, dtype=torch.float64)] for name in wanted}
         for each, photos, names in runs:
             features, labels = examples.features_of(photos), examples.labels_of(photos)
             right.append(each.classify(features)[0] == labels)
