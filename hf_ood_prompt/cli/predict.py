@@ -62,7 +62,7 @@ def predict(
         "is_ood",
         *["top"] * bool(top_k),
         *EXPLAINED * explain,
-        *["attention"] * (explain and form is not Format.csv),
+        *["attention"] * (explain and form is Format.jsonl),
         *["action"] * has_action,
     ]
     print_predictions(results, detector.class_names, columns, form, action)

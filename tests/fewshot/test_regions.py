@@ -119,6 +119,8 @@ def test_the_command_and_the_report_show_where_it_looked(run, saved, model, fold
     assert len(list((tmp_path / "maps").glob("*.png"))) == 21
     attention = json.loads(result.out.splitlines()[0])["attention"]
     assert np.shape(attention["weights"]) == (7, 7) and attention["central_square"]
+    header, *lines = run("predict", saved, folders.test / "red/0.png", "--explain").out.splitlines()
+    assert header.split() == ["label", "confidence", "id_score", "is_ood", "path"] and "looked most" in lines[-1]
     assert "--heatmaps needs" in run("predict", saved, folders.test, "--heatmaps", tmp_path, "--score", "knn").err
     wide = tiny.photo((255, 255, 255), np.random.default_rng(0), (120, 40))
     assert np.array(model.explain(wide)[0].attention.draw(wide, 120))[:, :40, 0].max() < 60
