@@ -19,7 +19,10 @@ from hf_ood_prompt.metrics import auroc
 ABLATIONS = {
     "without the centre": ["centre"],
     "without the focus": ["focus"],
-    "without both, on the whole photo alone": ["centre", "focus"],
+    "without the colours": ["colour"],
+    "without the outlines": ["edges"],
+    "without the colours and the outlines": ["colour", "edges"],
+    "without all four, on the whole photo alone": ["centre", "focus", "colour", "edges"],
     "without the OOD prompts and their words": ["ood_prompts", "words"],
     "without the words": ["words"],
     "without learned prompts (`--crops 0`)": LEARNED,

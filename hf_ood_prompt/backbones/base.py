@@ -33,10 +33,10 @@ GRID, MOST_REGION_SIZE = 7, 192
 CENTRE_WIDTH = 0.2
 
 
-def centre_weights(side: int) -> Tensor:
+def centre_weights(side: int, width: float = CENTRE_WIDTH) -> Tensor:
     """[side * side], which sum to 1."""
     line = (2 * torch.arange(side) + 1) / side - 1
-    return (-(line[:, None] ** 2 + line**2).flatten() / (2 * CENTRE_WIDTH**2)).softmax(0)
+    return (-(line[:, None] ** 2 + line**2).flatten() / (2 * width**2)).softmax(0)
 
 
 class Backbone(FrozenModel):

@@ -26,8 +26,11 @@ class Gaussians:
         shots = shots.double()
         classes, labels = labels.unique(return_inverse=True)
         means = shots.new_zeros(len(classes), shots.shape[1]).index_add_(0, labels, shots) / labels.bincount()[:, None]
-        _, lengths, directions = torch.linalg.svd(shots - means[labels], full_matrices=False)
-        return cls(means, (lengths / (lengths.square() + RIDGE).sqrt())[:, None] * directions)
+        # With R the residuals, R^T (R R^T + RIDGE)^-1 R is what the inverse takes away. A QR keeps R at most D rows.
+        residuals = shots - means[labels]
+        residuals = torch.linalg.qr(residuals, "r").R if len(residuals) > residuals.shape[1] else residuals
+        root = torch.linalg.cholesky(residuals @ residuals.T + RIDGE * torch.eye(len(residuals)).double())
+        return cls(means, torch.linalg.solve_triangular(root, residuals, upper=False))
 
     def nearest(self, rows: Tensor) -> Tensor:
         """[N]: the squared distance to the nearest mean."""

@@ -46,7 +46,9 @@ class EmbeddingCache:
         with self._guarded():
             if self._connection:
                 query = f"SELECT CAST(value AS BLOB) FROM {self.table} WHERE key = ?"
-                found = [self._connection.execute(query, (key,)).fetchone() for key in keys]
+                with self._connection:
+                    self._connection.execute("BEGIN")  # or each query would lock the file anew
+                    found = [self._connection.execute(query, (key,)).fetchone() for key in keys]
                 return [_verified(key, row) for key, row in zip(keys, found, strict=True)]
         return [None] * len(keys)
 

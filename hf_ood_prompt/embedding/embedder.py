@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain, groupby
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..backbones.base import Backbone
 from ..backbones.feature_maps import FeatureBackbone
-from ..backbones.features import FeatureExtractor
+from ..backbones.features import COLOUR, REGIONS, FeatureExtractor
 from ..distributed import map_shares
 from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, source_path
 from ..images.losses import Losses
@@ -84,9 +84,10 @@ class ImageEmbedder:
         *,
         batch_size: int | None = None,
         use_cache: bool = True,
-        with_regions: bool = False,
+        parts: Collection[str] = (),
     ) -> None:
-        self.backbone, self.extractor = backbone, FeatureExtractor(backbone, encoder, with_regions)
+        """`parts` are those of the rows that a model decides on."""
+        self.backbone, self.extractor = backbone, FeatureExtractor(backbone, encoder, REGIONS in parts, COLOUR in parts)
         # On a CPU, small batches stay in its caches. In bfloat16, any but a single image maps fresh buffers each pass.
         on_cpu = 1 if backbone.dtype == torch.bfloat16 else 4
         self.batch_size = batch_size or (on_cpu if backbone.device.type == "cpu" else 128)
@@ -160,10 +161,7 @@ class ImageEmbedder:
             if cache:
                 source = read_once(source)
                 photo.digest = content_digest(source)
-                names = [
-                    "whole" + " with centre and regions" * self.extractor.with_regions,
-                    *(f"crop {seed} {index}" for index in range(crops)),
-                ]
+                names = ["whole" + self.extractor.detail, *(f"crop {seed} {index}" for index in range(crops))]
                 photo.keys = [hashlib.sha256(f"{fingerprint} {photo.digest} {n}".encode()).digest() for n in names]
                 photo.rows = cache.read(photo.keys)
             missing = [index for index, row in enumerate(photo.rows) if row is None]

@@ -11,6 +11,7 @@ from ..errors import quoted
 from ..images.decoding import source_name
 from .answers import Answer, Answers
 from .change import Change, ClassChange, Decision
+from .examples import Photo
 from .head import FewShotHead
 from .validation import Validation
 
@@ -19,22 +20,37 @@ NEAR_COPY = 0.002
 
 
 def decisions_of(head: FewShotHead, features: Tensor, renamed: Mapping[str, str] | None = None) -> list[Answer]:
-    threshold, names = head.threshold_value(DEFAULT), [(renamed or {}).get(n, n) for n in head.examples.classes]
-    pairs = zip(head.classify(features)[0].tolist(), head.score(features).tolist(), strict=True)
+    return _decided(head, head.classify(features)[0], head.score(features), renamed or {})
+
+
+def _decided(head: FewShotHead, labels: Tensor, scores: Tensor, renamed: Mapping[str, str]) -> list[Answer]:
+    threshold, names = head.threshold_value(DEFAULT), [renamed.get(name, name) for name in head.examples.classes]
+    pairs = zip(labels.tolist(), scores.tolist(), strict=True)
     return [names[label] if threshold is None or score >= threshold else None for label, score in pairs]
+
+
+def _on_calibration_set(
+    head: FewShotHead, validation: Validation, photos: list[Photo], renamed: Mapping[str, str]
+) -> list[Answer]:
+    if photos != head.examples.calibration:
+        return decisions_of(head, head.examples.features_of(photos), renamed)
+    return _decided(head, validation.predicted[: len(photos)], validation.scores[DEFAULT][: len(photos)], renamed)
 
 
 def describe_change(
     old: FewShotHead,
+    old_validation: Validation,
     new: FewShotHead,
     validation: Validation,
     answers: Answers,
     renamed: dict[str, str],
     has_new_target: bool,
 ) -> Change:
-    calibration = new.examples.features_of(new.examples.calibration)
-    given, held_out = (
-        (decisions_of(old, rows, renamed), decisions_of(new, rows)) for rows in (answers.features, calibration)
+    calibration = new.examples.calibration
+    given = decisions_of(old, answers.features, renamed), decisions_of(new, answers.features)
+    held_out = (
+        _on_calibration_set(old, old_validation, calibration, renamed),
+        _on_calibration_set(new, validation, calibration, {}),
     )
     return Change(
         list(old.examples.classes),
@@ -47,21 +63,20 @@ def describe_change(
         _near_copies(new, answers),
         _notes(old, new, has_new_target),
         renamed,
-        by_class=_by_class(
-            _outcomes(old, Validation.of(old, default_only=True), renamed), _outcomes(new, validation, {})
-        ),
+        by_class=_by_class(_outcomes(old, old_validation, renamed), _outcomes(new, validation, {})),
     )
 
 
 def _outcomes(head: FewShotHead, validation: Validation, renamed: Mapping[str, str]) -> dict[tuple[str, bytes], bool]:
-    """Whether each photo is right and accepted, by its class and its features."""
+    """Whether each photo is right and accepted, by its class and its embedding."""
     threshold = head.threshold_value(DEFAULT)
     good = validation.right if threshold is None else validation.right & (validation.scores[DEFAULT] >= threshold)
     # A class with a calibration set of its own needs no out-of-fold scores.
     covered = {photo.label for photo in validation.photos[: validation.calibration_count]}
     is_small = validation.calibration_count < len(validation.photos) and head.examples.calibration_is_labelled
+    embeddings = head.examples.embeddings_of(validation.photos).numpy()
     return {
-        (renamed.get(str(photo.label), str(photo.label)), photo.features.numpy().tobytes()): outcome
+        (renamed.get(str(photo.label), str(photo.label)), embeddings[row].tobytes()): outcome
         for row, (photo, outcome) in enumerate(zip(validation.photos, good.tolist(), strict=True))
         if row < validation.calibration_count or is_small or photo.label not in covered
     }
@@ -80,7 +95,7 @@ def _by_class(before: dict[tuple[str, bytes], bool], after: dict[tuple[str, byte
 
 def _near_copies(head: FewShotHead, answers: Answers) -> list[str]:
     examples, closest = head.examples, min(NEAR_COPY, head.class_width() / 5)
-    others, labels = head.embeddings(examples.features_of(head.learned)), examples.labels_of(head.learned)
+    others, labels = examples.embeddings_of(head.learned), examples.labels_of(head.learned)
     return [
         f"{source_name(source)!r} ({label or 'unknown'}) is nearly the same as a photo with another answer. Check both."
         for source, label, own in zip(answers.sources, answers.labels, answers.identities.embeddings, strict=True)

@@ -33,11 +33,10 @@ class Corrections:
     @classmethod
     def fit(cls, examples: Examples, class_width: float) -> Self:
         """No radius reaches more than halfway to a photo with another answer, a calibration photo included."""
-        size, labels = len(examples.null_prompt), examples.labels_of(examples.answered)
-        photos = examples.features_of(examples.answered)[:, :size].contiguous()
+        photos, labels = examples.embeddings_of(examples.answered), examples.labels_of(examples.answered)
         if not len(photos):
             return cls(photos, labels, torch.zeros(0))
-        others, other_labels = examples.features_of(examples.photos)[:, :size], examples.labels_of(examples.photos)
+        others, other_labels = examples.embeddings_of(examples.photos), examples.labels_of(examples.photos)
         # A guessed label says that its photo is known, but contradicts no class.
         guessed = set() if examples.calibration_is_labelled else set(examples.calibration)
         is_guess = torch.tensor([photo in guessed for photo in examples.photos])

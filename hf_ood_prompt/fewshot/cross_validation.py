@@ -4,7 +4,7 @@ A shot that is left out of a term's fit is a known photo. With its class removed
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from .support import SupportSet
 from .terms.term import Term
 
-MOST_FOLDS = 5
+MOST_FOLDS, LEAST_OF_A_CLASS = 5, 5
 MOST_SCORED_A_FOLD = 400
 # A term's prior counts as this many scores towards its spread, and as this many classes towards its d-prime.
 PRIOR_SCORES, PRIOR_CLASSES = 4, 0.5
@@ -26,18 +26,33 @@ class Fold(NamedTuple):
     """Rows of the whole support set's shots."""
 
 
-def folds_of(support: SupportSet) -> list[Fold]:
-    """No class is emptied, so an only shot is never left out."""
-    labels = support.shot_labels
+def folds_of(support: SupportSet, enough: float = math.inf) -> Iterator[Fold]:
+    """Until `enough` shots have been left out."""
+    numbers = _places_in_class(support.shot_labels) % MOST_FOLDS
+    return _folds(support, numbers, enough, torch.zeros_like(numbers, dtype=torch.bool))
+
+
+def steady_folds(support: SupportSet, digests: Sequence[str], enough: int) -> Iterator[Fold]:
+    """As `folds_of`, but with several shots of each class, and nearly the same ones before and after a change."""
+    labels, counts = support.shot_labels, support.counts[support.shot_labels]
+    order = torch.tensor(sorted(range(len(labels)), key=digests.__getitem__))
+    places = _places_in_class(labels[order])[order.argsort()]
+    return _folds(support, places * counts.clamp(max=MOST_FOLDS) // counts, enough, places < LEAST_OF_A_CLASS)
+
+
+def _places_in_class(labels: Tensor) -> Tensor:
     order = labels.argsort(stable=True)
-    place_in_class = torch.empty_like(labels)
-    place_in_class[order] = torch.arange(len(labels)) - torch.searchsorted(labels[order], labels[order])
-    masks = ((place_in_class % MOST_FOLDS == fold) & (support.counts[labels] > 1) for fold in range(MOST_FOLDS))
-    return [
-        Fold(replace(support, shots=support.shots[~out], shot_labels=labels[~out]), out.nonzero().flatten())
-        for out in masks
-        if out.any()
-    ]
+    return (torch.arange(len(labels)) - torch.searchsorted(labels[order], labels[order]))[order.argsort()]
+
+
+def _folds(support: SupportSet, numbers: Tensor, enough: float, required: Tensor) -> Iterator[Fold]:
+    """`numbers` are each shot's fold. No class is emptied, so an only shot is never left out."""
+    labels = support.shot_labels
+    for number in range(MOST_FOLDS):
+        out = (numbers == number) & (support.counts[labels] > 1)
+        if out.any() and (enough > 0 or (out & required).any()):
+            yield Fold(replace(support, shots=support.shots[~out], shot_labels=labels[~out]), out.nonzero().flatten())
+            enough -= int(out.sum())
 
 
 def all_but_own(labels: Tensor, classes: int) -> Tensor:
@@ -61,8 +76,9 @@ class OutOfFold:
             rows = rows[:: max(1, math.ceil(len(rows) / MOST_SCORED_A_FOLD))]
             term, shots = fit(rest), support.shots[rows]
             labels.append(support.shot_labels[rows])
-            with_own.append(term.evidence(shots, rest))
-            without_own.append(term.evidence(shots, rest, all_but_own(labels[-1], classes)))
+            known, unknown = term.evidence_twice(shots, rest, all_but_own(labels[-1], classes))
+            with_own.append(known)
+            without_own.append(unknown)
         return cls(torch.cat(labels), torch.cat(with_own), torch.cat(without_own))
 
     def among(self, classes: Tensor) -> Self:

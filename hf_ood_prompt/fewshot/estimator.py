@@ -18,6 +18,7 @@ from ..embedding.copies import remember_sketches
 from .examples import Examples, Photo, Role
 from .fit import fit_head
 from .head import FewShotHead
+from .validation import Validation
 
 
 class FewShotEstimator(Estimator[FewShotHead]):
@@ -31,6 +32,7 @@ class FewShotEstimator(Estimator[FewShotHead]):
     def __init__(self) -> None:
         self._examples: Examples | None = None
         self._head: FewShotHead | None = None
+        self.validated: tuple[FewShotHead, Validation] | None = None
 
     @property
     @abstractmethod
@@ -91,6 +93,13 @@ class FewShotEstimator(Estimator[FewShotHead]):
         if self._head is None or self._head.examples is not examples:
             self._head = fit_head(examples, self._head)
         return self._head
+
+    def validation(self) -> Validation:
+        """Of the head's default score. An update needs it before and after, so the last one is kept."""
+        head = self.head()
+        if self.validated is None or self.validated[0] is not head:
+            self.validated = head, Validation.of(head, default_only=True)
+        return self.validated[1]
 
     def set_head(self, head: FewShotHead) -> None:
         self._examples, self._head = head.examples, head

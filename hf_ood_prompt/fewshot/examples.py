@@ -134,6 +134,11 @@ class Examples:
         """[photos, F]"""
         return torch.stack([photo.features for photo in photos]) if photos else torch.zeros(0, self.width)
 
+    def embeddings_of(self, photos: Sequence[Photo]) -> Tensor:
+        """[photos, D]: the start of those rows, without copying the rest."""
+        size = len(self.null_prompt)
+        return torch.stack([photo.features[:size] for photo in photos]) if photos else torch.zeros(0, size)
+
     def labels_of(self, photos: Sequence[Photo]) -> Tensor:
         return torch.tensor([self.class_ids.get(photo.label, UNKNOWN) for photo in photos], dtype=torch.long)
 
@@ -229,8 +234,8 @@ class Examples:
 
     def trained_on(self, photos: Sequence[Photo], parts: dict[str, tuple[int, int]], **changes: Any) -> Self:
         """With a new run's photos in place of the last one's. Answers, outliers and retired classes stay."""
-        # Shots must all have the same parts, and an older release's answers lack some.
-        if any(photo.label in self.class_ids for photo in self.answered):
+        # Shots must all have the same parts, and an older release's answers lack some. A retired class may return.
+        if any(photo.label is not None for photo in self.answered):
             parts = self.parts
         return replace(self, parts=parts, fpr=None, given_thresholds={}).with_photos(
             [*photos, *self.answered], calibration_is_labelled=True, calibration_is_doubted=False, **changes

@@ -37,7 +37,7 @@ def saved_form(head: FewShotHead) -> tuple[dict[str, Tensor], dict[str, Any]]:
     corrections = vars(head.corrections)
     tensors |= {f"corrections.{name}": value for name, value in corrections.items() if isinstance(value, Tensor)}
     tensors |= {name: getattr(examples, name) for name in TEXTS}
-    # The regions are most of a row, and float16 holds them exactly.
+    # The regions and what follows them are most of a row, and float16 holds them exactly.
     rows, start = examples.features_of(examples.photos), examples.parts.get(REGIONS, (examples.width,))[0]
     tensors |= {"photos": rows[:, :start], "regions": rows[:, start:].half()}
     tensors |= {name: getattr(examples, name).embeddings for name in WORDS}

@@ -61,24 +61,38 @@ class Weighted:
 class Fusion:
     terms: dict[str, Weighted]
 
-    def contributions(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> dict[str, Tensor]:
+    def contributions(self, features: Tensor, support: SupportSet) -> dict[str, Tensor]:
         """[N, K] of each term that has a say in the score."""
         return {
-            name: each.weight * each.term.evidence(features, support, present)
+            name: each.weight * each.term.evidence(features, support)
             for name, each in self.terms.items()
             if each.term.applies(support) and _any(each.weight)
         }
 
-    def class_scores(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
+    def class_scores(self, features: Tensor, support: SupportSet) -> Tensor:
         """[N, K], in float64."""
-        scores = _total(list(self.contributions(features, support, present).values()), features, support).double()
-        return scores if present is None else scores.masked_fill(~present, -torch.inf)
+        return _total(list(self.contributions(features, support).values()), features, support).double()
 
     def class_logits(self, features: Tensor, support: SupportSet) -> Tensor:
         """[N, K]"""
         deciding = [each for each in self.terms.values() if each.term.applies(support) and _any(each.label_weight)]
         return _total(
             [each.label_weight * each.term.evidence(features, support) for each in deciding], features, support
+        )
+
+    def trial(self, features: Tensor, support: SupportSet, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`class_logits`, `class_scores`, and the scores if each row had only the classes `present`, in one pass."""
+        logits, scores, partial = [], [], []
+        for each in self.terms.values():
+            if each.term.applies(support) and (_any(each.weight) or _any(each.label_weight)):
+                of_all, of_present = each.term.evidence_twice(features, support, present)
+                logits.append(each.label_weight * of_all)
+                scores.append(each.weight * of_all)
+                partial.append(each.weight * of_present)
+        return (
+            _total(logits, features, support),
+            _total(scores, features, support).double(),
+            _total(partial, features, support).double().masked_fill(~present, -torch.inf),
         )
 
     def refit(self, support: SupportSet) -> Self:

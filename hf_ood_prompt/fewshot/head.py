@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..backbones.base import GRID, centre_weights
-from ..backbones.features import CENTRE
+from ..backbones.base import CENTRE_WIDTH, GRID, centre_weights
+from ..backbones.descriptors import COLOUR_WIDTH
+from ..backbones.features import CENTRE, COLOUR, EDGES
 from ..detection import scores
 from ..detection.explanation import Against, Attention
 from ..detection.head import DEFAULT, TYPICAL_CLASS_WIDTH, Head, Score
@@ -22,6 +23,7 @@ from ..detection.thresholds import Threshold
 from ..embedding.copies import Identities
 from ..images.decoding import ImageSource
 from .corrections import Corrections
+from .cross_validation import all_but_own
 from .examples import Examples, Photo, Role, Words
 from .fusion import Fusion
 from .support import PromptScores, SupportSet
@@ -140,8 +142,7 @@ class FewShotHead(Head):
         }
 
     def identities(self, photos: Sequence[Photo]) -> Identities:
-        embeddings = self.embeddings(self.examples.features_of(photos))
-        return Identities.recalled([photo.digest for photo in photos], embeddings)
+        return Identities.recalled([photo.digest for photo in photos], self.examples.embeddings_of(photos))
 
     def training_logits(self, features: Tensor) -> Tensor:
         return self.support.logits(features, self.support.prompts)
@@ -161,6 +162,13 @@ class FewShotHead(Head):
     def default_score(self, features: Tensor) -> Tensor:
         scores = self.fusion.class_scores(features, self.support).amax(-1)
         return scores + self.corrections.score_shift(self.embeddings(features), scores)
+
+    def trial(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[N] each, for known photos: the best class, the default score, and that with the photo's class removed."""
+        logits, scores, without = self.fusion.trial(features, self.support, all_but_own(labels, len(self.zero_shot)))
+        embeddings, scores = self.embeddings(features), scores.amax(-1)
+        best = self.corrections.class_logits(embeddings, logits).argmax(-1)
+        return best, scores + self.corrections.score_shift(embeddings, scores), without.amax(-1)
 
     def scores(self) -> dict[str, Score]:
         support = self.support
@@ -210,7 +218,7 @@ class FewShotHead(Head):
             return None
         if worst in (OUTLIERS, CORRECTIONS):
             rejected = [photo for photo in self.learned if photo.label not in self.examples.class_ids]
-            row = self._nearest(features, self.examples.features_of(rejected))[1]
+            row = self._nearest(features, self.examples.embeddings_of(rejected))[1]
             path, retired = recall_path(rejected[row].digest), rejected[row].label
             return Against("outlier", path or (f"of the retired class {retired}" if retired else f"number {row + 1}"))
         words = {WORDS: mined, NEGATIVES: negatives}.get(worst) or mined + negatives
@@ -225,8 +233,9 @@ class FewShotHead(Head):
         maps = [
             (each.share, each.term.attention(features)) for each in terms if isinstance(each.term, RegionPrototypes)
         ]
-        if centre := self.fusion.terms.get(CENTRE):
-            maps.append((centre.share, centre_weights(GRID)[None]))
+        for name, width in ((CENTRE, CENTRE_WIDTH), (EDGES, CENTRE_WIDTH), (COLOUR, COLOUR_WIDTH)):
+            if centred := self.fusion.terms.get(name):
+                maps.append((centred.share, centre_weights(GRID, width)[None]))
         if not maps:
             return None
         weights = normalize(torch.cat([(share + 1e-9) * own.double() for share, own in maps]).sum(0), 1, dim=0)
@@ -259,14 +268,12 @@ class FewShotHead(Head):
         return examples.features_of(photos), [photo.digest for photo in photos], is_fair
 
     def class_width(self) -> float:
-        return self._width_in(self.embeddings)
+        known = [*self.examples.shots, *self.examples.calibration]
+        return _class_width(self.examples.embeddings_of(known), self.examples.labels_of(known))
 
     def group_width(self) -> float:
-        return self._width_in(self.similarity_space)
-
-    def _width_in(self, space: Callable[[Tensor], Tensor]) -> float:
         known = [*self.examples.shots, *self.examples.calibration]
-        return _class_width(space(self.examples.features_of(known)), self.examples.labels_of(known))
+        return _class_width(self.similarity_space(self.examples.features_of(known)), self.examples.labels_of(known))
 
 
 def _evidence(examples: Examples) -> tuple[Any, ...]:

@@ -18,6 +18,8 @@ TITLES = {
     "encoder": "the photos (second encoder)",
     "centre": "the photos (their centre)",
     "focus": "the photos (the regions where the classes differ)",
+    "colour": "the photos (the colours of their middle)",
+    "edges": "the photos (the outlines in their centre)",
     "prompts": "the class prompts",
     "ood_prompts": "the prompts for unknown things",
     "words": "look-alike words",

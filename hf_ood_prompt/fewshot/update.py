@@ -266,7 +266,8 @@ class Update:
         crops = [(examples.class_ids.get(old_names[each["label"]]), each) for each in record.get("crops", [])]
         record["crops"] = [each | {"label": label} for label, each in crops if label is not None]
         head, validation = fit_and_validate(replace(examples, training=record), self.old)
-        change = describe_change(self.old, head, validation, answers, self.renamed, tpr is not None)
+        before = self.estimator.validation()
+        change = describe_change(self.old, before, head, validation, answers, self.renamed, tpr is not None)
         change = replace(
             change,
             contradictions=self.contradictions + change.contradictions,
@@ -277,6 +278,7 @@ class Update:
         remember_sketches(answers.identities.digests, answers.identities.sketches)
         readable_names = {name: text for name, text in self.readable_names.items() if name in examples.class_ids}
         self.estimator.set_classes(head, readable_names, [self.context_rows[name] for name in examples.classes])
+        self.estimator.validated = head, validation
         for contradiction in change.contradictions:
             warn(f"Contradiction: {contradiction}")
         if withdrawn := withdrawal(self.old.thresholds, head.thresholds):

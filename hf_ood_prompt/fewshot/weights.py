@@ -1,13 +1,14 @@
 """The terms of each recipe, and the default's weights for one task. docs/detector.md has the reasons."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
-from ..backbones.features import CENTRE, ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
+from ..backbones.features import CENTRE, COLOUR, EDGES, ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
 from .cross_validation import Fold, OutOfFold, Separation, folds_of, label_separation, score_separation
 from .fusion import Fusion, Weighted
 from .support import SupportSet
@@ -27,14 +28,17 @@ NAMES, PROMPTS, OOD_PROMPTS, WORDS = "names", "prompts", "ood_prompts", "words"
 NEGATIVES, OUTLIERS, NAMES_ALONE = "negatives", "outliers", "names_alone"
 FOCUS = "focus"
 LEARNED = (PROMPTS, OOD_PROMPTS)
-TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, FOCUS, *LEARNED, WORDS)
+OF_PIXELS = (COLOUR, EDGES)
+TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, FOCUS, *OF_PIXELS, *LEARNED, WORDS)
 
+# With this many left-out shots, a d-prime is known to about 0.1, and more folds would only cost time.
+ENOUGH_TO_WEIGH = 120
 # Priors stand in where the shots are too few to tell. That of names is in logits.
 NAMES_PRIOR = Separation(d_prime=2.2, spread=2.5)
 # That of prototypes is for many shots; n shots have n / (n + 1) of it.
-PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5, CENTRE: 1.8, FOCUS: 1.8}
+PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5, CENTRE: 1.8, FOCUS: 1.8, COLOUR: 1.0, EDGES: 1.0}
 # 1 - cosine between two photos of a class: as such, and as a share of that to the nearest other class.
-TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4, CENTRE: 0.2, FOCUS: 0.2}
+TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4, CENTRE: 0.2, FOCUS: 0.2, COLOUR: 0.2, EDGES: 0.2}
 DISTANCE_TO_NEAREST, SPREAD_OF_DISTANCE = 0.6, 0.35
 TYPICAL_SHARPNESS, ONE_SHOT_SHARE = 3.0, 0.3
 # Only names that are trusted this far are cross-validated.
@@ -42,6 +46,11 @@ LEAST_TRUST = 0.5
 # However well they cross-validate, names get at most this many times the shots' share.
 NAMES_TO_SHOTS = 2.5
 LEAST_D_PRIME = 0.2
+# Shots from one sitting share their light and framing, which flatters the terms of pixels. So those get at most the
+# share of the backbone's terms, and no less spread than a slight change of light gives.
+LEAST_PIXEL_SPREAD = 0.03
+# A colour that no class has is itself a sign of something unknown.
+COLOUR_CONTRAST = 0.4
 # These take shares of the names' weight. They have seen all shots, so they would look too good out of fold.
 PROMPT_SHARE, WORD_SHARE = 0.2, 0.4
 # How far a name clears its bar, in logits. With no photos, the threshold's rule at 95% asks just that it clear it.
@@ -96,11 +105,13 @@ def fit_fusion(support: SupportSet, terms: Collection[str] = TERMS) -> Fusion:
 
 def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[str, Weighted], float]:
     """Also how many of the label's logits make one unit of the score."""
-    folds = folds_of(support)
+    folds = list(folds_of(support, ENOUGH_TO_WEIGH))
     validated = {NAMES: _validate_names(support, folds)} if NAMES in terms else {}
     for name in terms_of_photos(support.parts):
-        if name in terms:
+        # Pixels mislead on most tasks, so they count only where left-out shots can show that they help.
+        if name in terms and (name not in OF_PIXELS or not validated or (support.counts > 1).sum() > 1):
             validated[name] = _validate_prototypes(support, folds, name)
+    _temper_pixels(validated)
     if NAMES in validated and LAST_LAYER in validated:
         validated[NAMES].score = _on_all_classes(validated[NAMES], validated[LAST_LAYER])
     weights = _score_weights(validated)
@@ -140,11 +151,12 @@ def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _
     term = (
         RegionPrototypes.where_shots_differ(support) if part == FOCUS else Prototypes.fit(support, support.parts[part])
     )
+    if part == COLOUR:
+        term = replace(term, contrast=COLOUR_CONTRAST)
     shown = support.counts > 0
     out_of_fold = OutOfFold.of(support, term.refit, folds)
-    shots = term.whitened(support.shots)
-    distance = _distance_within_class(shots, support, part)
-    each = len(shots) / int(shown.sum())
+    distance = _distance_within_class(term.prototypes[shown], part)
+    each = len(support.shots) / int(shown.sum())
     prior = Separation(PRIOR_D_PRIME[part] * each / (each + 1), SPREAD_OF_DISTANCE * distance)
     if folds:
         baseline = out_of_fold.known.mean()
@@ -153,6 +165,20 @@ def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _
     term = replace(term, baseline=baseline.expand(len(shown)).clone())
     score, label = score_separation(out_of_fold, shown, prior), label_separation(out_of_fold, shown, prior)
     return _Validated(term, out_of_fold, score, label, prior, shown.float())
+
+
+def _temper_pixels(validated: dict[str, _Validated]) -> None:
+    pixels = [each for name, each in validated.items() if name in OF_PIXELS]
+    others = [each for name, each in validated.items() if name not in (*OF_PIXELS, NAMES)]
+    for each in pixels:
+        # With two classes, this is all that tests the score.
+        each.score = replace(each.score, d_prime=min(each.score.d_prime, each.label.d_prime))
+    for kind in ("score", "label"):
+        own, room = (sum(getattr(each, kind).share for each in terms) for terms in (pixels, others))
+        factor = math.sqrt(room / own) if others and own > room else 1
+        for each in pixels:
+            was = getattr(each, kind)
+            setattr(each, kind, Separation(factor * was.d_prime, max(was.spread, LEAST_PIXEL_SPREAD)))
 
 
 def _on_all_classes(names: _Validated, shots: _Validated) -> Separation:
@@ -165,9 +191,9 @@ def _on_all_classes(names: _Validated, shots: _Validated) -> Separation:
     return replace(names.score, d_prime=min(1, ratio) * names.score.d_prime)
 
 
-def _distance_within_class(shots: Tensor, support: SupportSet, part: str) -> float:
+def _distance_within_class(prototypes: Tensor, part: str) -> float:
     """A guess, from how far apart the classes are."""
-    means = torch.nn.functional.normalize(support.per_class(shots), dim=-1)[support.counts > 0]
+    means = normalize(prototypes, dim=-1)
     if len(means) < 2:
         return TYPICAL_DISTANCE[part]
     nearest = float(1 - (means @ means.T).fill_diagonal_(-1).amax(-1).mean())

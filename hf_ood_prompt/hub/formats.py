@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 DETECTOR = "detector.safetensors"

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from ..backbones.base import TEMPLATE, Backbone
 from ..backbones.feature_maps import FeatureBackbone
-from ..backbones.features import REGIONS, FeatureExtractor
+from ..backbones.features import FeatureExtractor
 from ..backbones.loading import HUB_OPTIONS, open_feature_backbone, same_weights
 from ..errors import InputError
 from ..fewshot.estimator import FewShotEstimator
@@ -31,8 +31,14 @@ class IDLikeEstimator(FewShotEstimator):
         """Of the folders that this adapter was read from."""
 
     @property
-    def uses_regions(self) -> bool:
-        return REGIONS in self.examples().parts if self.has_examples else not self.prompts_decide_alone
+    def extractor(self) -> FeatureExtractor:
+        """For a new training. A trained model goes on with the `parts` that it has."""
+        has_detail = not self.prompts_decide_alone
+        return FeatureExtractor(self.backbone, self.encoder, has_detail, has_detail)
+
+    @property
+    def parts(self) -> dict[str, tuple[int, int]]:
+        return self.examples().parts if self.has_examples else self.extractor.columns
 
     @property
     def class_texts(self) -> dict[str, str]:
@@ -135,7 +141,7 @@ class IDLikeEstimator(FewShotEstimator):
         zero_shot, names = self.embed_names(self.config.class_texts, distributed)
         return Examples(
             scale=self.backbone.scale,
-            parts=FeatureExtractor(self.backbone, self.encoder, self.uses_regions).columns,
+            parts=self.parts,
             terms=None,
             null_prompt=self.backbone.embed_null_prompt(),
             classes=tuple(self.config.class_names),

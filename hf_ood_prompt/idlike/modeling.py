@@ -236,7 +236,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         if encoder := self.estimator.encoder:
             encoder.model.to(self.backbone.device)
         return ImageEmbedder(
-            self.backbone, encoder, batch_size=batch_size, use_cache=use_cache, with_regions=self.estimator.uses_regions
+            self.backbone, encoder, batch_size=batch_size, use_cache=use_cache, parts=self.estimator.parts
         )
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:

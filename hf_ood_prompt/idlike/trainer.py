@@ -76,7 +76,7 @@ class IDLikeTrainer(DetectorTrainer):
         super().__init__(model, args.resolved(self.method, model.backbone.token_std), **kwargs)
         model.estimator.seed_prompts(args.seed)
         # Also for a model of an older release.
-        self._embedder.extractor.with_regions = not self.method.decides_alone
+        self._embedder.extractor = model.estimator.extractor
 
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         args, estimator = self.args, self.model.estimator

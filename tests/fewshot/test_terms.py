@@ -80,6 +80,27 @@ def test_a_class_of_one_photo_does_not_take_over_its_neighbour():
     assert np.mean(lost) <= 0.1 and np.mean(found) >= 0.5
 
 
+@pytest.mark.parametrize("shots", [2, 8, 40])
+def test_a_fold_has_the_cosines_of_a_fit(shots):
+    task = Task(pose=0.5)
+    support, images = task.head(shots).support, task.known()[0]
+    term = prototypes.Prototypes.fit(support, (0, SIZE))
+    torch.testing.assert_close(term.refit(support).cosines(images), term.cosines(images), atol=1e-4, rtol=0)
+
+
+def test_a_trial_gives_what_separate_passes_give():
+    task = Task(last=0.2, middle=0.2)
+    head, (images, labels) = task.head(), task.known()
+    predicted, scores, as_look_alike = head.trial(images, labels)
+    present = labels[:, None] != torch.arange(5)
+    terms = [each for each in head.fusion.terms.values() if each.term.applies(head.support)]
+    total = torch.stack([each.weight * each.term.evidence(images, head.support, present) for each in terms]).sum(0)
+    without_own = total.double().masked_fill(~present, -torch.inf).amax(-1)
+    torch.testing.assert_close(
+        (predicted, scores, as_look_alike), (head.classify(images)[0], head.score(images), without_own)
+    )
+
+
 def test_an_ablation_is_a_list_of_terms():
     task = Task(last=0)
     head = task.head(names="codes")

@@ -14,7 +14,7 @@ from tests import tiny
 SAVED = Path(__file__).parents[1] / "saved_models"
 
 
-@pytest.mark.parametrize("kind", ["v1-default", "v1-paper", "v1-longtail", "v2-default"])
+@pytest.mark.parametrize("kind", ["v1-default", "v1-paper", "v1-longtail", "v2-default", "v3-default"])
 def test_an_explanation_agrees_with_predict(kind, folders):
     model, files = load_model(SAVED / kind, backbone=SAVED / "backbone"), [folders.test, folders.unknown]
     for why, prediction in zip(model.explain(files, top_k=9), model.predict(files), strict=True):

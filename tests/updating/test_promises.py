@@ -213,7 +213,7 @@ def test_names_and_renaming_reach_a_known_class(run, saved, clip, folders, tmp_p
     assert [p.label for p in renamed.predict(folders.test / "red")] == ["crimson"] * 7
 
 
-@pytest.mark.parametrize("kind", ["v1-default", "v1-paper", "v2-default", "v2-paper"])
+@pytest.mark.parametrize("kind", ["v1-default", "v1-paper", "v2-default", "v2-paper", "v3-default"])
 def test_an_old_model_keeps_its_scores_until_its_evidence_changes(kind, folders, new, decided):
     model = load_model(SAVED / kind, backbone=SAVED / "backbone")
     images = [np.array(pixels, np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
@@ -225,6 +225,25 @@ def test_an_old_model_keeps_its_scores_until_its_evidence_changes(kind, folders,
     model.update(add=new.train, remove="green")
     assert decided(model, new.train) == ["violet"] * 4 + ["yellow"] * 4
     assert_keeps_its_word(model)
+
+
+@pytest.mark.parametrize(("version", "answer"), [(2, "green"), (2, None), (2, "retired"), (3, "green")])
+def test_an_old_model_that_is_trained_further_keeps_its_answers(version, answer, folders, decided, tmp_path, recwarn):
+    model = load_model(SAVED / f"v{version}-default", backbone=SAVED / "backbone", is_trainable=True)
+    grey, parts = folders.unknown / "grey/0.png", model.head.parts
+    model.update(**{"add": {answer: grey}} if answer else {"unknown": grey})
+    if answer == "retired":
+        model.update(remove=answer)
+    args = IDLikeTrainingArguments(tmp_path, shots=3, crops=0, words=0, save_strategy="no")
+    data = [{"image": image, "label": name} for name in model.class_names for image in drawn(tiny.KNOWN[name], 4, 0)]
+    IDLikeTrainer(model, args, train_dataset=data).train()
+    # An answer with a class is a shot, or may become one again, and its photo cannot be described anew.
+    assert any("saw less of each photo" in str(each.message) for each in recwarn) == bool(answer)
+    assert model.head.parts == parts if answer else "edges" in model.head.parts
+    model.save_pretrained(tmp_path)
+    assert decided(load_model(tmp_path, backbone=SAVED / "backbone"), [grey]) == [
+        None if answer == "retired" else answer
+    ]
 
 
 @pytest.mark.parametrize(

@@ -42,15 +42,25 @@ class Prototypes(Term):
     def of_rows(cls, shots: Tensor, support: SupportSet, start: int, cosine: float | None = None, **more: Any) -> Self:
         """With `baseline` at 0: only shots that are left out can tell it."""
         means = support.per_class(shots)
-        directions = whitening_directions(shots - means[support.shot_labels])
-        prototypes = normalize(support.per_class(whiten(shots, directions)), dim=-1)
+        directions = cls._whitening(shots - means[support.shot_labels])
+        prototypes = normalize(support.per_class(cls._whiten(shots, directions)), dim=-1)
         cosine = cosine or _within_class_cosine(means, support.counts)
         # The mean of few shots strays from its class, so cosines to it are lower. A longer prototype makes up for it.
         lengths = (1 + (1 - cosine) / (cosine * support.counts.clamp(min=1))).sqrt()[:, None]
         return cls(start, directions, lengths * prototypes, CONTRAST, torch.zeros(len(means)), cosine, **more)
 
-    def refit(self, support: SupportSet) -> Self:
-        fitted = self.of_rows(self.part(support.shots), support, self.start, self.within_class_cosine)
+    @staticmethod
+    def _whitening(residuals: Tensor) -> Tensor:
+        return whitening_directions(residuals)
+
+    @staticmethod
+    def _whiten(rows: Tensor, directions: Tensor) -> Tensor:
+        return whiten(rows, directions)
+
+    def refit(self, support: SupportSet) -> "Prototypes":
+        shots = self.part(support.shots)
+        kind = _OfLargeFold if 2 * len(shots) > shots.shape[1] else Prototypes
+        fitted = kind.of_rows(shots, support, self.start, self.within_class_cosine)
         return replace(fitted, contrast=self.contrast, baseline=self.baseline)
 
     def part(self, features: Tensor) -> Tensor:
@@ -58,18 +68,42 @@ class Prototypes(Term):
         return features[:, self.start : self.start + self.prototypes.shape[1]]
 
     def whitened(self, features: Tensor) -> Tensor:
-        return whiten(self.part(features), self.directions)
+        return self._whiten(self.part(features), self.directions)
 
     def cosines(self, features: Tensor) -> Tensor:
         """[N, K]"""
         return self.whitened(features) @ self.prototypes.T
 
     def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
+        return self._contrasted(self.cosines(features), present)
+
+    def evidence_twice(self, features: Tensor, support: SupportSet, present: Tensor) -> tuple[Tensor, Tensor]:
+        cosines = self.cosines(features)
+        return self._contrasted(cosines, None), self._contrasted(cosines, present)
+
+    def _contrasted(self, cosines: Tensor, present: Tensor | None) -> Tensor:
         has_shots = self.prototypes.abs().amax(-1) > 0
         present = (has_shots if present is None else has_shots & present).float()
-        cosines = present * self.cosines(features)
+        cosines = present * cosines
         others = (cosines.sum(-1, keepdim=True) - cosines) / (present.sum(-1, keepdim=True) - 1).clamp(min=1)
         return cosines - self.contrast * others - self.baseline
+
+
+class _OfLargeFold(Prototypes):
+    """The same cosines, far more quickly for many shots. It is never saved: `directions` is a Cholesky factor."""
+
+    @staticmethod
+    def _whitening(residuals: Tensor) -> Tensor:
+        floor = _floor(residuals)
+        return torch.linalg.cholesky(residuals.T @ residuals / floor + torch.eye(residuals.shape[1]), upper=True)
+
+    @staticmethod
+    def _whiten(rows: Tensor, directions: Tensor) -> Tensor:
+        return normalize(torch.linalg.solve_triangular(directions, rows, upper=True, left=False), dim=-1)
+
+
+def _floor(residuals: Tensor) -> Tensor:
+    return SHRINKAGE * residuals.square().sum() / residuals.shape[1] + 1e-9
 
 
 def _within_class_cosine(means: Tensor, counts: Tensor) -> float:
@@ -84,13 +118,14 @@ def whiten(rows: Tensor, directions: Tensor) -> Tensor:
 
 def whitening_directions(residuals: Tensor) -> Tensor:
     """Those in which photos of one class differ, such as pose and light. The longer one is, the more is removed."""
-    rows = residuals.double()
     # Of the two Gram matrices the smaller, which is several times as quick as a singular value decomposition.
-    is_wide = len(rows) < rows.shape[1]
-    variances, vectors = (each.flip(-1) for each in torch.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows))
-    directions = normalize(vectors.T @ rows, dim=-1) if is_wide else vectors.T
-    floor = SHRINKAGE * rows.square().sum() / rows.shape[1] + 1e-9
+    is_wide = len(residuals) < residuals.shape[1]
+    gram = residuals @ residuals.T if is_wide else residuals.T @ residuals
+    # The floor is so far above its rounding that float32 is enough.
+    variances, vectors = (each.flip(-1) for each in torch.linalg.eigh(gram))
+    directions = normalize(vectors.T @ residuals, dim=-1) if is_wide else vectors.T
+    floor = _floor(residuals)
     removed = 1 - (floor / (variances.clamp(min=0) + floor)).sqrt()
     # A graph for export cannot hold an empty matrix.
     kept = max(1, int((removed > 1e-4).sum()))
-    return (removed.sqrt()[:, None] * directions)[:kept].float().clone(memory_format=torch.contiguous_format)
+    return (removed.sqrt()[:, None] * directions)[:kept].clone(memory_format=torch.contiguous_format)

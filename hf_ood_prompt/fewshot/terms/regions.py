@@ -63,11 +63,19 @@ def fit_probe(support: SupportSet) -> Tensor:
     rows = _matched_rows(support.shot_labels)
     regions, labels = _regions(support.shots[rows], *support.parts[REGIONS]), support.shot_labels[rows]
     regions = regions - regions.mean((0, 1))
-    unit = normalize(regions, dim=-1).flatten(0, 1)
-    matches = (unit @ unit.T).view(len(rows), GRID**2, len(rows), GRID**2).amax(-1)  # [shot, region, other shot]
+    matches = _best_matches(normalize(regions, dim=-1))
     same, other = (labels[:, None] == labels).float().fill_diagonal_(0), (labels[:, None] != labels).float()
     telling = (matches * (normalize(same, 1) - normalize(other, 1))[:, None]).sum(-1)
     return normalize(((SHARPNESS * _standardised(telling)).softmax(-1)[..., None] * regions).sum((0, 1)), dim=0)
+
+
+def _best_matches(regions: Tensor) -> Tensor:
+    """[shot, region, other shot]: the largest cosine. Each pair of shots is multiplied once, and serves both."""
+    matches = regions.new_empty(len(regions), GRID**2, len(regions))
+    for shot, own in enumerate(regions):
+        cosines = regions[shot:] @ own.T  # [other shot, its region, own region]
+        matches[shot, :, shot:], matches[shot:, :, shot] = cosines.amax(1).T, cosines.amax(2)
+    return matches
 
 
 def _matched_rows(labels: Tensor) -> Tensor:

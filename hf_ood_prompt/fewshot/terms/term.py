@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
 
 from torch import Tensor
 
@@ -23,8 +22,12 @@ class Term(ABC):
         `present` [N, K] asks what it would be if each row had only some of the classes.
         """
 
-    def refit(self, support: SupportSet) -> Self:
-        """The same term with the same constants, on other shots or words."""
+    def evidence_twice(self, features: Tensor, support: SupportSet, present: Tensor) -> tuple[Tensor, Tensor]:
+        """With all classes, and with those `present`."""
+        return self.evidence(features, support), self.evidence(features, support, present)
+
+    def refit(self, support: SupportSet) -> "Term":
+        """The same term with the same constants, on other shots or words. It is for a fold, and is not saved."""
         return self
 
     def applies(self, support: SupportSet) -> bool:
