@@ -5,7 +5,6 @@ Its features have the size of the default backbone's. Encoding is not timed.
 
 import argparse
 import io
-import statistics
 import time
 import warnings
 from pathlib import Path
@@ -24,6 +23,7 @@ def main() -> None:
     parser.add_argument("--processor", default="google/siglip-base-patch16-224", help="Lends its tokenizer.")
     parser.add_argument("--classes", type=int, default=30)
     parser.add_argument("--photos", type=int, default=1000)
+    parser.add_argument("--later", action="store_true", help="Train on 2 photos a class, and add the rest afterwards.")
     options, rng = parser.parse_args(), np.random.default_rng(0)
     warnings.simplefilter("ignore")
     with TemporaryDirectory() as folder:
@@ -42,18 +42,25 @@ def main() -> None:
             Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
             return space.project.store(file.getvalue(), "photo.png")
 
-        for label in range(options.classes):
-            space.add_class(f"c{label}", [photo(label) for _ in range(label, options.photos, options.classes)])
+        cards = {f"c{k}": [photo(k) for _ in range(k, options.photos, options.classes)] for k in range(options.classes)}
+        for name, photos in cards.items():
+            space.add_class(name, photos[:2] if options.later else photos)
         space.train()
+        for name, photos in cards.items() if options.later else ():
+            space.assign(photos[2:], name)
         space.review(pool := [photo(index % options.classes) for index in range(options.photos // 5)])
         workspace_view(space)
         seconds = []
-        for index in range(5):
+        for index, answered in enumerate(pool[:9]):
             start = time.perf_counter()
-            space.assign([pool[index]], f"c{index % options.classes}")
+            space.assign([answered], f"c{index % options.classes}")
             workspace_view(space)
-            seconds.append(time.perf_counter() - start)
-    print(f"An answer, with {len(pool)} photos under review: {statistics.median(seconds):.2f} s (median of 5)")
+            shown = time.perf_counter()
+            space.finish_saving()
+            seconds.append((shown - start, time.perf_counter() - shown))
+    answer, saving = np.median(seconds, axis=0)
+    print(f"An answer, with {len(pool)} photos under review: {answer:.2f} s (median of {len(seconds)})")
+    print(f"Saving its model, after the result is shown: {saving:.2f} s")
 
 
 if __name__ == "__main__":

@@ -207,6 +207,9 @@ def test_trying_correcting_removing_and_the_webcam(page, space, folders):
     card(page, "green").locator(".tile").last.click()
     press(page.locator("#selection"), "Remove")
     says(page, "Removed 1 photo")
+    tab(page, "Try")
+    expect(page.locator("#verdict")).to_have_text("None of these")
+    tab(page, "Teach")
     press(card(page, "red"), "Webcam")
     for count in (13, 14):
         start = page.evaluate("() => document.querySelector('video').currentTime")

@@ -59,6 +59,48 @@ def test_a_step_that_cannot_be_saved_is_not_shown(space, monkeypatch):
     assert list(space.cards) == [*tiny.KNOWN, ""]
 
 
+def test_an_answer_outlives_a_kill_before_its_model_is_saved(space, folders):
+    first, second, third = stored(space, folders.unknown / "grey")[:3]
+    features, folder = space.model.embed(folders.test), space.project.folder
+
+    def state(space):
+        return workspace_view(space), space.model.predict_embeddings(features)
+
+    space.assign([first], "")
+    before = state(space)
+    space.add_class("stone", [second, third])
+    assert not (folder / "models" / str(space.project.step.number)).exists()
+    space.project.close()
+    restarted = open_workspace(folder, None, None)
+    assert state(restarted) == state(space)
+    restarted.undo(restarted.project.step.number)
+    assert state(restarted) == before
+
+
+def test_an_answer_whose_model_cannot_be_saved_is_kept_and_saved_later(space, folders, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    space.assign(grey := stored(space, folders.unknown / "grey"), "")
+    with monkeypatch.context() as patch:
+        patch.setattr(projects, "_replace", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            space.rename("red", "Red")
+    assert space.cards[""] == grey and "red" in space.cards
+    space.add_class("later")
+    assert not any(step.unsaved for step in space.project.steps)
+    space.reload()
+    assert space.cards[""] == grey
+
+
+def test_a_project_of_format_version_1_opens(space):
+    file, cards = space.project.folder / "project.json", space.cards
+    step = {"number": 1, "news": "", "warnings": [], "model": "1", "waiting": {}, "pool": [], "questions": []}
+    space.project.close()
+    file.write_text(json.dumps({"format_version": 1, "origin": None, "last_number": 1, "steps": [step]}))
+    assert open_workspace(file.parent, None, None).cards == cards
+
+
 def test_an_answer_that_hurts_a_class_is_named(space, tmp_path):
     space.add_class("rose", stored(space, tiny.save_photos(tmp_path / "rose", {"rose": tiny.KNOWN["red"]}, 30, 8)))
     assert "“red” got worse" in space.project.step.warnings[0]

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import shutil
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 from ..images.decoding import decode_image
 
-PROJECT_VERSION = 1
+PROJECT_VERSION = 2
 MOST_STEPS = 50
 MAX_PIXELS, PICTURE_SIDE = 64_000_000, 320
 
@@ -33,6 +33,8 @@ class Step:
     pool: list[str] = field(default_factory=list)
     """The photos under review."""
     questions: list[str] = field(default_factory=list)
+    unsaved: dict[str, list[str]] = field(default_factory=dict)
+    """Answers, by class, that `model` has yet to learn. Only the last step has any, until its own model is saved."""
 
 
 class Project:
@@ -98,17 +100,24 @@ class Project:
         """One more step, with a `model` if that has changed. Numbers are never used twice."""
         self._last_number += 1
         step = replace(replace(self.step, number=self._last_number, news="", warnings=[]), **changes)
-        if model is not None:
-            step = replace(step, model=str(step.number))
-            model.save_pretrained(self.model_folder(step))
+        step = step if model is None else self._saved(step, model)
         self._write([step] if is_first else [*self.steps, step][-MOST_STEPS:])
+
+    def complete(self, model: Any) -> None:
+        """Save the model that has learned the last step's answers."""
+        self._write([*self.steps[:-1], self._saved(self.step, model)])
+
+    def _saved(self, step: Step, model: Any) -> Step:
+        step = replace(step, model=str(step.number), unsaved={})
+        model.save_pretrained(self.model_folder(step))
+        return step
 
     def undo(self) -> None:
         self._write(self.steps[:-1])
 
     def _write(self, steps: list[Step]) -> None:
         facts = {"format_version": PROJECT_VERSION, "origin": self.origin, "last_number": self._last_number}
-        saved = {**facts, "steps": list(map(asdict, steps)), "file_names": dict(self.file_names)}
+        saved = {**facts, "steps": list(map(vars, steps)), "file_names": dict(self.file_names)}
         _replace(self._file, json.dumps(saved).encode())
         self.steps = steps
         for folder in (self.folder / "models").glob("*"):

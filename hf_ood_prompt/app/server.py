@@ -31,6 +31,8 @@ ACTIONS = (
     *("undo", "review", "save", "push"),
 )
 MAX_BYTES, MAX_WAITING = 64_000_000, 8
+# In seconds. It lets the page ask about the photo on screen first.
+SAVING_DELAY = 0.2
 STAGES = {"Encoding text": "Reading names", "Finding look-alike words": "Reading names", "Training": "Learning"}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'",
@@ -150,7 +152,10 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
 
         if action not in ACTIONS:
             raise HTTPException(404, "There is no such action.")
-        return await worker.run(work)
+        result = await worker.run(work)
+        # While the user reads the result. If this fails, the next step tries again, and says why.
+        asyncio.get_running_loop().call_later(SAVING_DELAY, worker.thread.submit, space.finish_saving)
+        return result
 
     @app.get("/api/model.zip")
     async def archive() -> Response:

@@ -46,7 +46,7 @@ def _quality(quality: dict[str, Any]) -> list[str]:
 def _threshold(model: Any) -> dict[str, Any]:
     head, value = model.head, model.threshold
     typical, spread = head.known_scores("default")
-    scores = head.score(head.examples.features_of(head.examples.calibration))
+    scores = model.estimator.validation().scores["default"][: len(head.examples.calibration)]
     ends = [typical - 6 * spread, typical + 2 * spread, *([value] if abs(value) < ANSWERED_SCORE / 100 else [])]
     threshold = head.thresholds["default"]
     if threshold.chosen:

@@ -14,6 +14,7 @@ import torch
 from ..data.labels import checked_class_names, own_spelling
 from ..data.sampling import DEFAULT_SHOTS
 from ..data.unknown import means_unknown, sounds_unknown
+from ..detection.certificate import action_of
 from ..embedding.cache import recall_path
 from ..errors import InputError
 from ..hub.storage import holds_model
@@ -39,6 +40,7 @@ class Workspace:
         """`model` starts an empty project. `loading` has `backbone`, `dtype` and `device`."""
         self.project, self.loading, self.model = project, loading, model
         self._features: dict[str, torch.Tensor] = {}
+        self._predicted: tuple[Any, dict[str, Any]] = None, {}
         if model is None:
             self.reload()
             return
@@ -54,6 +56,16 @@ class Workspace:
 
         folder = self.project.model_folder(self.project.step)
         self.model = folder and IDLikeCLIP.from_pretrained(folder, **self.loading)
+        for name, photos in self.project.step.unsaved.items():
+            self.model.update(**self._answer(photos, name))
+
+    def finish_saving(self) -> None:
+        """A model takes long to write, so an answer is only noted at first. Any later step starts with this."""
+        if self.project.step.unsaved:
+            self.project.complete(self.model)
+
+    def _answer(self, photos: Sequence[str], name: str) -> dict[str, Any]:
+        return {"add": {name: self._files(photos)}} if name else {"unknown": self._files(photos)}
 
     @property
     def cards(self) -> dict[str, list[str]]:
@@ -99,7 +111,7 @@ class Workspace:
         if photos:
             return self._assign(photos, name)
         name = self._new_name(name or "none of these")
-        self.project.commit(news=f"Added the class {title(name)}.", waiting=self.project.step.waiting | {name: []})
+        self._note(news=f"Added the class {title(name)}.", waiting=self.project.step.waiting | {name: []})
 
     def assign(self, photos: Sequence[str], to: str) -> None:
         """Add photos to a card, or move them there."""
@@ -112,9 +124,9 @@ class Workspace:
         news = f"{counted(len(files))} {'is' if len(files) == 1 else 'are'} now in {title(to)}."
         news += f" {counted(moved)} left {'its' if moved == 1 else 'their'} earlier card." * (moved > 0)
         if self.model:
-            return self._update(news, **{"add": {to: files}} if to else {"unknown": files})
+            return self._update(news, {to: list(photos)}, **self._answer(photos, to))
         waiting = self._waiting_without(photos)
-        self.project.commit(news=news, waiting=waiting | {to: [*waiting.get(to, []), *dict.fromkeys(photos)]})
+        self._note(news=news, waiting=waiting | {to: [*waiting.get(to, []), *dict.fromkeys(photos)]})
 
     def _waiting_without(self, photos: Sequence[str]) -> dict[str, list[str]]:
         return {name: [each for each in own if each not in photos] for name, own in self.project.step.waiting.items()}
@@ -125,7 +137,7 @@ class Workspace:
             raise InputError("Those photos are on no card.")
         if self.model:
             return self._update(news, forget=self._files(photos))
-        self.project.commit(news=news, waiting=self._waiting_without(photos))
+        self._note(news=news, waiting=self._waiting_without(photos))
 
     def rename(self, name: str, to: str) -> None:
         to, step = self._new_name(to, self._class(name, or_none=False)), self.project.step
@@ -135,13 +147,13 @@ class Workspace:
         )
         if self.model and name in self.model.class_names:
             return self._update(news, rename={name: to})
-        self.project.commit(news=news, waiting=waiting)
+        self._note(news=news, waiting=waiting)
 
     def remove_class(self, name: str) -> None:
         photos, news = self.cards[self._class(name, or_none=False)], f"Removed the class {title(name)}."
         if self.model and name in self.model.class_names:
             return self._update(news, remove=name, forget=self._files(filter(self.project.has, photos)))
-        self.project.commit(news=news, waiting={n: own for n, own in self.project.step.waiting.items() if n != name})
+        self._note(news=news, waiting={n: own for n, own in self.project.step.waiting.items() if n != name})
 
     def use_name(self, name: str) -> None:
         """A class without photos."""
@@ -169,9 +181,14 @@ class Workspace:
         news = "Trained. From now on it learns each change at once."
         self._commit(news=news, warnings=warnings, waiting=waiting)
 
+    def _note(self, **changes: Any) -> None:
+        """A step that leaves the model as it is."""
+        self.finish_saving()
+        self.project.commit(**changes)
+
     def _commit(self, **changes: Any) -> None:
         try:
-            self.project.commit(self.model, **changes)
+            self.project.commit(None if changes.get("unsaved") else self.model, **changes)
         except BaseException:  # such as a full disk. The page must not show what the project does not hold.
             self.reload()
             raise
@@ -182,7 +199,7 @@ class Workspace:
             raise InputError("There is no model yet. Add photos and train one under Teach.")
         return self.model
 
-    def _update(self, news: str, **changes: Any) -> None:
+    def _update(self, news: str, unsaved: dict[str, list[str]] | None = None, **changes: Any) -> None:
         def update(model: Any) -> list[str]:
             worse = [each for each in model.update(**changes).by_class if each.is_worse]
             return [
@@ -191,11 +208,13 @@ class Workspace:
                 for each in worse
             ]
 
-        self._change(
-            news, update, gone=[*changes.get("rename", ()), changes.get("remove")], renamed=changes.get("rename")
-        )
+        gone = [*changes.get("rename", ()), changes.get("remove")]
+        self._change(news, update, gone, changes.get("rename"), unsaved)
 
-    def _change(self, news: str, work: Callable[[Any], Any], gone: Sequence[Any] = (), renamed: Any = None) -> None:
+    def _change(
+        self, news: str, work: Callable[[Any], Any], gone: Sequence[Any] = (), renamed: Any = None, unsaved: Any = None
+    ) -> None:
+        self.finish_saving()
         model, cards, before = self.trained, self.cards, self.decisions()
         had_certificate = model._certificate_of(None)
         warnings = work(model) or []
@@ -207,7 +226,7 @@ class Workspace:
             news += f" Photos under Review that are now decided otherwise: {changed} of {len(before)}."
         # A class whose last photo was removed keeps its card.
         waiting = {name: list[str]() for name in cards if name and name not in (*model.class_names, *gone)}
-        self._commit(news=news, warnings=warnings, waiting=waiting)
+        self._commit(news=news, warnings=warnings, waiting=waiting, unsaved=unsaved or {})
 
     def set_threshold(self, value: float | None) -> None:
         """None goes back to the one that the photos give."""
@@ -221,22 +240,27 @@ class Workspace:
         if step != last.number or len(self.project.steps) < 2:
             raise InputError("Something else has changed since, so nothing was undone. Look again.")
         self.project.undo()
-        if self.project.step.model != last.model:
+        if self.project.step.model != last.model or last.unsaved:
             self.reload()
 
     def review(self, photos: Sequence[str]) -> None:
         pool = list(dict.fromkeys(photos))
         questions = [pool[question.index] for question in self.trained.review(self._files(pool))]
         news = f"It sorted {counted(len(pool))}, and asks about the {len(questions)} that would teach it most."
-        self.project.commit(news=news, pool=pool, questions=questions)
+        self._note(news=news, pool=pool, questions=questions)
 
     def _predictions(self) -> dict[str, Any]:
         if not (self.model and (pool := self.project.step.pool)):
             return {}
+        head, predictions = self._predicted
+        if head is self.model.head and list(predictions) == pool:
+            return predictions
         new = [photo for photo in pool if photo not in self._features]
         known = self._features | dict(zip(new, self.model.embed(self._files(new)) if new else (), strict=True))
         self._features = {photo: known[photo] for photo in pool}
-        return dict(zip(pool, self.model.predict_embeddings(torch.stack([*self._features.values()])), strict=True))
+        rows = self.model.predict_embeddings(torch.stack([*self._features.values()]))
+        self._predicted = self.model.head, dict(zip(pool, rows, strict=True))
+        return self._predicted[1]
 
     def decisions(self) -> dict[str, str]:
         """For each photo under review: a class, or none of these."""
@@ -244,12 +268,15 @@ class Workspace:
 
     def sorted(self) -> list[dict[str, Any]]:
         """The same, with the model's doubts."""
-        model, predictions = self.model, self._predictions()
-        margin = predictions and model.threshold is not None and LEAST_MARGIN * model.head.known_scores("default")[1]
+        if not (predictions := self._predictions()):
+            return []
+        threshold, certificate = self.model.threshold, self.model._certificate_of(None)
+        margin = threshold is not None and LEAST_MARGIN * self.model.head.known_scores("default")[1]
 
         def is_unsure(each: Any) -> bool:
-            is_close = bool(margin) and abs(each.id_score - model.threshold) < margin
-            return is_close or model.action(each) == "ask" or (not each.is_ood and each.confidence < LEAST_CONFIDENCE)
+            is_close = bool(margin) and abs(each.id_score - threshold) < margin
+            is_doubted = not each.is_ood and each.confidence < LEAST_CONFIDENCE
+            return is_close or is_doubted or action_of(each, certificate) == "ask"
 
         return [
             {"photo": photo, "label": NONE if each.is_ood else each.label, "unsure": is_unsure(each)}

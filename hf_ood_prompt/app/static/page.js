@@ -1,7 +1,7 @@
 // The screens. Each is drawn from the server's state, and keeps no list of its own.
 
 import { button, counted, droppable, form, h, hint, openCamera, picker, row } from "./parts.js";
-import { act, call, decide, follow, inTurn, page, upload, withPhotos } from "./session.js";
+import { act, call, decide, decideAgain, follow, inTurn, isTriedStale, page, upload, withPhotos } from "./session.js";
 
 const NONE = "None of these";
 const SHOWN = 18;
@@ -220,7 +220,11 @@ function draw() {
 }
 
 Object.assign(page, { draw, drawStatus });
-addEventListener("hashchange", () => (page.selected.clear(), draw()));
+addEventListener("hashchange", () => {
+  page.selected.clear();
+  draw();
+  if (isTriedStale()) inTurn(decideAgain);
+});
 // A photo that misses its card must not replace the page.
 for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.preventDefault());
 follow();

@@ -39,8 +39,12 @@ export async function call(action, details = {}) {
   if (state.message) page.notes.push(["", state.message]);
   page.state = state;
   page.selected.clear();
-  if (page.tried && !["save", "push"].includes(action)) await decide(page.tried.file, page.tried.path).catch(() => (page.tried = null));
+  if (isTriedStale()) await decideAgain();
 }
+
+// The photo on the Try screen is decided again after a change, but only once that screen is shown.
+export const isTriedStale = () => location.hash === "#Try" && page.tried && page.tried.step !== page.state.step;
+export const decideAgain = () => decide(page.tried.file, page.tried.path).catch(() => (page.tried = null));
 
 export const act = (action, details) => inTurn(() => call(action, details));
 
@@ -75,7 +79,7 @@ export async function decide(file, path) {
   const verdict = await send("api/try", file).catch((error) => {
     throw new Error(error.message.replace(/^it cannot/, `${path} cannot`));
   });
-  page.tried = { ...verdict, file, path };
+  page.tried = { ...verdict, file, path, step: page.state.step };
 }
 
 // Also shows what another window does, and the progress of work that a reload has outlived.
