@@ -1,9 +1,12 @@
 """Prints the default detector's tables: its results, its ablation, and how steady it is."""
 
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from tasks import Table, Task, parser, trained
 from torch import Tensor
 
@@ -32,6 +35,8 @@ ABLATIONS = {
 }
 PLAIN, UNLEARNED = ["last_layer"], [name for name in TERMS if name not in LEARNED]
 DRAWS = 20
+# The most that --off-centre moves a photo along each axis, as a share of its side.
+SHIFT = 0.25
 
 
 def near_auroc(task: Task, head: FewShotHead) -> float:
@@ -85,10 +90,27 @@ def variants(task: Task, model: IDLikeCLIP, seed: int) -> Iterator[tuple[str, Fe
     yield "The near classes' names as negatives", model.head
 
 
+def off_centre(data: Path, sets: list[str], target: Path) -> Path:
+    """A copy of the sets in which each photo has moved by its own random amount. Its mean colour fills the gap."""
+    shutil.copytree(data / "far", target / "far", dirs_exist_ok=True)
+    for name in sets:
+        rng = np.random.default_rng(0)
+        for file in sorted((data / name).glob("*/*/*.*")):
+            image, copy = Image.open(file).convert("RGB"), target / file.relative_to(data).with_suffix(".png")
+            move = (rng.uniform(-SHIFT, SHIFT, 2) * image.size).round().tolist()
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            image.rotate(0, translate=move, fillcolor=image.resize((1, 1), Image.BOX).getpixel((0, 0))).save(copy)
+    return target
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--encoder", help="A second image encoder. Give it a work folder of its own.")
+    arguments.add_argument("--off-centre", action="store_true", help="Move each photo's object out of its middle.")
     options = arguments.parse_args()
+    if options.off_centre:
+        options.work /= "off-centre"
+        options.data = off_centre(options.data, options.sets, options.work / "data")
     results, decisions, leads = Table(), Table(), {"all classes": [], "three classes": []}
     for name in options.sets:
         photos, task = load_images(options.data / name / "train"), None

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from transformers import CLIPConfig
 
 from tests import tiny
@@ -88,6 +89,17 @@ def test_the_scripts_on_a_data_set(name, printed, data):
     flags = {"drift": ["--batches", 1], "recipes": ["--crops", 2, "--steps", 1]}.get(name, [])
     out = printed(name, data, "--sets", "pets", "--seeds", 1, "--work", data / "models", *flags, **smaller)
     assert re.search(ON_A_SET[name], out), out
+
+
+def test_photos_are_moved_off_centre(load, tmp_path):
+    dot = Image.new("RGB", (41, 41))
+    dot.putpixel((20, 20), (255, 0, 0))
+    (tmp_path / "far").mkdir(), (tmp_path / "dots/train/red").mkdir(parents=True)
+    for index in range(20):
+        dot.save(tmp_path / f"dots/train/red/{index}.png")
+    moved = load("detection").off_centre(tmp_path, ["dots"], tmp_path / "moved")
+    distances = [abs(at - 20) for file in moved.rglob("*.png") for at in Image.open(file).getbbox()[:2]]
+    assert len(distances) == 40 and min(distances) < 3 and 7 < max(distances) <= 10
 
 
 def test_longtail(printed, load, data):
