@@ -8,11 +8,13 @@ import torch
 from PIL import Image, ImageDraw
 from scipy.ndimage import uniform_filter
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
 
 import hf_ood_prompt
 from hf_ood_prompt import export_onnx, load_model
-from hf_ood_prompt.backbones.descriptors import describe
+from hf_ood_prompt.backbones.descriptors import COLOUR_SIZE, describe
 from hf_ood_prompt.fewshot.examples import Photo
+from hf_ood_prompt.fewshot.terms import prototypes
 from tests.fewshot.tasks import SIZE, Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
@@ -86,6 +88,19 @@ def with_colour(classes, shots):
     photos = tuple(Photo(row, str(int(k))) for row, k in zip(torch.cat([rows, colours], 1), labels, strict=True))
     head = task.head(1, names="codes")
     return head.changed(parts=head.parts | {"colour": (2 * SIZE, 3 * SIZE)}, photos=photos)
+
+
+@pytest.mark.parametrize("count", [730, 800])
+def test_the_colours_of_many_grey_photos_can_be_whitened(count):
+    """Most of their bins never change, which float32 cannot decompose."""
+    grey = torch.rand(count, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    colours = describe(grey.expand(-1, 3, -1, -1).repeat(1, 1, 7, 7))[:, :COLOUR_SIZE]
+    residuals = colours - colours.mean(0)
+    scatter = (residuals.double().T @ residuals.double()).numpy()
+    root = np.linalg.cholesky(scatter + prototypes.SHRINKAGE * scatter.trace() / COLOUR_SIZE * np.eye(COLOUR_SIZE))
+    expected = normalize(np.linalg.solve(root, colours[:9].numpy().T).T)
+    whitened = prototypes.whiten(colours[:9], prototypes.whitening_directions(residuals))
+    np.testing.assert_allclose(whitened @ whitened.T, expected @ expected.T, atol=1e-3)
 
 
 def test_pixels_never_outweigh_the_backbone():

@@ -121,8 +121,8 @@ def whitening_directions(residuals: Tensor) -> Tensor:
     # Of the two Gram matrices the smaller, which is several times as quick as a singular value decomposition.
     is_wide = len(residuals) < residuals.shape[1]
     gram = residuals @ residuals.T if is_wide else residuals.T @ residuals
-    # The floor is so far above its rounding that float32 is enough.
-    variances, vectors = (each.flip(-1) for each in torch.linalg.eigh(gram))
+    # In float32 it fails to converge where many columns never change, as with the colours of grey photos.
+    variances, vectors = (each.flip(-1).float() for each in torch.linalg.eigh(gram.double()))
     directions = normalize(vectors.T @ residuals, dim=-1) if is_wide else vectors.T
     floor = _floor(residuals)
     removed = 1 - (floor / (variances.clamp(min=0) + floor)).sqrt()
