@@ -201,6 +201,13 @@ def test_trying_correcting_removing_and_the_webcam(page, space, folders):
         press(page, name)
         expect(page.locator("#verdict")).to_have_text(name)
     assert [len(photos) for photos in space.cards.values()] == [12, 13, 12, 0]
+    other = page.context.new_page()
+    other.goto(page.url)
+    press(other, "Undo")
+    expect(page.locator("#verdict")).to_have_text("red")
+    other.close()
+    press(page, "green")
+    expect(page.locator("#verdict")).to_have_text("green")
     tab(page, "Teach")
     page.once("dialog", lambda dialog: dialog.dismiss())
     press(card(page, "red"), "Remove")

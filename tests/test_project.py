@@ -49,6 +49,17 @@ def test_every_change_is_undone_exactly_also_after_a_restart(space, folders):
     assert len(list((space.project.folder / "models").iterdir())) == 1
 
 
+def test_the_last_fifty_changes_can_be_undone(tmp_path):
+    space = open_workspace(tmp_path, None, None)
+    for number in range(53):
+        space.add_class(f"kind {number}")
+    for _ in range(50):
+        space.undo(space.project.step.number)
+    assert list(space.cards) == ["kind 0", "kind 1", "kind 2", ""]
+    with pytest.raises(InputError, match="nothing was undone"):
+        space.undo(space.project.step.number)
+
+
 def test_a_step_that_cannot_be_saved_is_not_shown(space, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")

@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..images.decoding import decode_image
 
 PROJECT_VERSION = 2
-MOST_STEPS = 50
+MOST_UNDONE = 50
 MAX_PIXELS, PICTURE_SIDE = 64_000_000, 320
 
 
@@ -101,7 +101,7 @@ class Project:
         self._last_number += 1
         step = replace(replace(self.step, number=self._last_number, news="", warnings=[]), **changes)
         step = step if model is None else self._saved(step, model)
-        self._write([step] if is_first else [*self.steps, step][-MOST_STEPS:])
+        self._write([step] if is_first else [*self.steps[-MOST_UNDONE:], step])
 
     def complete(self, model: Any) -> None:
         """Save the model that has learned the last step's answers."""

@@ -90,6 +90,7 @@ export async function follow() {
     if (page.state === before) {
       page.state = { ...before, ...state, lost: false };
       if ("step" in state && !waiting) page.draw();
+      if (!waiting && isTriedStale()) inTurn(decideAgain);
     }
   } catch {
     if (page.state) page.state.lost = true;
