@@ -92,7 +92,7 @@ def with_colour(classes, shots):
 
 @pytest.mark.parametrize("count", [730, 800])
 def test_the_colours_of_many_grey_photos_can_be_whitened(count):
-    """Most of their bins never change, which float32 cannot decompose."""
+    """Most of their bins never change."""
     grey = torch.rand(count, 1, 8, 8, generator=torch.Generator().manual_seed(0))
     colours = describe(grey.expand(-1, 3, -1, -1).repeat(1, 1, 7, 7))[:, :COLOUR_SIZE]
     residuals = colours - colours.mean(0)

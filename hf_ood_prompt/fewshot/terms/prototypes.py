@@ -94,16 +94,16 @@ class _OfLargeFold(Prototypes):
 
     @staticmethod
     def _whitening(residuals: Tensor) -> Tensor:
-        floor = _floor(residuals)
-        return torch.linalg.cholesky(residuals.T @ residuals / floor + torch.eye(residuals.shape[1]), upper=True)
+        return torch.linalg.cholesky(_shrunk(residuals.T @ residuals, residuals.shape[1]), upper=True)
 
     @staticmethod
     def _whiten(rows: Tensor, directions: Tensor) -> Tensor:
         return normalize(torch.linalg.solve_triangular(directions, rows, upper=True, left=False), dim=-1)
 
 
-def _floor(residuals: Tensor) -> Tensor:
-    return SHRINKAGE * residuals.square().sum() / residuals.shape[1] + 1e-9
+def _shrunk(gram: Tensor, width: int) -> Tensor:
+    """With eigenvalues from 1 to 1 + width / SHRINKAGE, which float32 can decompose even where columns never change."""
+    return gram / (SHRINKAGE * gram.trace() / width + 1e-9) + torch.eye(len(gram))
 
 
 def _within_class_cosine(means: Tensor, counts: Tensor) -> float:
@@ -121,11 +121,9 @@ def whitening_directions(residuals: Tensor) -> Tensor:
     # Of the two Gram matrices the smaller, which is several times as quick as a singular value decomposition.
     is_wide = len(residuals) < residuals.shape[1]
     gram = residuals @ residuals.T if is_wide else residuals.T @ residuals
-    # In float32 it fails to converge where many columns never change, as with the colours of grey photos.
-    variances, vectors = (each.flip(-1).float() for each in torch.linalg.eigh(gram.double()))
+    variances, vectors = (each.flip(-1) for each in torch.linalg.eigh(_shrunk(gram, residuals.shape[1])))
     directions = normalize(vectors.T @ residuals, dim=-1) if is_wide else vectors.T
-    floor = _floor(residuals)
-    removed = 1 - (floor / (variances.clamp(min=0) + floor)).sqrt()
+    removed = 1 - variances.clamp(min=1).rsqrt()
     # A graph for export cannot hold an empty matrix.
     kept = max(1, int((removed > 1e-4).sum()))
     return (removed.sqrt()[:, None] * directions)[:kept].clone(memory_format=torch.contiguous_format)
