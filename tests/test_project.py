@@ -9,6 +9,7 @@ from hf_ood_prompt import InputError
 from hf_ood_prompt.app import project as projects
 from hf_ood_prompt.app.opening import open_workspace
 from hf_ood_prompt.app.views import workspace_view
+from hf_ood_prompt.fewshot.validation import Validation
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
@@ -102,6 +103,15 @@ def test_an_answer_whose_model_cannot_be_saved_is_kept_and_saved_later(space, fo
     assert not any(step.unsaved for step in space.project.steps)
     space.reload()
     assert space.cards[""] == grey
+
+
+def test_a_new_threshold_is_shown_from_the_validation_of_its_fit(space, monkeypatch):
+    heads, validate = [], Validation.of
+    monkeypatch.setattr(Validation, "of", lambda head, **how: heads.append(head) or validate(head, **how))
+    space.set_threshold(-1.0)
+    assert workspace_view(space)["threshold"]["value"] == -1.0 and len(heads) == 1
+    kept, fresh = space.model.estimator.validation(), validate(space.model.head, default_only=True)
+    assert kept.scores["default"].tolist() == fresh.scores["default"].tolist()
 
 
 def test_a_project_of_format_version_1_opens(space):

@@ -16,7 +16,7 @@ from ..detection.estimator import Estimator
 from ..detection.thresholds import Threshold
 from ..embedding.copies import remember_sketches
 from .examples import Examples, Photo, Role
-from .fit import fit_head
+from .fit import fit_and_validate
 from .head import FewShotHead
 from .validation import Validation
 
@@ -91,8 +91,12 @@ class FewShotEstimator(Estimator[FewShotHead]):
         if (prompts := self._new_prompts(distributed)) is not None:
             examples = self._examples = examples.changed(prompts=prompts)
         if self._head is None or self._head.examples is not examples:
-            self._head = fit_head(examples, self._head)
+            self._head = self._fit(examples, self._head)
         return self._head
+
+    def _fit(self, examples: Examples, earlier: FewShotHead | None) -> FewShotHead:
+        self.validated = fit_and_validate(examples, earlier)
+        return self.validated[0]
 
     def validation(self) -> Validation:
         """Of the head's default score. An update needs it before and after, so the last one is kept."""
@@ -124,7 +128,7 @@ class FewShotEstimator(Estimator[FewShotHead]):
                 replace(head, examples=replace(head.examples, given_thresholds=given), thresholds=dict(thresholds))
             )
         else:
-            self.set_head(fit_head(replace(head.examples, given_thresholds=given), head))
+            self.set_head(self._fit(replace(head.examples, given_thresholds=given), head))
 
     def doubt_calibration(self) -> None:
         self.set_examples(replace(self.examples(), calibration_is_doubted=True))
@@ -138,4 +142,4 @@ class FewShotEstimator(Estimator[FewShotHead]):
             guesses = [head.examples.classes[label] if new is known else None for label in head.classify(features)[0]]
             photos += [Photo(*each, Role.CALIBRATION) for each in zip(features, guesses, digests, strict=True)]
             remember_sketches(digests, new.sketches[rows])
-        return fit_head(head.examples.calibrated_on(photos, tpr, fpr if unknown else None), head)
+        return self._fit(head.examples.calibrated_on(photos, tpr, fpr if unknown else None), head)
