@@ -57,15 +57,15 @@ class Workspace:
         folder = self.project.model_folder(self.project.step)
         self.model = folder and IDLikeCLIP.from_pretrained(folder, **self.loading)
         for name, photos in self.project.step.unsaved.items():
-            self.model.update(**self._answer(photos, name))
+            self.model.update(**self._answer(self._files(photos), name))
 
     def finish_saving(self) -> None:
         """A model takes long to write, so an answer is only noted at first. Any later step starts with this."""
         if self.project.step.unsaved:
             self.project.complete(self.model)
 
-    def _answer(self, photos: Sequence[str], name: str) -> dict[str, Any]:
-        return {"add": {name: self._files(photos)}} if name else {"unknown": self._files(photos)}
+    def _answer(self, files: list[Path], name: str) -> dict[str, Any]:
+        return {"add": {name: files}} if name else {"unknown": files}
 
     @property
     def cards(self) -> dict[str, list[str]]:
@@ -124,7 +124,7 @@ class Workspace:
         news = f"{counted(len(files))} {'is' if len(files) == 1 else 'are'} now in {title(to)}."
         news += f" {counted(moved)} left {'its' if moved == 1 else 'their'} earlier card." * (moved > 0)
         if self.model:
-            return self._update(news, {to: list(photos)}, **self._answer(photos, to))
+            return self._update(news, {to: list(photos)}, **self._answer(files, to))
         waiting = self._waiting_without(photos)
         self._note(news=news, waiting=waiting | {to: [*waiting.get(to, []), *dict.fromkeys(photos)]})
 
