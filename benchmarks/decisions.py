@@ -5,7 +5,7 @@ import torch
 from tasks import Table, Task, parser, trained
 
 from hf_ood_prompt import IDLikeCLIP, InputError, load_images
-from hf_ood_prompt.detection.calibration import certificate_for
+from hf_ood_prompt.analysis.calibration import certificate_for
 
 PRECISION, UNKNOWN_SHARE, DRAWS = 0.9, 0.1, 10
 

@@ -8,8 +8,8 @@ import torch
 from tasks import Table, parser, trained
 
 from hf_ood_prompt import load_images
-from hf_ood_prompt.detection.paired import FALSE_ALARMS
-from hf_ood_prompt.detection.two_samples import likeness, p_values
+from hf_ood_prompt.analysis.paired import FALSE_ALARMS
+from hf_ood_prompt.analysis.two_samples import likeness, p_values
 
 SHARES = (0, 0.05, 0.1, 0.15, 0.2, 0.3)
 

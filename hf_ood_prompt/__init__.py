@@ -14,17 +14,17 @@ if TYPE_CHECKING:
     from .benchmarking.results import Benchmark as Benchmark
     from .benchmarking.runs import benchmark as benchmark
     from .data.loading import load_images as load_images
-    from .detection.comparison import Comparison as Comparison
-    from .detection.comparison import compare as compare
-    from .detection.evaluation import Evaluation as Evaluation
+    from .analysis.comparison import Comparison as Comparison
+    from .analysis.comparison import compare as compare
+    from .analysis.evaluation import Evaluation as Evaluation
     from .detection.explanation import Explanation as Explanation
-    from .detection.monitoring import Drift as Drift
-    from .detection.monitoring import drift as drift
+    from .analysis.monitoring import Drift as Drift
+    from .analysis.monitoring import drift as drift
     from .detection.odin import OdinSettings as OdinSettings
-    from .detection.odin_classifier import ODIN as ODIN
+    from .odin.classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
-    from .detection.review import Question as Question
-    from .detection.review import Review as Review
+    from .analysis.review import Question as Question
+    from .analysis.review import Review as Review
     from .detection.thresholds import Threshold as Threshold
     from .errors import InputError as InputError
     from .errors import OODPromptWarning as OODPromptWarning
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from .longtail.config import LongTailConfig as LongTailConfig
     from .longtail.modeling import LongTailDetector as LongTailDetector
     from .longtail.trainer import LongTailTrainer as LongTailTrainer
-    from .longtail.trainer import LongTailTrainingArguments as LongTailTrainingArguments
+    from .longtail.arguments import LongTailTrainingArguments as LongTailTrainingArguments
     from .mining.miner import CropMiner as CropMiner
     from .runtime import ExportedDetector as ExportedDetector
     from .segmentation.config import SegmenterConfig as SegmenterConfig
@@ -59,10 +59,10 @@ __version__ = "0.3.0"
 _HOMES = {
     "Benchmark": "benchmarking.results",
     "Change": "fewshot.change",
-    "Comparison": "detection.comparison",
+    "Comparison": "analysis.comparison",
     "CropMiner": "mining.miner",
-    "Drift": "detection.monitoring",
-    "Evaluation": "detection.evaluation",
+    "Drift": "analysis.monitoring",
+    "Evaluation": "analysis.evaluation",
     "Explanation": "detection.explanation",
     "ExportedDetector": "runtime",
     "FewShotSegmenter": "segmentation.modeling",
@@ -74,14 +74,14 @@ _HOMES = {
     "LongTailConfig": "longtail.config",
     "LongTailDetector": "longtail.modeling",
     "LongTailTrainer": "longtail.trainer",
-    "LongTailTrainingArguments": "longtail.trainer",
-    "ODIN": "detection.odin_classifier",
+    "LongTailTrainingArguments": "longtail.arguments",
+    "ODIN": "odin.classifier",
     "OODPromptWarning": "errors",
     "OdinSettings": "detection.odin",
     "Prediction": "detection.prediction",
     "PromptMethod": "idlike.methods.base",
-    "Question": "detection.review",
-    "Review": "detection.review",
+    "Question": "analysis.review",
+    "Review": "analysis.review",
     "SegmentationEvaluation": "segmentation.evaluation",
     "SegmenterConfig": "segmentation.config",
     "SegmenterTrainer": "segmentation.trainer",
@@ -92,8 +92,8 @@ _HOMES = {
     "Threshold": "detection.thresholds",
     "UnreadableImageError": "images.decoding",
     "benchmark": "benchmarking.runs",
-    "compare": "detection.comparison",
-    "drift": "detection.monitoring",
+    "compare": "analysis.comparison",
+    "drift": "analysis.monitoring",
     "export_onnx": "export.graph",
     "fit": "fitting",
     "load_images": "data.loading",

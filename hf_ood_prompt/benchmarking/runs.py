@@ -18,7 +18,7 @@ from ..data.loading import Data, load_images
 from ..data.sampling import split_shots
 from ..data.unknown import split_unknown
 from ..detection.head import DEFAULT, GL_MCM
-from ..detection.own_scores import ScoreChoice, chosen_scores
+from ..analysis.own_scores import ScoreChoice, chosen_scores
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, OODPromptWarning, check_range, quoted, warn
 from ..idlike.arguments import IDLikeTrainingArguments

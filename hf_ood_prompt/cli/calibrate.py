@@ -55,8 +55,8 @@ def calibrate(
     """Set the threshold again, on new photos of the known classes. Or certify a precision on labelled ones."""
     from ..auto import load_detector
     from ..data.lists import read_words
-    from ..detection.answers import is_sheet
-    from ..detection.calibration import known_photos
+    from ..analysis.answers import is_sheet
+    from ..analysis.calibration import known_photos
     from ..detection.thresholds import check_tpr
 
     if tpr is not None:

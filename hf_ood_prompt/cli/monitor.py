@@ -34,7 +34,7 @@ def compare(
     """Measure two models on the same photos. The status is 1 when NEW is clearly worse."""
     old, new = options.saved_model(old), options.saved_model(new)
     from ..auto import load_detector
-    from ..detection import comparison
+    from ..analysis import comparison
 
     check_writable(json_file, report)
     reader = DataReader(image_column, label_column, root)
@@ -68,7 +68,7 @@ def drift(
 ) -> None:
     """Check, without labels, whether photos differ from the calibration photos. The status is 1 when they do."""
     from ..auto import load_detector
-    from ..detection import monitoring
+    from ..analysis import monitoring
 
     check_writable(json_file, report)
     reader = DataReader(root=root)

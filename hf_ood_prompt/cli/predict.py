@@ -100,7 +100,7 @@ def _outside(folder: Path, paths: list[str], files: Iterator[Path]) -> Iterator[
 def _copied(
     results: Iterable[tuple[Path, Any]], folder: Path, class_names: list[str], action: Action
 ) -> Iterator[tuple[Path, Any]]:
-    from ..detection.sorting import ASK_FOLDER, UNKNOWN_FOLDER, copy_into, folder_names
+    from .sorting import ASK_FOLDER, UNKNOWN_FOLDER, copy_into, folder_names
 
     folders = folder_names(class_names)
     for file, result in results:
@@ -115,7 +115,7 @@ def _copied(
 def _drawn(results: Iterable[tuple[Path, Any]], folder: Path) -> Iterator[tuple[Path, Any]]:
     from tempfile import TemporaryDirectory
 
-    from ..detection.sorting import copy_into
+    from .sorting import copy_into
 
     for file, result in results:
         if not isinstance(result, Exception):

@@ -70,7 +70,7 @@ def train(
     destination.check(settings.pop("data"))
     model = fit(data, **settings)
     if is_main_process():
-        from ..detection.summary import summary_text
+        from ..analysis.summary import summary_text
 
         head = model.head
         say(quality_text(head))

@@ -128,7 +128,7 @@ def review(
 ) -> None:
     """Choose the unlabelled photos whose labels would teach the model most, and write a sheet to fill in."""
     from ..auto import load_detector
-    from ..detection.answers import check_new_sheet
+    from ..analysis.answers import check_new_sheet
     from .predict import image_files
 
     if random and groups:

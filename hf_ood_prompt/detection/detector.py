@@ -25,21 +25,21 @@ from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.losses import Losses
 from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
-from .calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
+from ..analysis.calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
 from .certificate import Certificate, action_of
 from .estimator import Estimator, H
 from .explanation import Attention, Explanation, Nearest, Ranked
 from .head import DEFAULT, GL_MCM, ODIN_SCORE, PATCHES, PIXEL_SCORES, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
-from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
+from ..analysis.own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .patches import patch_scores
 from .prediction import Prediction, decide, raise_unreadable
-from .review import MOST_CLUSTERED, Pool, Review, review_pool
+from ..analysis.review import MOST_CLUSTERED, Pool, Review, review_pool
 from .scores import global_local_mcm
 from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown, withdrawal
 
 if TYPE_CHECKING:
-    from .evaluation import Evaluation
+    from ..analysis.evaluation import Evaluation
 
 BASELINES = ("mcm", "zero_shot_max_logit")
 
@@ -370,7 +370,7 @@ class Detector(Generic[H]):
     def _certify(
         self, images: Images, unknown: Images | None, name: str, precision: float, share: float | None, skip: bool
     ) -> Threshold:
-        from .certifying import check_precision
+        from ..analysis.certifying import check_precision
 
         check_precision(precision, share)
         if name not in self.head.thresholds:
@@ -468,7 +468,7 @@ class Detector(Generic[H]):
         return replace(self._evaluate(sets, names, embedder, own=own), brief=False)
 
     def _warn_of_seen(self, sets: Sequence[ImageSet], embedder: ImageEmbedder, distributed: bool = False) -> None:
-        from .summary import flattery
+        from ..analysis.summary import flattery
 
         for photos in sets:
             seen = self.head.seen(photos.sources, photos.features(embedder, distributed))
@@ -484,8 +484,8 @@ class Detector(Generic[H]):
         own: Mapping[str, ScoreFunction] | None = None,
     ) -> Evaluation:
         """`sets` are the ID set, then the OOD sets."""
-        from .evaluation import Evaluation
-        from .scored import ScoredSet
+        from ..analysis.evaluation import Evaluation
+        from ..analysis.scored import ScoredSet
 
         head = self.head
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-from .calibration import NewPhotos
+from ..analysis.calibration import NewPhotos
 from .head import Head
 from .thresholds import Threshold
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from .. import defaults
 from ..backbones.features import FeatureExtractor
-from ..detection.calibration import NewPhotos, known_photos, warn_if_mixed
+from ..analysis.calibration import NewPhotos, known_photos, warn_if_mixed
 from ..detection.detector import Detector
 from ..detection.head import PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold

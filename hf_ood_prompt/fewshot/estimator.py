@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..backbones.base import Backbone
 from ..data.sampling import MAX_HELD_OUT
-from ..detection.calibration import NewPhotos
+from ..analysis.calibration import NewPhotos
 from ..detection.estimator import Estimator
 from ..detection.thresholds import Threshold
 from ..embedding.copies import remember_sketches

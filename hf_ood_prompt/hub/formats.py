@@ -12,12 +12,13 @@ from torch import Tensor
 
 from ..errors import InputError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 DETECTOR = "detector.safetensors"
+EXAMPLES = "examples.safetensors"
 CARD = "README.md"
-MODEL_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, DETECTOR, CARD)
+MODEL_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, DETECTOR, EXAMPLES, CARD)
 MAX_JSON_BYTES = 64_000_000
 RESTORE = "Download or copy the model again."
 

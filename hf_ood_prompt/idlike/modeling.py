@@ -18,7 +18,7 @@ from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype, autocast
 from ..data.labels import warn_of_weak_names
 from ..data.unknown import means_unknown, sounds_unknown
-from ..detection.summary import card_figures
+from ..analysis.summary import card_figures
 from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError, check_choice, quoted, warn
 from ..fewshot.detector import FewShotDetector

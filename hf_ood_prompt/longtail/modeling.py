@@ -16,7 +16,7 @@ from ..backbones.precision import ambient_dtype
 from ..data.labels import class_texts, warn_of_weak_names
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
-from ..detection.summary import card_figures
+from ..analysis.summary import card_figures
 from ..errors import InputError
 from ..hub.cards import write_card
 from ..hub.formats import CARD

@@ -14,7 +14,7 @@ from ..errors import InputError, warn
 from ..mining.miner import MinedCrops
 from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
-from .arguments import LongTailTrainingArguments as LongTailTrainingArguments
+from .arguments import LongTailTrainingArguments
 from .calibration import FOLDS, balanced_threshold, deal_folds
 from .cross_fitting import CrossFitting
 from .head import LongTailHead

@@ -11,7 +11,7 @@ import numpy as np
 from huggingface_hub import EvalResult
 
 from ..defaults import IGNORED
-from ..detection.evaluation import SUMMARY_VERSION
+from ..analysis.evaluation import SUMMARY_VERSION
 from ..hub.cards import figure
 from ..metrics.segmentation import iou_from_counts, overlap_counts
 from ..text import percent, printable, table

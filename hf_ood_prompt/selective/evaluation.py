@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from huggingface_hub import EvalResult
 
-from ..detection.evaluation import SUMMARY_VERSION
-from ..detection.summary import card_figures as accuracy_figure
+from ..analysis.evaluation import SUMMARY_VERSION
+from ..analysis.summary import card_figures as accuracy_figure
 from ..embedding.image_set import ImageSet
 from ..hub.cards import figure
 from ..metrics.selective import aurcc, selective_metrics

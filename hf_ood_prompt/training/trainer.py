@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader
 from transformers import EvalPrediction
 from transformers.trainer_utils import PredictionOutput
 
-from ..detection.evaluation import Evaluation
-from ..detection.summary import summary_text
+from ..analysis.evaluation import Evaluation
+from ..analysis.summary import summary_text
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError
 from .arguments import DetectorTrainingArguments

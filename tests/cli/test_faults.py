@@ -7,7 +7,7 @@ import pytest
 
 from hf_ood_prompt import IDLikeCLIP, IDLikeTrainer
 from hf_ood_prompt.backbones.base import Backbone
-from hf_ood_prompt.fewshot.files import saved_form
+from hf_ood_prompt.formats.fewshot import saved_form
 from tests.faults import at_call, at_write, run_child, start
 from tests.tiny import assert_same_predictions
 

@@ -11,7 +11,7 @@ from transformers import pipeline
 from hf_ood_prompt import InputError, OODPromptWarning, export_onnx, load_model
 from hf_ood_prompt.detection import certifying
 from hf_ood_prompt.detection.certificate import Certificate
-from hf_ood_prompt.detection.certifying import RISK, certify, mixed
+from hf_ood_prompt.analysis.certifying import RISK, certify, mixed
 from tests import tiny
 
 RULE = Certificate(0.9, RISK, 0, 0, 1)

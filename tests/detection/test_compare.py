@@ -6,7 +6,7 @@ from scipy.stats import binomtest, norm
 from sklearn.metrics import roc_auc_score
 
 from hf_ood_prompt import InputError, OODPromptWarning, compare, load_model
-from hf_ood_prompt.detection.paired import auroc_difference, share_difference, verdicts
+from hf_ood_prompt.analysis.paired import auroc_difference, share_difference, verdicts
 from tests import tiny
 
 

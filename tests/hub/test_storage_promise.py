@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from hf_ood_prompt import FewShotSegmenter, IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
-from hf_ood_prompt.fewshot.files import saved_form
+from hf_ood_prompt.formats.fewshot import saved_form
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from tests import tiny
 

@@ -8,7 +8,7 @@ import pytest
 from transformers import pipeline
 
 from hf_ood_prompt import InputError, OODPromptWarning, load_images, load_model
-from hf_ood_prompt.detection.sorting import folder_names
+from hf_ood_prompt.cli.sorting import folder_names
 from tests import tiny
 
 SAVED = Path(__file__).parents[1] / "saved_models"

@@ -12,7 +12,7 @@ from PIL import Image
 
 import hf_ood_prompt
 from hf_ood_prompt import IDLikeTrainer, IDLikeTrainingArguments, InputError, OODPromptWarning, load_model
-from hf_ood_prompt.fewshot.files import saved_form
+from hf_ood_prompt.formats.fewshot import saved_form
 from hf_ood_prompt.fewshot.fit import fit_head
 from tests import tiny
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hf_ood_prompt import InputError, OODPromptWarning, load_model
-from hf_ood_prompt.detection.answers import read_answers
+from hf_ood_prompt.analysis.answers import read_answers
 from tests import tiny
 
 

@@ -12,19 +12,19 @@ from ..backbones.features import LAST_LAYER
 from ..detection.head import DEFAULT
 from ..detection.odin import OdinSettings
 from ..detection.thresholds import Threshold
-from .corrections import Corrections
-from .examples import UNKNOWN, Examples, Photo, Role, Words, WordSearch
-from .fusion import Fusion, Weighted
-from .head import FewShotHead
-from .support import SupportSet
-from .terms.names import Names
-from .terms.negatives import Negatives
-from .terms.ood_prompts import OodPrompts
-from .terms.outliers import Outliers
-from .terms.prompt_odds import PromptOdds
-from .terms.prompts import Prompts
-from .terms.prototypes import Prototypes
-from .weights import NAMES, NEGATIVES, OOD_PROMPTS, OUTLIERS, PROMPTS, TERMS
+from ..fewshot.corrections import Corrections
+from ..fewshot.examples import UNKNOWN, Examples, Photo, Role, Words, WordSearch
+from ..fewshot.fusion import Fusion, Weighted
+from ..fewshot.head import FewShotHead
+from ..fewshot.support import SupportSet
+from ..fewshot.terms.names import Names
+from ..fewshot.terms.negatives import Negatives
+from ..fewshot.terms.ood_prompts import OodPrompts
+from ..fewshot.terms.outliers import Outliers
+from ..fewshot.terms.prompt_odds import PromptOdds
+from ..fewshot.terms.prompts import Prompts
+from ..fewshot.terms.prototypes import Prototypes
+from ..fewshot.weights import NAMES, NEGATIVES, OOD_PROMPTS, OUTLIERS, PROMPTS, TERMS
 
 # Version 1 kept these in its code.
 CONTRAST, PROMPT_WEIGHT = 0.7, 0.2

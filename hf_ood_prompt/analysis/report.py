@@ -23,7 +23,7 @@ def write_report(evaluation: ScoredSets, summary: dict[str, Any], file: Path, tr
     examples = (evaluation.training or {}).get("crops", [])
     write_page(
         file,
-        "detection/report.html",
+        "analysis/report.html",
         groups=group_rows(summary),
         summary=summary,
         warnings=[
@@ -61,7 +61,7 @@ def notebook_html(evaluation: ScoredSets, summary: dict[str, Any]) -> str:
     alone = None if sets else plots.histogram(known[evaluation.score], None, cut)
     return (
         page_templates()
-        .get_template("detection/notebook.html")
+        .get_template("analysis/notebook.html")
         .render(known=summary["id"], ranged=ranged, sets=sets, alone=alone)
     )
 

@@ -14,7 +14,7 @@ from ..errors import InputError, quoted, warn
 from ..images.decoding import source_name
 from ..images.sources import Images
 from ..text import percent, printable, table
-from .detector import Detector
+from ..detection.detector import Detector
 from .paired import FALSE_ALARMS, Difference, auroc_difference, check_false_alarms, share_difference, verdicts
 from .summary import flattery
 

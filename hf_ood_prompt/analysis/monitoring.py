@@ -16,8 +16,8 @@ from ..images.decoding import ImageSource, source_name
 from ..images.sources import Images, image_sources
 from ..text import percent, printable, table
 from .calibration import NewPhotos
-from .detector import Detector
-from .head import DEFAULT, ROWS_AT_ONCE, Head
+from ..detection.detector import Detector
+from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head
 from .paired import FALSE_ALARMS, check_false_alarms
 from .two_samples import likeness, lowness, p_values
 

@@ -20,9 +20,9 @@ from ..images.decoding import ImageSource, source_path
 from ..images.sources import image_sources, readable_rows
 from ..text import percent
 from .answers import is_sheet, read_answers
-from .certificate import Certificate
-from .head import Head
-from .thresholds import Threshold
+from ..detection.certificate import Certificate
+from ..detection.head import Head
+from ..detection.thresholds import Threshold
 
 
 @dataclass

@@ -10,10 +10,10 @@ from torch import Tensor
 from ..backbones.features import REGIONS
 from ..detection.odin import OdinSettings
 from ..detection.thresholds import Threshold
-from .corrections import Corrections
-from .examples import Examples, Photo, Role, Words, WordSearch
-from .fusion import Fusion
-from .head import FewShotHead
+from ..fewshot.corrections import Corrections
+from ..fewshot.examples import Examples, Photo, Role, Words, WordSearch
+from ..fewshot.fusion import Fusion
+from ..fewshot.head import FewShotHead
 
 TEXTS = ("null_prompt", "zero_shot", "names", "prompts")
 WORDS = ("negatives", "candidates")

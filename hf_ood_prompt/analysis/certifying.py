@@ -13,7 +13,7 @@ from scipy.stats import beta
 
 from ..errors import InputError
 from ..text import percent
-from .certificate import Certificate
+from ..detection.certificate import Certificate
 
 RISK = 0.1
 CANDIDATES = 10

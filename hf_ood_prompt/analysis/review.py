@@ -14,7 +14,7 @@ from torch import Tensor
 from ..data.unknown import UNKNOWN_LABEL
 from ..images.decoding import as_given, source_path
 from .answers import write_answers
-from .head import ROWS_AT_ONCE, Head
+from ..detection.head import ROWS_AT_ONCE, Head
 
 # The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
 LOWER_SHARE = 0.65

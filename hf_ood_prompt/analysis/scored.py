@@ -13,10 +13,10 @@ from ..embedding.image_set import ImageSet
 from ..images.decoding import source_path
 from ..metrics.bootstrap import share_interval
 from ..metrics.selective import risk_coverage_curve
-from .certificate import action_of
-from .explanation import Attention
-from .prediction import Prediction
-from .thresholds import Threshold
+from ..detection.certificate import action_of
+from ..detection.explanation import Attention
+from ..detection.prediction import Prediction
+from ..detection.thresholds import Threshold
 
 
 def share_of(name: str, hits: np.ndarray | None, rows: Any = slice(None)) -> dict[str, Any]:

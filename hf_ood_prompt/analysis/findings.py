@@ -25,4 +25,4 @@ def write_findings(
 ) -> None:
     """Each gallery comes with the number of photos that it was taken from."""
     facts = {"sentences": sentences, "notes": notes, "tables": tables, "galleries": galleries, "pictures": plots}
-    write_page(file, "detection/findings.html", heading=title, **facts)
+    write_page(file, "analysis/findings.html", heading=title, **facts)

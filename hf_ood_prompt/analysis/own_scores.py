@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import InputError
-from .head import DEFAULT, PIXEL_SCORES, Head
+from ..detection.head import DEFAULT, PIXEL_SCORES, Head
 
 ScoreFunction: TypeAlias = Callable[[Tensor], ArrayLike]
 """From features [N, F], as `embed` gives them, to N numbers that are higher for known images."""

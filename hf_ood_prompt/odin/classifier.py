@@ -15,9 +15,9 @@ from ..backbones.precision import autocast
 from ..embedding.image_set import ImageSet
 from ..images.decoding import ImageSource, decode_image
 from ..images.sources import Images, image_sources
-from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings, true_float32
-from .prediction import Prediction, decide
-from .thresholds import Threshold, check_enough_photos, conformal_threshold
+from ..detection.odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings, true_float32
+from ..detection.prediction import Prediction, decide
+from ..detection.thresholds import Threshold, check_enough_photos, conformal_threshold
 
 
 class ODIN:

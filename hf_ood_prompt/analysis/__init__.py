@@ -1,0 +1,1 @@
+"""Questions about a model: evaluation, comparison, drift, review and the certificate."""

@@ -1,0 +1,1 @@
+"""ODIN on any image classifier."""
