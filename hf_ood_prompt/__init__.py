@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any
 from .registration import register_plugins
 
 if TYPE_CHECKING:
+    from .analysis.comparison import Comparison as Comparison
+    from .analysis.comparison import compare as compare
+    from .analysis.evaluation import Evaluation as Evaluation
+    from .analysis.monitoring import Drift as Drift
+    from .analysis.monitoring import drift as drift
+    from .analysis.review import Question as Question
+    from .analysis.review import Review as Review
     from .auto import load_model as load_model
     from .benchmarking.results import Benchmark as Benchmark
     from .benchmarking.runs import benchmark as benchmark
     from .data.loading import load_images as load_images
-    from .analysis.comparison import Comparison as Comparison
-    from .analysis.comparison import compare as compare
-    from .analysis.evaluation import Evaluation as Evaluation
     from .detection.explanation import Explanation as Explanation
-    from .analysis.monitoring import Drift as Drift
-    from .analysis.monitoring import drift as drift
     from .detection.odin import OdinSettings as OdinSettings
-    from .odin.classifier import ODIN as ODIN
     from .detection.prediction import Prediction as Prediction
-    from .analysis.review import Question as Question
-    from .analysis.review import Review as Review
     from .detection.thresholds import Threshold as Threshold
     from .errors import InputError as InputError
     from .errors import OODPromptWarning as OODPromptWarning
@@ -38,11 +37,12 @@ if TYPE_CHECKING:
     from .idlike.recipes import register_method as register_method
     from .idlike.trainer import IDLikeTrainer as IDLikeTrainer
     from .images.decoding import UnreadableImageError as UnreadableImageError
+    from .longtail.arguments import LongTailTrainingArguments as LongTailTrainingArguments
     from .longtail.config import LongTailConfig as LongTailConfig
     from .longtail.modeling import LongTailDetector as LongTailDetector
     from .longtail.trainer import LongTailTrainer as LongTailTrainer
-    from .longtail.arguments import LongTailTrainingArguments as LongTailTrainingArguments
     from .mining.miner import CropMiner as CropMiner
+    from .odin.classifier import ODIN as ODIN
     from .runtime import ExportedDetector as ExportedDetector
     from .segmentation.config import SegmenterConfig as SegmenterConfig
     from .segmentation.evaluation import SegmentationEvaluation as SegmentationEvaluation

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from ..data.labels import label_ids, own_spelling
 from ..data.unknown import class_or_unknown, split_unknown
+from ..detection.certificate import Certificate
+from ..detection.head import Head
+from ..detection.thresholds import Threshold
 from ..embedding.copies import originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, opened_table, with_unknown_apart
@@ -20,9 +23,6 @@ from ..images.decoding import ImageSource, source_path
 from ..images.sources import image_sources, readable_rows
 from ..text import percent
 from .answers import is_sheet, read_answers
-from ..detection.certificate import Certificate
-from ..detection.head import Head
-from ..detection.thresholds import Threshold
 
 
 @dataclass

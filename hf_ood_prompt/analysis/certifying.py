@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import beta
 
+from ..detection.certificate import Certificate
 from ..errors import InputError
 from ..text import percent
-from ..detection.certificate import Certificate
 
 RISK = 0.1
 CANDIDATES = 10

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..data.labels import own_spelling
+from ..detection.detector import Detector
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, quoted, warn
 from ..images.decoding import source_name
 from ..images.sources import Images
 from ..text import percent, printable, table
-from ..detection.detector import Detector
 from .paired import FALSE_ALARMS, Difference, auroc_difference, check_false_alarms, share_difference, verdicts
 from .summary import flattery
 

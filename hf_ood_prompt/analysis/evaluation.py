@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..detection.certificate import ACCEPT, ASK
 from ..images.decoding import source_name
 from ..images.sources import Images
 from ..metrics import detection_metrics
 from ..metrics.bootstrap import detection_intervals, share_interval
 from ..text import printable
-from ..detection.certificate import ACCEPT, ASK
 from .own_scores import FRAME_COLUMNS
 from .scored import ScoredSet, ScoredSets, share_of
 from .summary import ROWS_PRINTED, SEEN, summary_text

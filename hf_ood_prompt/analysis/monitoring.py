@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..detection.detector import Detector
+from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head
 from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet, opened_table
 from ..errors import InputError, quoted, warn
@@ -16,8 +18,6 @@ from ..images.decoding import ImageSource, source_name
 from ..images.sources import Images, image_sources
 from ..text import percent, printable, table
 from .calibration import NewPhotos
-from ..detection.detector import Detector
-from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head
 from .paired import FALSE_ALARMS, check_false_alarms
 from .two_samples import likeness, lowness, p_values
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..errors import InputError
 from ..detection.head import DEFAULT, PIXEL_SCORES, Head
+from ..errors import InputError
 
 ScoreFunction: TypeAlias = Callable[[Tensor], ArrayLike]
 """From features [N, F], as `embed` gives them, to N numbers that are higher for known images."""

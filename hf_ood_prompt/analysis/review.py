@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..data.unknown import UNKNOWN_LABEL
+from ..detection.head import ROWS_AT_ONCE, Head
 from ..images.decoding import as_given, source_path
 from .answers import write_answers
-from ..detection.head import ROWS_AT_ONCE, Head
 
 # The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
 LOWER_SHARE = 0.65

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..embedding.image_set import ImageSet
-from ..images.decoding import source_path
-from ..metrics.bootstrap import share_interval
-from ..metrics.selective import risk_coverage_curve
 from ..detection.certificate import action_of
 from ..detection.explanation import Attention
 from ..detection.prediction import Prediction
 from ..detection.thresholds import Threshold
+from ..embedding.image_set import ImageSet
+from ..images.decoding import source_path
+from ..metrics.bootstrap import share_interval
+from ..metrics.selective import risk_coverage_curve
 
 
 def share_of(name: str, hits: np.ndarray | None, rows: Any = slice(None)) -> dict[str, Any]:

@@ -12,13 +12,13 @@ from datasets import ClassLabel, Dataset
 from transformers import PrinterCallback
 
 from .. import defaults
+from ..analysis.own_scores import ScoreChoice, chosen_scores
 from ..backbones.options import BackboneOptions
 from ..data.labels import label_ids, names_in_use
 from ..data.loading import Data, load_images
 from ..data.sampling import split_shots
 from ..data.unknown import split_unknown
 from ..detection.head import DEFAULT, GL_MCM
-from ..analysis.own_scores import ScoreChoice, chosen_scores
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, OODPromptWarning, check_range, quoted, warn
 from ..idlike.arguments import IDLikeTrainingArguments

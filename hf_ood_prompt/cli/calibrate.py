@@ -53,10 +53,10 @@ def calibrate(
     device: options.Device = None,
 ) -> None:
     """Set the threshold again, on new photos of the known classes. Or certify a precision on labelled ones."""
-    from ..auto import load_detector
-    from ..data.lists import read_words
     from ..analysis.answers import is_sheet
     from ..analysis.calibration import known_photos
+    from ..auto import load_detector
+    from ..data.lists import read_words
     from ..detection.thresholds import check_tpr
 
     if tpr is not None:

@@ -33,8 +33,8 @@ def compare(
 ) -> None:
     """Measure two models on the same photos. The status is 1 when NEW is clearly worse."""
     old, new = options.saved_model(old), options.saved_model(new)
-    from ..auto import load_detector
     from ..analysis import comparison
+    from ..auto import load_detector
 
     check_writable(json_file, report)
     reader = DataReader(image_column, label_column, root)
@@ -67,8 +67,8 @@ def drift(
     device: options.Device = None,
 ) -> None:
     """Check, without labels, whether photos differ from the calibration photos. The status is 1 when they do."""
-    from ..auto import load_detector
     from ..analysis import monitoring
+    from ..auto import load_detector
 
     check_writable(json_file, report)
     reader = DataReader(root=root)

@@ -127,8 +127,8 @@ def review(
     device: options.Device = None,
 ) -> None:
     """Choose the unlabelled photos whose labels would teach the model most, and write a sheet to fill in."""
-    from ..auto import load_detector
     from ..analysis.answers import check_new_sheet
+    from ..auto import load_detector
     from .predict import image_files
 
     if random and groups:

@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .. import defaults
+from ..analysis.calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
+from ..analysis.own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
+from ..analysis.review import MOST_CLUSTERED, Pool, Review, review_pool
 from ..backbones.base import Backbone
 from ..backbones.features import checked_features
 from ..embedding.cache import recall_path
@@ -25,16 +28,13 @@ from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.losses import Losses
 from ..images.sources import Images, each_image, image_sources
 from ..images.views import decode_for
-from ..analysis.calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
 from .certificate import Certificate, action_of
 from .estimator import Estimator, H
 from .explanation import Attention, Explanation, Nearest, Ranked
 from .head import DEFAULT, GL_MCM, ODIN_SCORE, PATCHES, PIXEL_SCORES, Head
 from .odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings
-from ..analysis.own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .patches import patch_scores
 from .prediction import Prediction, decide, raise_unreadable
-from ..analysis.review import MOST_CLUSTERED, Pool, Review, review_pool
 from .scores import global_local_mcm
 from .thresholds import Threshold, calibrated_threshold, check_enough_photos, check_enough_unknown, withdrawal
 

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import defaults
-from ..backbones.features import FeatureExtractor
 from ..analysis.calibration import NewPhotos, known_photos, warn_if_mixed
+from ..backbones.features import FeatureExtractor
 from ..detection.detector import Detector
 from ..detection.head import PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold

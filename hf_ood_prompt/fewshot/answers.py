@@ -9,10 +9,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ..analysis.answers import read_answers
 from ..data.labels import label_ids, own_spelling, read_labels
 from ..data.tables import names_a_table
 from ..data.unknown import class_or_unknown, means_unknown
-from ..analysis.answers import read_answers
 from ..embedding.copies import Identities
 from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError

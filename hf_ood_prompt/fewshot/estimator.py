@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..analysis.calibration import NewPhotos
 from ..backbones.base import Backbone
 from ..data.sampling import MAX_HELD_OUT
-from ..analysis.calibration import NewPhotos
 from ..detection.estimator import Estimator
 from ..detection.thresholds import Threshold
 from ..embedding.copies import remember_sketches

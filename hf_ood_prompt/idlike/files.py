@@ -8,8 +8,8 @@ from peft import PeftModel, get_peft_model_state_dict
 from ..backbones.base import Backbone
 from ..backbones.frozen import name_of
 from ..errors import InputError
-from ..formats.fewshot import check_shapes, head_from_saved, saved_form
 from ..fewshot.head import FewShotHead
+from ..formats.fewshot import check_shapes, head_from_saved, saved_form
 from ..formats.upgrades import head_from_version_1, head_from_version_2
 from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, FORMAT_VERSION, RESTORE, read_json, read_shapes
 from ..hub.weights import expects_detector, reading_detector, write_weights

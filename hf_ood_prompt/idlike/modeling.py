@@ -12,13 +12,13 @@ from peft import PeftModel
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from ..analysis.summary import card_figures
 from ..backbones.base import Backbone
 from ..backbones.loading import backbone_of, check_backbone, open_backbone, saved_backbone
 from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype, autocast
 from ..data.labels import warn_of_weak_names
 from ..data.unknown import means_unknown, sounds_unknown
-from ..analysis.summary import card_figures
 from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError, check_choice, quoted, warn
 from ..fewshot.detector import FewShotDetector

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from ..analysis.summary import card_figures
 from ..backbones.base import Backbone
 from ..backbones.loading import DEFAULT_BACKBONE, open_backbone, saved_backbone
 from ..backbones.options import BackboneOptions, LoadOptions
@@ -16,7 +17,6 @@ from ..backbones.precision import ambient_dtype
 from ..data.labels import class_texts, warn_of_weak_names
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT
-from ..analysis.summary import card_figures
 from ..errors import InputError
 from ..hub.cards import write_card
 from ..hub.formats import CARD

@@ -12,12 +12,12 @@ from .. import defaults
 from ..backbones.loading import load_classifier
 from ..backbones.options import BackboneOptions
 from ..backbones.precision import autocast
-from ..embedding.image_set import ImageSet
-from ..images.decoding import ImageSource, decode_image
-from ..images.sources import Images, image_sources
 from ..detection.odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings, true_float32
 from ..detection.prediction import Prediction, decide
 from ..detection.thresholds import Threshold, check_enough_photos, conformal_threshold
+from ..embedding.image_set import ImageSet
+from ..images.decoding import ImageSource, decode_image
+from ..images.sources import Images, image_sources
 
 
 class ODIN:

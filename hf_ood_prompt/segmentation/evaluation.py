@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from huggingface_hub import EvalResult
 
-from ..defaults import IGNORED
 from ..analysis.evaluation import SUMMARY_VERSION
+from ..defaults import IGNORED
 from ..hub.cards import figure
 from ..metrics.segmentation import iou_from_counts, overlap_counts
 from ..text import percent, printable, table

@@ -9,9 +9,9 @@ from scipy.stats import binomtest
 from transformers import pipeline
 
 from hf_ood_prompt import InputError, OODPromptWarning, export_onnx, load_model
-from hf_ood_prompt.detection import certifying
-from hf_ood_prompt.detection.certificate import Certificate
+from hf_ood_prompt.analysis import certifying
 from hf_ood_prompt.analysis.certifying import RISK, certify, mixed
+from hf_ood_prompt.detection.certificate import Certificate
 from tests import tiny
 
 RULE = Certificate(0.9, RISK, 0, 0, 1)

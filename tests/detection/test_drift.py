@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from hf_ood_prompt import InputError, OODPromptWarning, drift
-from hf_ood_prompt.detection import monitoring
-from hf_ood_prompt.detection.head import Head
+from hf_ood_prompt.analysis import monitoring
 from hf_ood_prompt.analysis.two_samples import likeness, p_values
+from hf_ood_prompt.detection.head import Head
 from tests import tiny
 
 

@@ -8,9 +8,9 @@ from sklearn.preprocessing import normalize
 from hf_ood_prompt import InputError
 from hf_ood_prompt.fewshot import weights
 from hf_ood_prompt.fewshot.examples import Photo
-from hf_ood_prompt.formats.fewshot import head_from_saved, saved_form
 from hf_ood_prompt.fewshot.quality import quality_lines, quality_warnings
 from hf_ood_prompt.fewshot.terms import negatives, prototypes
+from hf_ood_prompt.formats.fewshot import head_from_saved, saved_form
 from tests.fewshot.tasks import SIZE, Task, words
 
 

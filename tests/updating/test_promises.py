@@ -12,8 +12,8 @@ from PIL import Image
 
 import hf_ood_prompt
 from hf_ood_prompt import IDLikeTrainer, IDLikeTrainingArguments, InputError, OODPromptWarning, load_model
-from hf_ood_prompt.formats.fewshot import saved_form
 from hf_ood_prompt.fewshot.fit import fit_head
+from hf_ood_prompt.formats.fewshot import saved_form
 from tests import tiny
 
 SAVED = Path(__file__).parents[1] / "saved_models"
