@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from .data.loading import Data
     from .idlike.modeling import IDLikeCLIP
+    from .idlike.trainer import IDLikeTrainer
     from .images.sources import Images
 
 File = str | os.PathLike[str]
@@ -177,9 +178,7 @@ def fit(
             trainer = IDLikeTrainer(
                 model, args, train_dataset=dataset, negatives=negative_words, vetoed_words=veto or (), **data
             )
-            if list_shots is not None and trainer.data and is_main_process():
-                trainer.data.photos.write_list(Path(list_shots), model.class_names)
-            destination.resume(trainer)
+            _train(trainer, destination, list_shots)
             if named:
                 new = [name for name in named if own_spelling(name, model.class_names) not in model.class_names]
                 table = {name: text for name, text in texts.items() if name in new}
@@ -191,6 +190,17 @@ def fit(
         elif push_to_hub:
             model.push_to_hub(push_to_hub, private=private or None)
     return model
+
+
+def _train(trainer: "IDLikeTrainer", destination: Destination, list_shots: File | None) -> None:
+    """The four steps of `IDLikeTrainer.train`, with what the command line adds between them."""
+    photos = trainer.read_photos()
+    if list_shots is not None and is_main_process():
+        photos.write_list(Path(list_shots), trainer.model.class_names)
+    trainer.embed_photos()
+    with destination.resuming(trainer) as checkpoint:
+        trainer.learn_prompts(checkpoint)
+    trainer.fit_head()
 
 
 def _listed(words: File | Sequence[str] | None, are_classes: bool = False) -> list[str]:

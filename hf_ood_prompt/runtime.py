@@ -1,9 +1,8 @@
 """Predicting from an export, with NumPy, Pillow and ONNX Runtime alone."""
 
 import json
-import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from . import defaults
-from .detection.certificate import Certificate, action_of
-from .detection.explanation import Explanation, Ranked
-from .detection.prediction import Prediction, raise_unreadable
-from .errors import InputError, check_range, require_extra, warn
+from .detection.certificate import Certificate
+from .detection.predictor import Outcome, Outcomes, Predictor
+from .detection.rule import Rule
+from .errors import InputError, require_extra, warn
 from .images.decoding import ImageSource, UnreadableImageError, as_given
 from .images.losses import Losses
-from .images.sources import Images, each_image
 from .images.threads import map_ahead, runs_of
 from .images.views import decode_for, trim_strip
 
@@ -44,7 +41,7 @@ def refuse_export(name: str | os.PathLike[str]) -> None:
         )
 
 
-class ExportedDetector:
+class ExportedDetector(Predictor):
     """What `export_onnx` wrote. It imports neither torch nor transformers, and decodes photos as the source model does.
 
     Args:
@@ -52,7 +49,6 @@ class ExportedDetector:
         threads: For ONNX Runtime. By default `OMP_NUM_THREADS`, or one for each core.
 
     Attributes:
-        class_names: The classes.
         threshold: An image is accepted from this score on.
         image_size: The side of the square that the model sees.
 
@@ -66,7 +62,7 @@ class ExportedDetector:
         try:
             settings = json.loads(file.read_bytes())
             if (version := settings["format_version"]) <= EXPORT_VERSION:
-                self.class_names: list[str] = list(settings["class_names"])
+                self._class_names: list[str] = list(settings["class_names"])
                 self.threshold = float(settings["threshold"])
                 self._certificate = Certificate(**own) if (own := settings.get("certificate")) else None
                 self._score, self._steps = settings["score"], settings["preprocessing"]
@@ -81,6 +77,10 @@ class ExportedDetector:
         own = json.loads(self._session.get_modelmeta().custom_metadata_map.get(SETTINGS, "{}"))
         if (len(own.get("class_names", ())), own.get("score")) != (len(self.class_names), self._score):
             raise InputError(f"{str(file)!r} and {GRAPH} come from different exports. Copy or export both again.")
+
+    @property
+    def class_names(self) -> list[str]:
+        return self._class_names
 
     def _open(self, graph: Path | bytes, packed: bool = True) -> Any:
         import onnxruntime
@@ -106,125 +106,21 @@ class ExportedDetector:
                 output = bytes([field << 3 | 2, len(output)]) + output
             self._session, self._until_packing = self._open(self._graph.read_bytes() + output), 0
 
-    def set_threshold(self, value: float, *, score: str | None = None) -> None:
-        """Set the threshold by hand. The files stay as they are.
-
-        Args:
-            value: An image is accepted from this score on.
-            score: Can only be the one that was exported.
-
-        Raises:
-            InputError: The value is not finite.
-        """
-        self._check_score(score)
-        if not math.isfinite(value):
-            raise InputError(f"The threshold must be a finite number, not {value}.")
-        if self._certificate:
-            warn("The certified precision does not hold for another threshold, so the model no longer asks.")
-        self.threshold, self._certificate = float(value), None
-
-    def action(self, prediction: Prediction | Explanation, score: str | None = None) -> str | None:
-        """What to do with an image.
-
-        Args:
-            prediction: What `predict` gave for it.
-            score: Can only be the one that was exported.
-
-        Returns:
-            "accept" or "reject"; or with a certified precision, "ask" where it is neither sure enough nor rejected.
-        """
-        return action_of(prediction, self._certificate_of(score))
-
-    def _certificate_of(self, score: str | None) -> Certificate | None:
-        self._check_score(score)
-        return self._certificate
-
-    def _check_score(self, score: str | None) -> None:
+    def _rule(self, score: str | None = None) -> Rule:
         if score not in (None, self._score):
             raise InputError(f"This export has only the score {self._score!r}. Export again with --score {score}.")
+        return Rule(self._score, self.threshold, self._certificate)
 
-    def predict(self, images: Images, *, score: str | None = None) -> list[Prediction]:
-        """Label each image, and say whether it is none of the classes.
+    def _choose_threshold(self, value: float, score: str) -> None:
+        if self._certificate:
+            warn("The certified precision does not hold for another threshold, so the model no longer asks.")
+        self.threshold = value
+        self._certificate = None
 
-        Args:
-            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
-            score: Can only be the one that was exported.
-
-        Returns:
-            One prediction for each image, in order.
-
-        Raises:
-            UnreadableImageError: An image cannot be read.
-        """
-        return raise_unreadable(self.predict_each(images, score=score))
-
-    def predict_each(
-        self, images: Images, *, score: str | None = None, batch_size: int | None = None
-    ) -> Iterator[tuple[ImageSource, Prediction | UnreadableImageError]]:
-        """Stream any number of images. They run one at a time.
-
-        Args:
-            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
-            score: Can only be the one that was exported.
-            batch_size: With 1, each image is answered before the next is asked for.
-
-        Returns:
-            Each image as it was given, with its result or its error.
-        """
-        self._check_score(score)
-        results = self._outputs(each_image(images, keep_going=True), batch_size == 1)
-        return ((given, self._prediction(each) if isinstance(each, list) else each) for given, each in results)
-
-    def explain(self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None) -> list[Explanation]:
-        """As `predict`, with the ranked classes and the margin.
-
-        Args:
-            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
-            top_k: How many classes to rank.
-            score: Can only be the one that was exported.
-
-        Returns:
-            One explanation for each image. It has no nearest shot, and one term.
-
-        Raises:
-            UnreadableImageError: An image cannot be read.
-        """
-        return raise_unreadable(self.explain_each(images, top_k=top_k, score=score))
-
-    def explain_each(
-        self, images: Images, *, top_k: int = defaults.TOP_K, score: str | None = None, batch_size: int | None = None
-    ) -> Iterator[tuple[ImageSource, Explanation | UnreadableImageError]]:
-        """As `predict_each`, with explanations. An export of format version 1 ranks its best class alone.
-
-        Args:
-            images: One image or many: paths, folders, PIL images, arrays, open files, or a data set.
-            top_k: How many classes to rank.
-            score: Can only be the one that was exported.
-            batch_size: With 1, each image is answered before the next is asked for.
-
-        Returns:
-            Each image as it was given, with its result or its error.
-        """
-        check_range("top_k", top_k, 1, defaults.MAX_CLASSES)
-        self._check_score(score)
-        self._open_ranking()
-
-        def explained(outputs: list[Any]) -> Explanation:
-            prediction, shares = self._prediction(outputs), outputs[4] if self._has_ranking else np.zeros(0)
-            top = [Ranked(self.class_names[k], float(shares[k])) for k in np.argsort(-shares, kind="stable")[:top_k]]
-            margin, terms = prediction.id_score - self.threshold, {self._score: prediction.id_score}
-            return Explanation(
-                *prediction, top or [Ranked(*prediction[:2])], margin, terms, None, None, action=self.action(prediction)
-            )
-
-        results = self._outputs(each_image(images, keep_going=True), batch_size == 1)
-        return ((given, explained(each) if isinstance(each, list) else each) for given, each in results)
-
-    def _prediction(self, outputs: list[Any]) -> Prediction:
-        label, confidence, score = (each.item() for each in outputs[:3])
-        return Prediction(self.class_names[label], confidence, score, not score >= self.threshold)
-
-    def _outputs(self, sources: Any, one_by_one: bool) -> Iterator[tuple[Any, list[Any] | UnreadableImageError]]:
+    def _outcomes(self, sources: Iterable[Any], score: str, batch_size: int | None, explain: bool) -> Outcomes:
+        """The images run one at a time."""
+        if explain:
+            self._open_ranking()
         losses = Losses()
 
         def read(source: ImageSource) -> tuple[Any, Any]:
@@ -233,14 +129,15 @@ class ExportedDetector:
             except UnreadableImageError as error:
                 return as_given(source), error
 
-        for given, pixels in chain.from_iterable(map_ahead(read, run) for run in runs_of(sources, one_by_one)):
-            if isinstance(pixels, UnreadableImageError):
-                yield given, pixels
-            else:
-                self._until_packing -= 1
-                if self._until_packing == 0:
-                    self._session = self._open(self._graph)
-                yield given, [each[0] for each in self._session.run(None, {"pixel_values": pixels[None]})]
+        decoded = chain.from_iterable(map_ahead(read, run) for run in runs_of(sources, batch_size == 1))
+        return ((given, self._outcome(each) if isinstance(each, np.ndarray) else each) for given, each in decoded)
+
+    def _outcome(self, pixels: np.ndarray) -> Outcome:
+        self._until_packing -= 1
+        if self._until_packing == 0:
+            self._session = self._open(self._graph)
+        label, confidence, score, _, *ranking = self._session.run(None, {"pixel_values": pixels[None]})
+        return Outcome(label.item(), confidence.item(), score.item(), ranking[0][0] if ranking else None)
 
 
 def preprocess(image: Image.Image, steps: dict[str, Any]) -> np.ndarray:

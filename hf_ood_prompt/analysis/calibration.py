@@ -13,9 +13,10 @@ from torch import Tensor
 from ..data.labels import label_ids, own_spelling
 from ..data.unknown import class_or_unknown, split_unknown
 from ..detection.certificate import Certificate
-from ..detection.head import Head
+from ..detection.head import Predicted
+from ..detection.memory import Memory
 from ..detection.thresholds import Threshold
-from ..embedding.copies import originals, sketches_of
+from ..embedding.copies import Identities, originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, opened_table, with_unknown_apart
 from ..errors import InputError, quoted, warn
@@ -37,9 +38,12 @@ class NewPhotos:
     """Among those that were given."""
 
     @classmethod
-    def among(cls, photos: ImageSet, head: Head, embedder: ImageEmbedder, misled: str = "the threshold") -> "NewPhotos":
+    def among(
+        cls, photos: ImageSet, memory: Memory, embedder: ImageEmbedder, misled: str = "the threshold"
+    ) -> "NewPhotos":
         features, sketches = photos.features(embedder), sketches_of(photos.sources)
-        is_new = ~head.trained_on(photos.sources, features).numpy()
+        identities = Identities(photos.digests, memory.head.embeddings(features), sketches)
+        is_new = ~memory.recognised(identities).trained_on
         if seen := int((~is_new).sum()):
             warn(f"{seen} of these photos were trained on, and are left out: they would mislead {misled}.")
         rows = np.flatnonzero(is_new & (originals(sketches) == np.arange(len(sketches))))
@@ -114,11 +118,12 @@ def labelled_sample(images: Any, unknown: Any, class_names: Sequence[str], skip_
 
 
 def certificate_for(
-    head: Head, score: str, scores: Tensor, features: Tensor, labels: np.ndarray, precision: float, share: float | None
+    memory: Memory, score: str, predicted: Predicted, labels: np.ndarray, precision: float, share: float | None
 ) -> Certificate:
     from .certifying import RISK, certify, mixed  # which imports scipy.stats
 
-    rows, cut = mixed(labels < 0, share), head.thresholds[score].value
+    rows = mixed(labels < 0, share)
+    cut = memory.head.thresholds[score].value
     if share is None and not (labels < 0).any():
         warn(
             "None of these photos is unknown, so the precision holds only where no unknown photo comes. See --unknown."
@@ -129,10 +134,9 @@ def certificate_for(
             f"Only {len(rows)} of these {len(labels)} photos are used, so that {percent(share)}% of them are unknown. "
             f"To use more, add {scarce} photos."
         )
-    predicted, confidences = (each.numpy()[rows] for each in head.classify(features))
+    guesses, confidences, values = (each.numpy()[rows] for each in predicted)
     # The rule is fixed before these photos are seen.
-    typical, spread = head.known_scores(score)
+    typical, spread = memory.known_scores(score)
     rule = Certificate(float(str(precision)), RISK, 0.0, typical - spread, spread, 0, float((labels[rows] < 0).mean()))
-    values = scores.numpy()[rows]
     sureness = np.array(list(map(rule.sureness, confidences.tolist(), values.tolist())))
-    return certify(rule, sureness, predicted == labels[rows], values < cut)
+    return certify(rule, sureness, guesses == labels[rows], values < cut)

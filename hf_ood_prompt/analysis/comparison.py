@@ -209,7 +209,7 @@ def compare(
     has_thresholds, paired = None not in (old.threshold, new.threshold), []
     if not has_thresholds:
         notes.append("A model has no threshold, so what the two accept is not compared. Set one with `calibrate`.")
-    if any(certified := [model._certificate_of(None) is not None for model in (old, new)]):
+    if any(certified := [model._rule().certificate is not None for model in (old, new)]):
         notes.append("Photos that a model asks about count as accepted here, since only the thresholds are compared.")
         if not certified[1]:
             notes.append("The old model has a certified precision, and the new one never asks. Certify it too.")
@@ -231,16 +231,19 @@ def _spelled(name: str, old: Detector[Any], new: Detector[Any]) -> str:
 def _decided(
     age: str, model: Detector[Any], own: Sequence[str], classes: list[str], sets: list[ImageSet], notes: list[str]
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    head, embedder, cut = model.head, model.embedder(), model.threshold
+    head = model._current_head()
+    embedder = model.embedder()
+    cut = model.threshold
     ids = np.array([classes.index(name) for name in own])
     for images in sets:
         features = replace(images).features(embedder)  # A set keeps its features, and the backbones may differ.
-        seen = head.seen(images.sources, features)
+        seen = model._memory.seen(images.sources, features).counts()
         notes += flattery(seen, None if images is sets[0] else images.name, f"the {age} model")
-        scores = model._score(head, head.score_name(None), images.sources, features, use_cache=True).numpy()
+        predicted = model._predicted(head, head.score_name(None), images.sources, features, use_cache=True)
+        scores = predicted.scores.numpy()
         accepted = scores >= (-np.inf if cut is None else cut)
         if images.labels is not None and (lacking := ~np.isin(images.labels, ids)).any():
             names = quoted([classes[k] for k in np.unique(images.labels[lacking])])
             notes.append(f"The {age} model has no class {names}, so {lacking.sum()} photos count as wrong there.")
             scores = np.where(lacking, -np.inf, scores)
-        yield ids[head.classify(features)[0].numpy()], scores, accepted
+        yield ids[predicted.labels.numpy()], scores, accepted

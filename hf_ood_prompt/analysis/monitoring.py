@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..detection.detector import Detector
-from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head
+from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head, Reference
 from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet, opened_table
 from ..errors import InputError, quoted, warn
@@ -35,16 +35,23 @@ class Drift:
         self,
         head: Head,
         class_names: Sequence[str],
-        reference: Tensor,
+        reference: Tensor | Reference,
         features: Tensor,
         sources: Sequence[ImageSource],
         false_alarms: float,
         notes: Sequence[str] = (),
     ) -> None:
-        pooled, count, cut = torch.cat([reference, features]), len(reference), head.threshold_value(DEFAULT)
-        cut = None if head.patch_score else cut
-        scores, predicted = head.score(pooled).numpy(), head.classify(pooled)[0].numpy()
-        kernel = likeness(torch.cat([head.similarity_space(rows) for rows in pooled.split(ROWS_AT_ONCE)]).numpy())
+        cut = None if head.patch_score else head.threshold_value(DEFAULT)
+        if isinstance(reference, Reference):
+            count, kernel = len(reference.scores), None
+            new = head.predict(features)
+            scores = np.append(reference.scores, new.scores.numpy())
+            predicted = np.append(reference.labels, new.labels.numpy())
+        else:
+            count = len(reference)
+            pooled = torch.cat([reference, features])
+            predicted, _, scores = (each.numpy() for each in head.predict(pooled))
+            kernel = likeness(torch.cat([head.similarity_space(rows) for rows in pooled.split(ROWS_AT_ONCE)]).numpy())
         is_new, low = np.arange(len(pooled)) >= count, lowness(scores)
         p = p_values(is_new, scores, predicted, kernel, false_alarms)
 
@@ -53,13 +60,12 @@ class Drift:
 
         shares = {class_names[k]: both(predicted == k) for k in np.unique(predicted)}
         # Examples are the photos that add most to the strongest finding.
-        weights, z = low if p["group"] <= p["features"] else 1, (is_new - is_new.mean()).astype(np.float32)
-        blame = {
-            "features": weights * (kernel @ (z * weights)),
-            "scores": low * np.sign(z @ low),
-            "classes": np.bincount(predicted, z)[predicted],
-        }
-        rows = np.argsort(-blame.get(min(reversed(p), key=p.__getitem__), blame["features"])[count:], kind="stable")
+        z = (is_new - is_new.mean()).astype(np.float32)
+        blame = {"scores": low * np.sign(z @ low), "classes": np.bincount(predicted, z)[predicted]}
+        if kernel is not None:
+            weights = low if p["group"] <= p["features"] else 1
+            blame["features"] = blame["group"] = weights * (kernel @ (z * weights))
+        rows = np.argsort(-blame[min(reversed(p), key=p.__getitem__)][count:], kind="stable")
         drifted = min(p.values()) <= false_alarms
         rows = rows[: EXAMPLES * drifted].tolist()
         self._examples, self._scores, self._cut = [sources[row] for row in rows], np.split(scores, [count]), cut
@@ -91,7 +97,7 @@ class Drift:
         return bool(self._summary["drifted"])
 
     def summary(self) -> dict[str, Any]:
-        """The verdict, the tests and examples, as JSON. Shares run from 0 to 1; p-values allow for the four tests."""
+        """The verdict, the tests and examples, as JSON. Shares run from 0 to 1; p-values allow for their number."""
         return dict(self._summary)
 
     def _sentences(self) -> list[str]:
@@ -109,10 +115,10 @@ class Drift:
         rates = rejected and [percent(rejected[each]) for each in ("new", "reference")]
         return [
             f"These {photos['new']:,} photos {verdict} from the {photos['reference']:,} reference photos.",
-            *(text for test, text in findings.items() if facts["tests"][test]["drifted"]),
+            *(findings[test] for test, found in facts["tests"].items() if found["drifted"]),
             *(["The model rejects {}% of them, and {}% of the reference.".format(*rates)] if rates else []),
             f"Photos from the same source as the reference raise an alarm at most {100 * facts['false_alarms']:g}% of "
-            "the time, over all four tests. A small change can go unnoticed.",
+            "the time, over all the tests. A small change can go unnoticed.",
         ]
 
     def _tables(self, most: int) -> dict[str, list[list[str]]]:
@@ -175,7 +181,9 @@ def drift(
     check_false_alarms(false_alarms)
     if not isinstance(model, Detector):
         raise InputError("drift needs a detector from load_model or fit. For an export, give the saved model.")
-    head, notes = model.head, list[str]()
+    head = model._current_head()
+    notes: list[str] = []
+    usual: Tensor | Reference
     if reference is not None:
         given = _new_photos(model, reference, "reference photos", notes)
         usual, digests = given.features, given.digests
@@ -183,21 +191,8 @@ def drift(
             raise InputError(
                 f"The reference has {len(usual)} new photos, and drift needs {FEWEST_REFERENCE}. Add some."
             )
-    elif (kept := head.calibration_photos()) is None:
-        raise InputError("This kind of model keeps no calibration photos. Give usual photos with --reference.")
     else:
-        usual, digests, is_fair = kept
-        if len(usual) < FEWEST_REFERENCE:
-            raise InputError(
-                f"The model has {len(usual)} calibration photos, and drift needs {FEWEST_REFERENCE}. Run `calibrate` "
-                "on usual photos that it was not trained on, or give them with --reference."
-            )
-        if not is_fair:
-            notes.append("Updates took out some calibration photos, so false alarms may be more common.")
-        if lacking := [model.class_names[k] for k in np.setdiff1d(range(len(head.zero_shot)), head.classify(usual)[0])]:
-            notes.append(
-                f"The model labels no calibration photo as {quoted(lacking)}, so such photos count as a change."
-            )
+        usual, digests = _own_reference(model, notes)
     if head.patch_score:
         notes.append("The scores here are those of whole images, without the patches that `predict` also uses.")
     new = _new_photos(model, images, "photos", notes)
@@ -208,13 +203,35 @@ def drift(
     return Drift(head, model.class_names, usual, new.features, new.sources, false_alarms, notes)
 
 
+def _own_reference(model: Detector[Any], notes: list[str]) -> tuple[Tensor | Reference, list[str]]:
+    """The calibration photos' features and digests; or without the examples, how those photos are decided."""
+    reference, held_out = model.head.reference, model._memory.held_out()
+    count = len(reference.scores) if reference else 0
+    if count < FEWEST_REFERENCE:
+        raise InputError(
+            f"The model has {count} calibration photos, and drift needs {FEWEST_REFERENCE}. Run `calibrate` "
+            "on usual photos that it was not trained on, or give them with --reference."
+        )
+    if not reference.is_fair:
+        notes.append("Updates took out some calibration photos, so false alarms may be more common.")
+    if lacking := [name for k, name in enumerate(model.class_names) if k not in reference.labels]:
+        notes.append(f"The model labels no calibration photo as {quoted(lacking)}, so such photos count as a change.")
+    if held_out and len(held_out.digests) >= FEWEST_REFERENCE:
+        return held_out
+    notes.append(
+        "The model has no features of its calibration photos, so only the scores and the mix of classes are tested. "
+        "To test the features too, give usual photos with --reference."
+    )
+    return reference, []
+
+
 def _new_photos(model: Detector[Any], images: Images, name: str, notes: list[str]) -> NewPhotos:
     sources = image_sources(opened_table(images))
     if len(sources) > MOST_PHOTOS:
         notes.append(f"Of the {len(sources):,} {name}, a random {MOST_PHOTOS:,} were tested.")
         sources = Subset(sources, np.sort(np.random.default_rng(0).choice(len(sources), MOST_PHOTOS, replace=False)))
     photos = ImageSet.of(sources, name, skip_unreadable=True)
-    new = NewPhotos.among(photos, model.head, model.embedder(), misled="the test")
+    new = NewPhotos.among(photos, model._memory, model.embedder(), misled="the test")
     if not len(new.features):
         raise InputError(f"All these {name} were trained on. Give ones that the model has not seen.")
     return new

@@ -13,7 +13,11 @@ from torch import Tensor
 
 from ..data.unknown import UNKNOWN_LABEL
 from ..detection.head import ROWS_AT_ONCE, Head
-from ..images.decoding import as_given, source_path
+from ..detection.memory import Memory
+from ..embedding.embedder import ImageEmbedder, Subset
+from ..errors import quoted, warn
+from ..images.decoding import ImageSource, as_given, source_path
+from ..images.losses import Losses
 from .answers import write_answers
 
 # The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
@@ -94,7 +98,8 @@ class Pool(NamedTuple):
         while batch := list(islice(rows, ROWS_AT_ONCE)):
             features = torch.stack(batch)
             spaces = head.embeddings(features).half(), head.similarity_space(features).half()
-            parts = head.score(features), head.classify(features)[0], *spaces
+            predicted = head.predict(features)
+            parts = predicted.scores, predicted.labels, *spaces
             columns = columns or [part.new_empty(most, *part.shape[1:]) for part in parts]
             for column, part in zip(columns, parts, strict=True):
                 column[count : count + len(batch)] = part
@@ -102,8 +107,41 @@ class Pool(NamedTuple):
         return cls(*(column[:count] for column in columns)) if count else None
 
 
+def review_images(
+    memory: Memory,
+    embedder: ImageEmbedder,
+    class_names: Sequence[str],
+    sources: Sequence[ImageSource],
+    count: int,
+    random: bool,
+) -> Review:
+    """Unreadable files and learned photos are passed over."""
+    passed_over = set(memory.learned_digests)
+    unreadable: list[str] = []
+    indices: list[int] = []
+    order = np.random.default_rng(0).permutation(len(sources)) if random else np.arange(len(sources))
+
+    def new_rows() -> Iterator[Tensor]:
+        photos = embedder.stream(Subset(sources, order), losses=Losses())
+        for index, photo in zip(order.tolist(), photos, strict=True):
+            if random and len(indices) == count:
+                break
+            if photo.error:
+                unreadable.append(photo.error.name)
+            elif photo.digest not in passed_over:
+                indices.append(index)
+                if random:  # A sample counts each file once.
+                    passed_over.add(photo.digest)
+                yield photo.features[0]
+
+    pool = Pool.of(memory.head, new_rows(), min(count, len(sources)) if random else len(sources))
+    if unreadable:
+        warn(f"Passed over {len(unreadable):,} unreadable images: {quoted(unreadable)}.")
+    return review_pool(memory, class_names, sources, indices, pool, None if random else count)
+
+
 def review_pool(
-    head: Head,
+    memory: Memory,
     class_names: Sequence[str],
     images: Sequence[Any],
     indices: Sequence[int],
@@ -114,7 +152,7 @@ def review_pool(
     if pool is None:
         return Review()
     scores, labels = pool.scores, pool.labels
-    threshold = head.threshold_value("default")
+    threshold = memory.head.threshold_value("default")
     rejected = scores < (-torch.inf if threshold is None else threshold)
 
     def question(row: int) -> Question:
@@ -125,8 +163,8 @@ def review_pool(
         return Review(map(question, range(len(indices))))
     order = scores.argsort(stable=True)
     lower = max(round(LOWER_SHARE * len(order)), PHOTOS_A_QUESTION * count)
-    asked = _central(head, pool, _sample(order[:lower]), _sample(order[lower:]), count)
-    groups = _groups(head, pool, _sample(rejected.nonzero().flatten()))
+    asked = _central(memory, pool, _sample(order[:lower]), _sample(order[lower:]), count)
+    groups = _groups(memory, pool, _sample(rejected.nonzero().flatten()))
     return Review(map(question, asked), ([question(row) for row in group] for group in groups))
 
 
@@ -134,7 +172,7 @@ def _sample(rows: Tensor) -> Tensor:
     return rows[torch.linspace(0, len(rows) - 1, min(len(rows), MOST_CLUSTERED)).round().long()]
 
 
-def _central(head: Head, pool: Pool, rows: Tensor, spare: Tensor, count: int) -> list[int]:
+def _central(memory: Memory, pool: Pool, rows: Tensor, spare: Tensor, count: int) -> list[int]:
     """The photo nearest each k-means centre, of large clusters first: its answer speaks for its neighbours."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
@@ -147,7 +185,7 @@ def _central(head: Head, pool: Pool, rows: Tensor, spare: Tensor, count: int) ->
     # Where centres fall on near-duplicates, the lowest scores fill their places.
     candidates = torch.cat([central, rows, spare])
     embeddings = torch.nn.functional.normalize(pool.embeddings[candidates].float(), dim=-1)
-    closest = min(DUPLICATE_DISTANCE, head.class_width() / 5)
+    closest = min(DUPLICATE_DISTANCE, memory.class_width() / 5)
     chosen: list[int] = []
     free = torch.ones(len(candidates), dtype=torch.bool)
     while len(chosen) < count and free.any():
@@ -158,14 +196,14 @@ def _central(head: Head, pool: Pool, rows: Tensor, spare: Tensor, count: int) ->
     return chosen
 
 
-def _groups(head: Head, pool: Pool, rows: Tensor) -> list[list[int]]:
+def _groups(memory: Memory, pool: Pool, rows: Tensor) -> list[list[int]]:
     """Photos that are as close to each other as those of a known class are."""
     from sklearn.cluster import AgglomerativeClustering
 
     if len(rows) < SMALLEST_GROUP:
         return []
     clustering = AgglomerativeClustering(
-        None, metric="cosine", linkage="average", distance_threshold=head.group_width()
+        None, metric="cosine", linkage="average", distance_threshold=memory.group_width()
     )
     labels = torch.as_tensor(clustering.fit_predict(pool.points[rows].float().numpy()))
     groups = [rows[labels == label].tolist() for label in labels.unique()]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..detection.certificate import action_of
 from ..detection.explanation import Attention
 from ..detection.prediction import Prediction
+from ..detection.rule import Rule
 from ..detection.thresholds import Threshold
 from ..embedding.image_set import ImageSet
 from ..images.decoding import source_path
@@ -67,9 +67,9 @@ class ScoredSets:
     def _actions(self, scored: ScoredSet) -> np.ndarray:
         if self.threshold is None:
             return np.full(len(scored.predicted), None)
-        scores, certificate = scored.scores[self.score], self.threshold.certificate
-        rows = zip(scored.confidence.tolist(), scores.tolist(), (scores < self.threshold.value).tolist(), strict=True)
-        return np.array([action_of(Prediction("", *row), certificate) for row in rows])
+        rule = Rule(self.score, self.threshold.value, self.threshold.certificate)
+        rows = zip(scored.confidence.tolist(), scored.scores[self.score].tolist(), strict=True)
+        return np.array([rule.action(Prediction("", *row, rule.is_ood(row[1]))) for row in rows])
 
     def _classes(self) -> list[dict[str, Any]]:
         """Worst first: by the share of a class's photos that is both accepted and labelled rightly."""

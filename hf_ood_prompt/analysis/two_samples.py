@@ -24,7 +24,7 @@ def likeness(space: np.ndarray) -> np.ndarray:
 
 
 def p_values(
-    is_new: np.ndarray, scores: np.ndarray, predicted: np.ndarray, kernel: np.ndarray, false_alarms: float
+    is_new: np.ndarray, scores: np.ndarray, predicted: np.ndarray, kernel: np.ndarray | None, false_alarms: float
 ) -> dict[str, float]:
     """Each is multiplied by the number of tests, so the least of them can be held against `false_alarms`."""
     low, classes = lowness(scores), (predicted[:, None] == np.unique(predicted)).astype(np.float32)
@@ -32,10 +32,11 @@ def p_values(
     statistics: dict[str, Statistic] = {
         "scores": lambda z: abs(z @ low),
         "classes": lambda z: (np.square(z @ classes) / classes.sum(0)).sum(-1),
-        "features": lambda z: (z @ kernel * z).sum(-1),
-        # A minority is lost among all pairs. This counts those that are alike, and also score low.
-        "group": lambda z: ((z * low) @ kernel * (z * low)).sum(-1),
     }
+    if kernel is not None:
+        statistics["features"] = lambda z: (z @ kernel * z).sum(-1)
+        # A minority is lost among all pairs. This counts those that are alike, and also score low.
+        statistics["group"] = lambda z: ((z * low) @ kernel * (z * low)).sum(-1)
     centred, draws = (is_new - is_new.mean()).astype(np.float32), round(10 * len(statistics) / false_alarms) - 1
     rng = np.random.default_rng(0)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..auto import load_model_of
 from ..errors import InputError
+from ..fewshot.head import lacks_examples
 from ..progress import say
 from .project import Project
 from .workspace import Workspace
@@ -26,6 +27,8 @@ def open_workspace(folder: Path | None, model: str | None, revision: str | None,
         loaded = load_model_of(("idlike",), model, revision=revision, **loading)
         if loaded.head.patch_score:
             raise InputError("This model's score needs image patches, so it cannot be taught. Use --read-only.")
+        if not loaded.has_examples:
+            raise InputError(f"{lacks_examples('Teaching')} To only try the model, give --read-only.")
         return loaded
 
     start = None if folder.exists() else opened()  # A mistyped model leaves no folder behind.

@@ -105,7 +105,7 @@ def create_app(space: Workspace | None, model: Any = None, password: str | None 
         def decide(content: bytes) -> dict[str, Any]:
             own = space.trained if space else model
             image = decode_for(content, own.image_size, MAX_PIXELS)
-            return verdict_view(own.explain(image, top_k=5)[0], image)
+            return verdict_view(own.explain(image, top_k=5)[0], own._rule(), image)
 
         with worker.place():
             uploads, _ = await read_uploads(request, MAX_BYTES)

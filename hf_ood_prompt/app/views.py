@@ -6,6 +6,7 @@ from PIL.Image import Image
 
 from ..defaults import ANSWERED_SCORE
 from ..detection.explanation import Explanation
+from ..detection.rule import Rule
 from ..report.thumbnails import thumbnail
 from .project import PICTURE_SIDE
 from .workspace import Workspace, counted
@@ -45,8 +46,8 @@ def _quality(quality: dict[str, Any]) -> list[str]:
 
 def _threshold(model: Any) -> dict[str, Any]:
     head, value = model.head, model.threshold
-    typical, spread = head.known_scores("default")
-    scores = model.estimator.validation().scores["default"][: len(head.examples.calibration)]
+    typical, spread = model._memory.known_scores("default")
+    scores = head.reference.scores if head.reference else []
     ends = [typical - 6 * spread, typical + 2 * spread, *([value] if abs(value) < ANSWERED_SCORE / 100 else [])]
     threshold = head.thresholds["default"]
     if threshold.chosen:
@@ -57,15 +58,17 @@ def _threshold(model: Any) -> dict[str, Any]:
         keeps = "keeps" if threshold.guaranteed else "aims to keep"
         text = f"It is automatic: it {keeps} about {threshold.tpr:.0%} of the photos of your classes."
     if len(scores):
-        text += f" Of {counted(len(scores))} set aside for checking, it keeps {int((scores >= value).sum())}."
+        text += (
+            f" Of {counted(len(scores))} set aside for checking, it keeps {sum(score >= value for score in scores)}."
+        )
     return {"value": value, "low": min(ends), "high": max(ends), "chosen": threshold.chosen, "text": text}
 
 
-def verdict_view(result: Explanation, image: Image) -> dict[str, Any]:
+def verdict_view(result: Explanation, rule: Rule, image: Image) -> dict[str, Any]:
     """It shows nothing of the model's own photos, which a visitor must not see."""
     return {
         "label": "" if result.is_ood else result.label,
-        "unsure": result.action == "ask",
+        "unsure": rule.is_unsure(result),
         "top": [[each.label, each.confidence] for each in result.top],
         "picture": thumbnail(image, PICTURE_SIDE),
         "looked": result.attention and thumbnail(result.attention.draw(image), PICTURE_SIDE),

@@ -14,7 +14,6 @@ import torch
 from ..data.labels import checked_class_names, own_spelling
 from ..data.sampling import DEFAULT_SHOTS
 from ..data.unknown import means_unknown, sounds_unknown
-from ..detection.certificate import action_of
 from ..embedding.cache import recall_path
 from ..errors import InputError
 from ..hub.storage import holds_model
@@ -23,8 +22,6 @@ from .project import Project
 
 NONE = ""
 """In place of a class: none of these."""
-# An accepted photo is shown as not sure under this confidence, or within this many spreads of the threshold.
-LEAST_CONFIDENCE, LEAST_MARGIN = 0.6, 0.25
 
 
 def counted(count: int, thing: str = "photo") -> str:
@@ -44,7 +41,7 @@ class Workspace:
         if model is None:
             self.reload()
             return
-        for photo in model.head.examples.photos:
+        for photo in model.examples.photos:
             with suppress(OSError, InputError):  # It is then shown without its picture.
                 if path := recall_path(photo.digest):
                     project.store(Path(path).read_bytes(), Path(path).name)
@@ -74,7 +71,7 @@ class Workspace:
         cards |= {name: list(photos) for name, photos in self.project.step.waiting.items() if name not in cards}
         cards[NONE] = cards.pop(NONE, [])
         if self.model:
-            examples = self.model.head.examples
+            examples = self.model.examples
             for photo in examples.photos:
                 if examples.calibration_is_labelled or photo.role != "calibration":
                     cards[photo.label if photo.label in examples.class_ids else NONE].append(photo.digest)
@@ -175,7 +172,7 @@ class Workspace:
             outliers=self._files(cards[NONE]) or None,
             **self.loading,
         )
-        copies = sum(map(len, cards.values())) - len(self.model.head.examples.photos)
+        copies = sum(map(len, cards.values())) - len(self.model.examples.photos)
         warnings = [f"{counted(copies)} looked the same as others, and count only once."] * (copies > 0)
         waiting = {name: list[str]() for name in cards if name and name not in self.model.class_names}
         news = "Trained. From now on it learns each change at once."
@@ -216,9 +213,9 @@ class Workspace:
     ) -> None:
         self.finish_saving()
         model, cards, before = self.trained, self.cards, self.decisions()
-        had_certificate = model._certificate_of(None)
+        had_certificate = model._rule().certificate
         warnings = work(model) or []
-        if had_certificate and not model._certificate_of(None):
+        if had_certificate and not model._rule().certificate:
             warnings.append("The model's promise of how often its answers are right no longer holds.")
         if before:
             after = self.decisions()
@@ -231,7 +228,7 @@ class Workspace:
     def set_threshold(self, value: float | None) -> None:
         """None goes back to the one that the photos give."""
         if value is None:
-            return self._update("The strictness is automatic again.", tpr=self.trained.head.examples.tpr)
+            return self._update("The strictness is automatic again.", tpr=self.trained.head.policy.tpr)
         if value != self.trained.threshold:
             self._change("Changed the strictness.", lambda model: model.set_threshold(value))
 
@@ -270,16 +267,9 @@ class Workspace:
         """The same, with the model's doubts."""
         if not (predictions := self._predictions()):
             return []
-        threshold, certificate = self.model.threshold, self.model._certificate_of(None)
-        margin = threshold is not None and LEAST_MARGIN * self.model.head.known_scores("default")[1]
-
-        def is_unsure(each: Any) -> bool:
-            is_close = bool(margin) and abs(each.id_score - threshold) < margin
-            is_doubted = not each.is_ood and each.confidence < LEAST_CONFIDENCE
-            return is_close or is_doubted or action_of(each, certificate) == "ask"
-
+        rule = self.model._rule()
         return [
-            {"photo": photo, "label": NONE if each.is_ood else each.label, "unsure": is_unsure(each)}
+            {"photo": photo, "label": NONE if each.is_ood else each.label, "unsure": rule.is_unsure(each)}
             for photo, each in predictions.items()
         ]
 
@@ -305,7 +295,8 @@ class Workspace:
 
     def archive(self) -> bytes:
         with TemporaryDirectory() as scratch:
-            self.trained.save_pretrained(folder := Path(scratch, "model"))
+            folder = Path(scratch, "model")
+            self.trained.save_pretrained(folder, with_examples=False)
             return Path(shutil.make_archive(str(folder), "zip", scratch, folder.name)).read_bytes()
 
     def push(self, repo: str, private: bool = True) -> str:

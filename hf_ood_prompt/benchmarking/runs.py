@@ -116,7 +116,7 @@ def benchmark(
                 model = IDLikeCLIP.from_backbone(backbone, config, **options)
                 trainer = IDLikeTrainer(model, args, train_dataset=train, outlier_dataset=outliers)
                 trainer.remove_callback(PrinterCallback)
-                _ = trainer.data  # whose warnings are about the photos
+                trainer.read_photos()  # whose warnings are about the photos
                 with warnings.catch_warnings(action="ignore"):  # What training says of its model, the table shows.
                     trainer.train()
                 asked, own = chosen_scores(score, model.head)

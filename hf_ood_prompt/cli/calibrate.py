@@ -35,7 +35,6 @@ def calibrate(
         float | None, Option(help="The share of unknown photos to expect, for --precision. [default: as in the data]")
     ] = None,
     threshold: options.ThresholdValue = None,
-    negatives: options.Negatives = None,
     score: Annotated[
         str | None,
         Option(help="The score to report on. The slow ones, odin and gl_mcm, get a threshold only if you name them."),
@@ -56,7 +55,6 @@ def calibrate(
     from ..analysis.answers import is_sheet
     from ..analysis.calibration import known_photos
     from ..auto import load_detector
-    from ..data.lists import read_words
     from ..detection.thresholds import check_tpr
 
     if tpr is not None:
@@ -66,7 +64,6 @@ def calibrate(
             "--threshold gives the value itself, which contradicts --tpr, --unknown, --fpr and --precision."
         )
     folder = _destination(model, output, overwrite)
-    words = read_words(negatives) if negatives else []
     reader, certifies = DataReader(image_column, label_column, root), precision is not None
     if is_sheet(data) and not certifies:
         raise InputError(f"{data!r} is a sheet of answers. Give --precision with it, or give it to `update --answers`.")
@@ -75,13 +72,9 @@ def calibrate(
     photos = data if is_sheet(data) else (reader.read if certifies else reader.read_with_any_labels)(data, split)
     others = reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(
-        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=not words
+        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
     )
     old = detector.head.threshold_value(name := detector.head.score_name(score))
-    if words:
-        if not hasattr(detector, "add_negatives"):
-            raise InputError("Only ID-like models take --negatives. Train a long-tail model with --outliers instead.")
-        detector.add_negatives(words)
     photos = photos if certifies else known_photos(photos, detector.class_names)
     if threshold is None:
         target = {"tpr": tpr, "fpr": fpr, "precision": precision, "unknown_share": unknown_share}

@@ -55,7 +55,7 @@ def predict(
     if copy_to:
         results = _copied(results, copy_to, detector.class_names, action)
     # Programs read a table's columns by place, so it gains one only where that says something new.
-    has_action = form is Format.jsonl or detector._certificate_of(score) is not None
+    has_action = form is Format.jsonl or detector._rule(score).certificate is not None
     columns = [
         "confidence",
         "id_score",
@@ -120,7 +120,7 @@ def _drawn(results: Iterable[tuple[Path, Any]], folder: Path) -> Iterator[tuple[
     for file, result in results:
         if not isinstance(result, Exception):
             if result.attention is None:
-                raise InputError("--heatmaps needs the default score of a default-recipe model from release 0.3 on.")
+                raise InputError("--heatmaps needs the default score of a model that looks at regions of the photo.")
             with TemporaryDirectory() as scratch:
                 result.attention.draw(file).save(picture := Path(scratch, f"{file.stem}.png"))
                 copy_into(picture, folder)  # which overwrites nothing

@@ -1,8 +1,7 @@
-"""A certified precision, and the action that follows for an image. An export reads this, so it needs no torch."""
+"""A certified precision. An export reads this, so it needs no torch."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from ..text import percent
 
@@ -42,12 +41,3 @@ class Certificate:
             f"{percent(self.unknown_share)}% were unknown. {percent(self.automatic)}% of those are decided "
             "automatically, and for the rest it asks."
         )
-
-
-def action_of(result: Any, certificate: Certificate | None) -> str | None:
-    """For a `Prediction` or an `Explanation`. None where its score has no threshold."""
-    if result.is_ood is None:
-        return None
-    if result.is_ood:
-        return REJECT
-    return ACCEPT if certificate is None or certificate.is_sure(result.confidence, result.id_score) else ASK

@@ -1,17 +1,19 @@
 """All that a decision needs beside the image's features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from ..embedding.copies import Identities
 from ..errors import check_choice
-from ..images.decoding import ImageSource
+from ..hub.privacy import public_results, public_training
 from .explanation import Against, Attention
 from .odin import OdinSettings
+from .policy import ThresholdPolicy
+from .rule import Rule
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
 
@@ -20,36 +22,61 @@ PIXEL_SCORES = (ODIN_SCORE, GL_MCM, PATCHES)
 Score = Callable[[Tensor], Tensor]
 # Bounds the [rows, classes] and [rows, shots] matrices.
 ROWS_AT_ONCE = 256
-TYPICAL_CLASS_WIDTH = 0.2
 
 
+class Decisions(NamedTuple):
+    logits: Tensor  # [N, K]
+    scores: Tensor  # [N], the default score in float64
+    terms: dict[str, Tensor]  # [N] each, which sum to the score
+
+
+class Predicted(NamedTuple):
+    """[N] each."""
+
+    labels: Tensor
+    confidences: Tensor
+    scores: Tensor
+
+
+@dataclass(frozen=True)
+class Reference:
+    """How usual photos are decided, for `drift`. The two lists are sorted apart, so that no row is one photo's."""
+
+    scores: list[float]
+    labels: list[int]
+    is_fair: bool = True
+    """Whether the photos are a random sample."""
+
+    @classmethod
+    def of(cls, labels: Tensor, scores: Tensor, is_fair: bool = True) -> Self:
+        return cls(sorted(scores.tolist()), sorted(labels.tolist()), is_fair)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Head(ABC):
-    """Functions of [N, F] image features, on the CPU. Subclasses are frozen dataclasses."""
+    """Functions of [N, F] image features, on the CPU. Nothing writes into a head: each change makes a new one."""
 
-    if TYPE_CHECKING:
+    scale: float
+    zero_shot: Tensor
+    """[K, D]: each class in the usual template, for the baselines."""
+    policy: ThresholdPolicy = field(default_factory=ThresholdPolicy)
+    thresholds: Mapping[str, Threshold] = field(default_factory=dict)
+    reference: Reference | None = None
+    odin: OdinSettings = field(default_factory=OdinSettings)
+    training: dict[str, Any] | None = None
+    """The data and settings of the run, for the card."""
+    results: dict[str, Any] | None = None
+    """The summary of an evaluation, for the card."""
+    examples_digest: str | None = None
+    """Of a head that was read from a file: the checksum of the examples that were saved with it."""
 
-        @property
-        def scale(self) -> float: ...
-        @property
-        def zero_shot(self) -> Tensor:
-            """[K, D]: each class in the usual template, for the baselines."""
-
-        @property
-        def thresholds(self) -> Mapping[str, Threshold]: ...
-        @property
-        def odin(self) -> OdinSettings: ...
-        @property
-        def training(self) -> dict[str, Any] | None:
-            """The data and settings of the run, for the card."""
-
-        @property
-        def results(self) -> dict[str, Any] | None:
-            """The summary of an evaluation, for the card."""
-
-    @property
     @abstractmethod
-    def learned_digests(self) -> set[str]:
-        """Of the photos that were trained on."""
+    def decide(self, features: Tensor) -> Decisions:
+        """The label's logits and the default score, from one evaluation of each term."""
+
+    @abstractmethod
+    def training_logits(self, features: Tensor) -> Tensor:
+        """[N, K + the outputs for outliers], as the model's `forward` gives them."""
 
     @property
     def has_answers(self) -> bool:
@@ -61,17 +88,17 @@ class Head(ABC):
         """Where a score of patches stands in for the default one: texts [K, D], and a function of their cosines."""
         return None
 
+    def is_standardised(self, score: str) -> bool:
+        """Whether known photos score about 0, with a spread of about 1."""
+        return False
+
     def embeddings(self, features: Tensor) -> Tensor:
         """[N, D]: the part that can be compared with text."""
         return features[:, : self.zero_shot.shape[1]]
 
-    @abstractmethod
-    def class_logits(self, features: Tensor) -> Tensor:
-        """[N, K]"""
-
-    @abstractmethod
-    def default_score(self, features: Tensor) -> Tensor:
-        """[N], in float64."""
+    def softmax_logits(self, features: Tensor) -> Tensor:
+        """[N, K]: the classifier that MSP and ODIN look at."""
+        return self.decide(features).logits
 
     def scores(self) -> dict[str, Score]:
         """Every score of features, by name. Those that need pixels are not among them."""
@@ -80,7 +107,7 @@ class Head(ABC):
             return lambda x: score(self.softmax_logits(x))
 
         return {
-            DEFAULT: self.default_score,
+            DEFAULT: lambda x: self.decide(x).scores,
             "msp": of_logits(max_softmax),
             "max_logit": of_logits(max_logit),
             "energy": of_logits(energy),
@@ -89,16 +116,8 @@ class Head(ABC):
             "zero_shot_max_logit": lambda x: max_logit(self.scale * self.embeddings(x) @ self.zero_shot.T),
         }
 
-    def score_terms(self, features: Tensor) -> dict[str, Tensor]:
-        """[N] each, which sum to the default score."""
-        return {DEFAULT: self.default_score(features)}
-
-    def nearest_shot(self, features: Tensor) -> tuple[int, float, str] | None:
-        """For one row [1, F]: that shot's class, its cosine and its digest."""
-        return None
-
-    def against(self, features: Tensor, recall_path: Callable[[str], str | None]) -> Against | None:
-        """For one row [1, F]: the word or outlier that lowers its default score most."""
+    def against(self, features: Tensor, terms: Mapping[str, float]) -> Against | None:
+        """For one row [1, F] and its terms: the word or outlier that lowers its default score most."""
         return None
 
     def attention(self, features: Tensor) -> Attention | None:
@@ -109,53 +128,32 @@ class Head(ABC):
         """Unit rows that are close where photos are likely to have the same answer."""
         return self.embeddings(features)
 
-    def class_width(self) -> float:
-        """1 - cosine between the embeddings of two photos of a class."""
-        return TYPICAL_CLASS_WIDTH
-
-    def group_width(self) -> float:
-        """The same in `similarity_space`."""
-        return TYPICAL_CLASS_WIDTH
-
-    def known_scores(self, name: str) -> tuple[float, float]:
-        """About where known photos score, and how far apart. Without photos to go by, from the threshold."""
-        return self.thresholds[name].value + 2, 1.0
-
-    def calibration_photos(self) -> tuple[Tensor, list[str], bool] | None:
-        """Where they are kept: the known ones' features [N, F], their digests, and whether they are a fair sample."""
-        return None
-
     def class_groups(self) -> dict[str, list[int]]:
         """Sets of classes whose results are reported apart."""
         return {}
 
-    @abstractmethod
-    def training_logits(self, features: Tensor) -> Tensor:
-        """[N, K + the outputs for outliers], as the model's `forward` gives them."""
-
-    def softmax_logits(self, features: Tensor) -> Tensor:
-        """[N, K]: the classifier that MSP and ODIN look at."""
-        return self.class_logits(features)
-
-    def trained_on(self, sources: Sequence[ImageSource], features: Tensor) -> Tensor:
-        """[N]: which rows are known to be training photos."""
-        own, digests = Identities.of(sources, self.embeddings(features)), list(self.learned_digests)
-        return own.are_among(
-            Identities.recalled(digests, own.embeddings.new_zeros(len(digests), own.embeddings.shape[1]))
-        )
-
-    def seen(self, sources: Sequence[ImageSource], features: Tensor) -> dict[str, int]:
-        """How many of these photos are no fair test of the model, by the reason."""
-        return {"trained_on": int(self.trained_on(sources, features).sum())}
+    def has_score(self, name: str) -> bool:
+        """A score that needs the shots is missing where the model was opened without its examples."""
+        return name in PIXEL_SCORES or name in self.scores()
 
     def score_name(self, name: str | None) -> str:
         """The name as `scores` spells it: "Max-Logit" is max_logit."""
-        spellings = {known.replace("_", ""): known for known in (*self.scores(), ODIN_SCORE, GL_MCM)}
-        spellings |= {DEFAULT: PATCHES, PATCHES.replace("_", ""): PATCHES} if self.patch_score else {}
+        spellings = {plain_name(known): known for known in (*self.scores(), ODIN_SCORE, GL_MCM)}
+        if self.patch_score:
+            spellings |= {DEFAULT: PATCHES, plain_name(PATCHES): PATCHES}
         name = name or DEFAULT
-        name = spellings.get("".join(filter(str.isalnum, name.lower())), name)
+        name = spellings.get(plain_name(name), name)
         check_choice("score", name, spellings.values())
         return name
+
+    def threshold_value(self, name: str) -> float | None:
+        return self.thresholds[name].value if name in self.thresholds else None
+
+    def rule(self, name: str) -> Rule:
+        threshold = self.thresholds.get(name)
+        if threshold is None:
+            return Rule(name, None)
+        return Rule(name, threshold.value, threshold.certificate, spread=float(self.is_standardised(name)))
 
     @torch.autocast("cpu", enabled=False)  # The thresholds were set in full precision.
     def score(self, features: Tensor, name: str = DEFAULT) -> Tensor:
@@ -163,11 +161,43 @@ class Head(ABC):
         function = self.scores()[name]
         return torch.cat([function(rows) for rows in features.split(ROWS_AT_ONCE)])
 
-    def threshold_value(self, name: str) -> float | None:
-        return self.thresholds[name].value if name in self.thresholds else None
-
     @torch.autocast("cpu", enabled=False)
-    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The best class of each row, and its probability."""
-        best = [self.class_logits(rows).double().softmax(-1).max(-1) for rows in features.split(ROWS_AT_ONCE)]
-        return torch.cat([rows.indices for rows in best]), torch.cat([rows.values for rows in best])
+    def predict(self, features: Tensor) -> Predicted:
+        """Each row's best class, its probability, and the default score."""
+        parts = []
+        for rows in features.split(ROWS_AT_ONCE):
+            decisions = self.decide(rows)
+            confidences, labels = decisions.logits.double().softmax(-1).max(-1)
+            parts.append((labels, confidences, decisions.scores))
+        return Predicted(*map(torch.cat, zip(*parts, strict=True)))
+
+    def record(self) -> dict[str, Any]:
+        """The fields that every head has, but `zero_shot`, as JSON."""
+        return {
+            "scale": self.scale,
+            "policy": asdict(self.policy),
+            "thresholds": {name: asdict(threshold) for name, threshold in self.thresholds.items()},
+            "reference": self.reference and asdict(self.reference),
+            "odin": asdict(self.odin),
+            "training": public_training(self.training),
+            "results": public_results(self.results),
+            "examples": self.examples_digest,
+        }
+
+    @staticmethod
+    def fields_in(record: Mapping[str, Any]) -> dict[str, Any]:
+        """The reverse of `record`."""
+        return {
+            "scale": record["scale"],
+            "policy": ThresholdPolicy(**record["policy"]),
+            "thresholds": {name: Threshold(**threshold) for name, threshold in record["thresholds"].items()},
+            "reference": record["reference"] and Reference(**record["reference"]),
+            "odin": OdinSettings(**record["odin"]),
+            "training": record["training"],
+            "results": record["results"],
+            "examples_digest": record["examples"],
+        }
+
+
+def plain_name(score: str) -> str:
+    return "".join(filter(str.isalnum, score.lower()))

@@ -18,10 +18,11 @@ from .. import defaults
 from ..analysis.calibration import NewPhotos, known_photos, warn_if_mixed
 from ..backbones.features import FeatureExtractor
 from ..detection.detector import Detector
-from ..detection.head import PIXEL_SCORES, Head
+from ..detection.head import DEFAULT, PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_choice, require_extra, warn
+from ..fewshot.head import SHOT_SCORES
 from ..images.sources import Images
 from ..runtime import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, ExportedDetector
 
@@ -43,8 +44,9 @@ class _PixelsToDecision(nn.Module):
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
         features = self.extractor(pixel_values, torch.float32)
-        probabilities = self.head.class_logits(features).softmax(-1)
-        score = self.head.scores()[self.score](features)
+        decisions = self.head.decide(features)
+        probabilities = decisions.logits.softmax(-1)
+        score = decisions.scores if self.score == DEFAULT else self.head.scores()[self.score](features)
         return probabilities.argmax(-1), probabilities.amax(-1), score, probabilities
 
 
@@ -82,11 +84,14 @@ def export_onnx(
     Raises:
         InputError: The folder is taken, the score has no threshold, or the photos are too few.
     """
-    folder, head, backbone = Path(folder), model.head, model.backbone
+    folder = Path(folder)
+    head, backbone = model._current_head(), model.backbone
     check_export(folder, overwrite, quantize)
     name = head.score_name(score)
     if name in PIXEL_SCORES:
         raise InputError(f"The score {name!r} needs gradients or patches, so it cannot be exported. Choose another.")
+    if name in SHOT_SCORES:
+        warn(f"The score {name!r} is computed from the training photos' features, so this export holds them.")
     if name not in head.thresholds:
         raise InputError(f"The score {name!r} has no threshold to export. Set one with `calibrate`.")
     if backbone.device.type != "cpu" or backbone.model.dtype != torch.float32:
@@ -95,7 +100,7 @@ def export_onnx(
     tpr = threshold.tpr if 0 < threshold.tpr < 1 else defaults.TPR
     if calibration is not None:
         given = ImageSet.of(known_photos(calibration, model.class_names), "calibration photos")
-        new = NewPhotos.among(given, head, model.embedder())
+        new = NewPhotos.among(given, model._memory, model.embedder())
         check_enough_photos(len(photos := new.sources), tpr)
         warn_if_mixed(head.score(new.features, name), threshold)
     graph = _traced(model, name)

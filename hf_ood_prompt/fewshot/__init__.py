@@ -1,1 +1,1 @@
-"""The few-shot estimator: examples in, a frozen head out. It knows features and text embeddings, and no training."""
+"""The few-shot detector: examples in, a frozen head out. It knows features and text embeddings, and no training."""

@@ -11,8 +11,10 @@ from ..errors import quoted
 from ..images.decoding import source_name
 from .answers import Answer, Answers
 from .change import Change, ClassChange, Decision
-from .examples import Photo
+from .examples import Examples
+from .fit import Fitted
 from .head import FewShotHead
+from .memory import ExampleMemory
 from .validation import Validation
 
 # In 1 - cosine. Different answers for photos this close are more likely a slip than a real difference.
@@ -20,61 +22,55 @@ NEAR_COPY = 0.002
 
 
 def decisions_of(head: FewShotHead, features: Tensor, renamed: Mapping[str, str] | None = None) -> list[Answer]:
-    return _decided(head, head.classify(features)[0], head.score(features), renamed or {})
+    labels, _, scores = head.predict(features)
+    return _decided(head, labels, scores, renamed or {})
 
 
 def _decided(head: FewShotHead, labels: Tensor, scores: Tensor, renamed: Mapping[str, str]) -> list[Answer]:
-    threshold, names = head.threshold_value(DEFAULT), [renamed.get(name, name) for name in head.examples.classes]
+    threshold, names = head.threshold_value(DEFAULT), [renamed.get(name, name) for name in head.classes]
     pairs = zip(labels.tolist(), scores.tolist(), strict=True)
     return [names[label] if threshold is None or score >= threshold else None for label, score in pairs]
 
 
-def _on_calibration_set(
-    head: FewShotHead, validation: Validation, photos: list[Photo], renamed: Mapping[str, str]
-) -> list[Answer]:
-    if photos != head.examples.calibration:
-        return decisions_of(head, head.examples.features_of(photos), renamed)
-    return _decided(head, validation.predicted[: len(photos)], validation.scores[DEFAULT][: len(photos)], renamed)
+def _on_calibration_set(head: FewShotHead, validation: Validation, renamed: Mapping[str, str]) -> list[Answer]:
+    rows = slice(validation.calibration_count)
+    return _decided(head, validation.predicted[rows], validation.scores[DEFAULT][rows], renamed)
 
 
 def describe_change(
-    old: FewShotHead,
-    old_validation: Validation,
-    new: FewShotHead,
-    validation: Validation,
-    answers: Answers,
-    renamed: dict[str, str],
-    has_new_target: bool,
+    old: Fitted, new: Fitted, calibration: Tensor, answers: Answers, renamed: dict[str, str], has_new_target: bool
 ) -> Change:
-    calibration = new.examples.calibration
-    given = decisions_of(old, answers.features, renamed), decisions_of(new, answers.features)
-    held_out = (
-        _on_calibration_set(old, old_validation, calibration, renamed),
-        _on_calibration_set(new, validation, calibration, {}),
-    )
+    """`calibration` has the new calibration set's features, with every part that the old head reads."""
+    before, after = old.validated(), new.validated()
+    if old.examples.calibration == new.examples.calibration:
+        held_out_before = _on_calibration_set(old.head, before, renamed)
+    else:
+        held_out_before = decisions_of(old.head, calibration, renamed)
+    held_out_after = _on_calibration_set(new.head, after, {})
+    given = decisions_of(old.head, answers.features, renamed), decisions_of(new.head, answers.features)
     return Change(
-        list(old.examples.classes),
-        list(new.examples.classes),
-        old.thresholds.get(DEFAULT),
-        new.thresholds.get(DEFAULT),
+        list(old.head.classes),
+        list(new.head.classes),
+        old.head.thresholds.get(DEFAULT),
+        new.head.thresholds.get(DEFAULT),
         [Decision(*row) for row in zip(map(source_name, answers.sources), answers.labels, *given, strict=True)],
         len(calibration),
-        sum(before != after for before, after in zip(*held_out, strict=True)),
+        sum(was != now for was, now in zip(held_out_before, held_out_after, strict=True)),
         _near_copies(new, answers),
-        _notes(old, new, has_new_target),
+        _notes(old.head, new.head, new.examples, has_new_target),
         renamed,
-        by_class=_by_class(_outcomes(old, old_validation, renamed), _outcomes(new, validation, {})),
+        by_class=_by_class(_outcomes(old, before, renamed), _outcomes(new, after, {})),
     )
 
 
-def _outcomes(head: FewShotHead, validation: Validation, renamed: Mapping[str, str]) -> dict[tuple[str, bytes], bool]:
+def _outcomes(fitted: Fitted, validation: Validation, renamed: Mapping[str, str]) -> dict[tuple[str, bytes], bool]:
     """Whether each photo is right and accepted, by its class and its embedding."""
-    threshold = head.threshold_value(DEFAULT)
+    threshold = fitted.head.threshold_value(DEFAULT)
     good = validation.right if threshold is None else validation.right & (validation.scores[DEFAULT] >= threshold)
     # A class with a calibration set of its own needs no out-of-fold scores.
     covered = {photo.label for photo in validation.photos[: validation.calibration_count]}
-    is_small = validation.calibration_count < len(validation.photos) and head.examples.calibration_is_labelled
-    embeddings = head.examples.embeddings_of(validation.photos).numpy()
+    is_small = validation.calibration_count < len(validation.photos) and fitted.examples.calibration_is_labelled
+    embeddings = fitted.examples.embeddings_of(validation.photos).numpy()
     return {
         (renamed.get(str(photo.label), str(photo.label)), embeddings[row].tobytes()): outcome
         for row, (photo, outcome) in enumerate(zip(validation.photos, good.tolist(), strict=True))
@@ -93,9 +89,10 @@ def _by_class(before: dict[tuple[str, bytes], bool], after: dict[tuple[str, byte
     return sorted(changes, key=lambda change: (change.after - change.before) / change.photos)
 
 
-def _near_copies(head: FewShotHead, answers: Answers) -> list[str]:
-    examples, closest = head.examples, min(NEAR_COPY, head.class_width() / 5)
-    others, labels = examples.embeddings_of(head.learned), examples.labels_of(head.learned)
+def _near_copies(fitted: Fitted, answers: Answers) -> list[str]:
+    examples = fitted.examples
+    closest = min(NEAR_COPY, ExampleMemory.of(fitted.head, examples).class_width() / 5)
+    others, labels = examples.embeddings_of(examples.learned), examples.labels_of(examples.learned)
     return [
         f"{source_name(source)!r} ({label or 'unknown'}) is nearly the same as a photo with another answer. Check both."
         for source, label, own in zip(answers.sources, answers.labels, answers.identities.embeddings, strict=True)
@@ -103,8 +100,13 @@ def _near_copies(head: FewShotHead, answers: Answers) -> list[str]:
     ]
 
 
-def _notes(old: FewShotHead, new: FewShotHead, has_new_target: bool) -> list[str]:
-    examples, notes = new.examples, []
+def _notes(old: FewShotHead, new: FewShotHead, examples: Examples, has_new_target: bool) -> list[str]:
+    notes = []
+    if old.follows_old_rules and not new.follows_old_rules:
+        notes.append(
+            "This model came from an earlier release, and was now fitted by today's rules. Its scores have moved by "
+            "more than this change alone would move them."
+        )
     before, after = old.thresholds.get(DEFAULT), new.thresholds.get(DEFAULT)
     if examples.calibration and not examples.calibration_is_fair:
         notes.append("Held-out photos were corrected or retired by a guess, so the rest are no random sample.")
@@ -118,7 +120,7 @@ def _notes(old: FewShotHead, new: FewShotHead, has_new_target: bool) -> list[str
             "The unknown photos that the threshold was set on are gone, or no longer a fair sample. It now "
             f"aims to accept {100 * after.tpr:.4g}% of known photos. Run `calibrate --unknown` again."
         )
-    if unshown := [name for name, count in zip(examples.classes, new.support.counts, strict=True) if not count]:
+    if unshown := [name for name, count in zip(examples.classes, new.counts, strict=True) if not count]:
         notes.append(
             f"Known by name alone, with no guarantee: {quoted(unshown)}. An image is accepted as such a class if the "
             "name fits it clearly better than 'a photo of a thing' does. The name must also fit better than every "

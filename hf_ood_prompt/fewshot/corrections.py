@@ -4,6 +4,7 @@ So are its near copies, such as the same photo saved again, or encoded in anothe
 radius the answer holds in full, and at the radius it has faded out.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from ..defaults import ANSWERED_SCORE
 from ..detection.head import ROWS_AT_ONCE
-from .examples import UNKNOWN, Examples
+from ..detection.memory import TYPICAL_CLASS_WIDTH
+from .examples import UNKNOWN, Examples, Photo
 
 # In 1 - cosine: at least what rounding does, and less than lies between two photos of one thing.
 LEAST_RADIUS, MOST_RADIUS = 2e-6, 0.02
@@ -31,9 +33,9 @@ class Corrections:
     """The scores of unknown and known answers. They lie beyond any threshold, so that no score depends on one."""
 
     @classmethod
-    def fit(cls, examples: Examples, class_width: float) -> Self:
+    def fit(cls, answered: Sequence[Photo], examples: Examples) -> Self:
         """No radius reaches more than halfway to a photo with another answer, a calibration photo included."""
-        photos, labels = examples.embeddings_of(examples.answered), examples.labels_of(examples.answered)
+        photos, labels = examples.embeddings_of(answered), examples.labels_of(answered)
         if not len(photos):
             return cls(photos, labels, torch.zeros(0))
         others, other_labels = examples.embeddings_of(examples.photos), examples.labels_of(examples.photos)
@@ -46,7 +48,8 @@ class Corrections:
             return (1 - rows @ others.T).masked_fill(agrees, 1).amin(-1)
 
         apart = torch.cat(list(map(nearest_other, photos.split(ROWS_AT_ONCE), labels.split(ROWS_AT_ONCE))))
-        most = min(MOST_RADIUS, SHARE_OF_CLASS_WIDTH * class_width)
+        width = class_width(examples.embeddings_of(examples.shots), examples.labels_of(examples.shots))
+        most = min(MOST_RADIUS, SHARE_OF_CLASS_WIDTH * width)
         return cls(photos, labels, (apart / 2).clamp(max=most).clamp(min=LEAST_RADIUS))
 
     def _nearest(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,3 +72,11 @@ class Corrections:
         answered = labels[:, None] == torch.arange(logits.shape[1])
         best_other = torch.where(answered, logits - self.margin, logits).amax(-1, keepdim=True)
         return logits + answered * strength[:, None] * (best_other + self.margin - logits)
+
+
+def class_width(rows: Tensor, labels: Tensor) -> float:
+    """The mean of 1 - cosine between two unit rows of a class."""
+    counts = labels.bincount()
+    sums = rows.new_zeros(len(counts), rows.shape[1], dtype=torch.float64).index_add_(0, labels, rows.double())
+    pairs = int((counts * (counts - 1)).sum())
+    return max(0, 1 - float(sums.square().sum() - len(rows)) / pairs) if pairs else TYPICAL_CLASS_WIDTH

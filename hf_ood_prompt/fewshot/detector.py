@@ -1,18 +1,29 @@
 """What a user can tell a few-shot model."""
 
+import math
 import os
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from ..analysis.calibration import NewPhotos
+from ..analysis.detector import MeasurableDetector
 from ..data.labels import checked_class_names, own_spelling
-from ..detection.detector import Detector
+from ..data.sampling import MAX_HELD_OUT
+from ..detection.memory import Memory
+from ..detection.policy import ThresholdPolicy
 from ..detection.thresholds import check_tpr
+from ..embedding.copies import remember_sketches
 from ..errors import InputError, check_range
 from ..images.sources import Images, image_sources
+from .adapter import Adapter
 from .answers import Answers, answered_photos
 from .change import Change
-from .estimator import FewShotEstimator
+from .disclosure import disclosure
+from .examples import Examples, Photo, Role
+from .fit import Fitted, fit_head
 from .head import FewShotHead
+from .memory import ExampleMemory
 from .update import Update
 from .words import MAX_WORDS, clean_words
 
@@ -20,29 +31,57 @@ if TYPE_CHECKING:
     from ..data.loading import Data
 
 
-class FewShotDetector(Detector[FewShotHead]):
-    if TYPE_CHECKING:
+class FewShotDetector(MeasurableDetector[FewShotHead]):
+    @property
+    @abstractmethod
+    def _adapter(self) -> Adapter: ...
 
-        @property
-        def estimator(self) -> FewShotEstimator: ...
+    @property
+    def _head(self) -> FewShotHead | None:
+        return self._adapter.head
+
+    def _set_head(self, head: FewShotHead) -> None:
+        self._adapter.head = head
+
+    def _current_head(self, distributed: bool = False) -> FewShotHead:
+        return self._adapter.current_head(distributed)
+
+    @property
+    def examples(self) -> Examples:
+        """Every photo's features, with the answers. A model that was shared alone has none, and raises `InputError`."""
+        return self._adapter.fitted("This").examples
+
+    @property
+    def has_examples(self) -> bool:
+        """Whether the model came with its examples, which `update` needs."""
+        return self._adapter.examples is not None
+
+    @property
+    def _memory(self) -> Memory:
+        return ExampleMemory.of(self.head, self.examples) if self.has_examples else Memory(self.head)
 
     @property
     def mined_words(self) -> list[str]:
         """The look-alike words that count against an image, those closest to a class first."""
-        return list(self.head.mined.words)
+        return list(self._head.mined_words) if self._head else []
 
-    def add_negatives(self, words: Sequence[str]) -> None:
-        """Teach a trained model words for things to reject: the same as `update(negatives=words)`.
+    def _disclosure(self) -> list[str]:
+        return disclosure(self._current_head())
 
-        Args:
-            words: Words or phrases.
-
-        Raises:
-            InputError: The model is untrained, or a word is too long.
-        """
-        if self.estimator.examples().training is None:
-            raise InputError("Train the model before adding negative words, or give them to the trainer as negatives.")
-        self.update(negatives=words)
+    def _hold_out(self, known: NewPhotos, unknown: NewPhotos | None, policy: ThresholdPolicy) -> None:
+        if not self.has_examples:
+            return
+        earlier = self._adapter.fitted("`calibrate`")
+        photos = []
+        for new in filter(None, (known, unknown)):
+            # Beyond this many, the thresholds are set on all, and a later change sets them on an even sample.
+            rows = slice(None, None, math.ceil(len(new.features) / MAX_HELD_OUT))
+            features, digests = new.features[rows], new.digests[rows]
+            guesses = self.head.predict(features).labels
+            labels = [self.class_names[guess] if new is known else None for guess in guesses]
+            photos += [Photo(*each, Role.CALIBRATION) for each in zip(features, labels, digests, strict=True)]
+            remember_sketches(digests, new.sketches[rows])
+        self._adapter.take(fit_head(earlier.examples.calibrated_on(photos), policy, earlier))
 
     def update(
         self,
@@ -63,7 +102,7 @@ class FewShotDetector(Detector[FewShotHead]):
     ) -> Change:
         """Change this model in place, and fit it again. The default score then decides each given photo as answered.
 
-        It needs none of the photos that the model was trained on, and also starts a model that has had no training.
+        It needs the model's examples, but none of its photos. It also starts a model that has had no training.
 
         Args:
             add: Photos of known or new classes: anything that `load_images` reads, or `{class: photos}`.
@@ -84,29 +123,32 @@ class FewShotDetector(Detector[FewShotHead]):
             Classes, threshold and decisions, before and after.
 
         Raises:
-            InputError: The input is at fault, and the model is as it was.
+            InputError: The input is at fault, or the examples are missing, and the model is as it was.
         """
         if tpr is not None:
             check_tpr(tpr)
         check_range("words", words or 0, 0, MAX_WORDS)
-        if self.head.patch_score:
+        if self._current_head().patch_score:
             raise InputError(
                 "This model cannot be updated. Its score needs the image patches of its photos, and those are not "
                 "saved. Train a new model on the old and the new photos together."
             )
-        update = Update(self.estimator)
+        update = Update(self._adapter)
         update.rename(rename or {})
-        known, declared = list(update.examples.classes), []
+        known = list(update.examples.classes)
+        declared = []
         for name in _as_list(classes):
             declared.append(own_spelling(checked_class_names([name])[0], known))
-            known += [declared[-1]] * (declared[-1] not in known)
+            if declared[-1] not in known:
+                known.append(declared[-1])
         photos = answered_photos(add, unknown, answers, known)
         named = [*(name for _, name in photos if name is not None), *declared]
         retired = update.plan_classes(named, _as_list(remove), readable_names or {})
         typed = clean_words(negatives, self.backbone) if negatives else []
-        self.estimator.check_texts([], typed)
+        self._adapter.check_texts([], typed)
 
-        embedder, to_forget = self.embedder(), [] if forget is None else image_sources(forget)
+        embedder = self.embedder()
+        to_forget = [] if forget is None else image_sources(forget)
         given = Answers.of(photos, embedder, skip_unreadable)
         # A new class whose photos were all left out is no class.
         named = [*(name for name in given.labels if name is not None), *declared]
@@ -119,9 +161,10 @@ class FewShotDetector(Detector[FewShotHead]):
         return update.apply(given, tpr)
 
     def forget_held_out(self) -> None:
-        """Drop the held-out photos' features, as before sharing. Decisions stay; an update then has no guarantee."""
-        head = self.head
-        self.estimator.set_examples(head.examples.without_calibration(head.thresholds))
+        """Drop the held-out photos from the examples. Decisions stay; an update then has no guarantee."""
+        head = self._current_head()
+        if self.has_examples:
+            self._adapter.take(Fitted(head, self.examples.without_calibration()))
 
 
 def _as_list(names: str | Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""All that a model was shown and told, as one value. Each verb is a function from one such value to the next."""
+"""All that a model was shown, as one value. It is private to its owner: no decision reads it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,13 +8,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from .. import defaults
-from ..detection.odin import OdinSettings
-from ..detection.thresholds import Threshold
-from ..errors import InputError, check_choice, quoted
-from .support import ID_LIKE_SCORES, PromptScores, SupportSet
-from .weights import NAMES, TERMS, terms_of_photos
+from .support import ID_LIKE_SCORES, PromptScores, SupportSet, Words
+from .weights import TERMS, check_terms, terms_of_photos
 
 UNKNOWN = -1
 
@@ -43,19 +40,6 @@ class Photo:
     """Of an unknown photo: a class that came later, and that it must not count against."""
     original: str = ""
     """Of a copy: the digest of the photo that counts for it."""
-
-
-@dataclass(frozen=True)
-class Words:
-    words: tuple[str, ...]
-    embeddings: Tensor  # [words, D]
-
-    def __add__(self, other: "Words") -> "Words":
-        return Words(self.words + other.words, torch.cat([self.embeddings, other.embeddings]))
-
-    def at(self, rows: Iterable[int]) -> "Words":
-        rows = list(rows)
-        return Words(tuple(self.words[row] for row in rows), self.embeddings[rows])
 
 
 @dataclass(frozen=True)
@@ -99,27 +83,13 @@ class Examples:
     """After `calibrate`, the known photos' labels are the model's own guesses."""
     calibration_is_random: bool = True
     """No longer once some photos were taken out for how they were decided."""
-    calibration_is_doubted: bool = False
-    """When they were given, the model rejected so many that some are probably unknown."""
-
-    tpr: float = defaults.TPR
-    fpr: float | None = None
-    """Where given, the thresholds are set on the unknown calibration photos."""
-    given_thresholds: Mapping[str, Threshold] = field(default_factory=dict)
-    """Chosen by hand, which lasts; or set on pixels or photos that are not kept, which lapses with any other change."""
-    odin: OdinSettings = field(default_factory=OdinSettings)
 
     training: Mapping[str, Any] | None = None
     """The data and settings of the run, for the card."""
-    results: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.terms is not None:
-            for name in self.terms:
-                check_choice("term", name, TERMS)
-            usable = [NAMES, *terms_of_photos(self.parts)]
-            if not set(usable) & set(self.terms):
-                raise InputError(f"The terms must include one of {quoted(usable, 10)}.")
+            check_terms(self.terms, self.parts)
 
     @property
     def width(self) -> int:
@@ -155,16 +125,32 @@ class Examples:
 
     @cached_property
     def outliers(self) -> list[Photo]:
-        def counts(photo: Photo) -> bool:
-            is_given = photo.role is Role.SUPPORT and self._is_unknown(photo)
-            return is_given or (photo.role is not Role.COPY and self._of_retired_class(photo))
+        return [photo for photo in self.photos if photo.role is Role.SUPPORT and self._is_unknown(photo)]
 
-        return list(filter(counts, self.photos))
+    @cached_property
+    def retired(self) -> list[Photo]:
+        """The photos of classes that were retired."""
+        return list(filter(self._of_retired_class, self.photos))
+
+    @cached_property
+    def retired_means(self) -> dict[str, Tensor]:
+        """[D] each. A retired class counts as one outlier, so that the model need not hold its photos."""
+        by_class: dict[str, list[Photo]] = {}
+        for photo in self.retired:
+            if photo.role is not Role.COPY:
+                by_class.setdefault(str(photo.label), []).append(photo)
+        return {name: normalize(self.embeddings_of(own).mean(0), dim=0) for name, own in by_class.items()}
 
     @cached_property
     def answered(self) -> list[Photo]:
         """Those that must be decided as their label says. To retire a class is to answer for its photos."""
         return [photo for photo in self.photos if photo.answered or self._of_retired_class(photo)]
+
+    @cached_property
+    def learned(self) -> list[Photo]:
+        """Every photo but the calibration sets."""
+        answered = set(self.answered)
+        return [photo for photo in self.photos if photo.role is not Role.CALIBRATION or photo in answered]
 
     @cached_property
     def calibration(self) -> list[Photo]:
@@ -200,14 +186,32 @@ class Examples:
             negatives=self.active_negatives.embeddings,
             shots=self.features_of(self.shots),
             shot_labels=self.labels_of(self.shots),
-            outliers=self.features_of(self.outliers),
+            outliers=torch.cat(
+                [self.embeddings_of(self.outliers), *(mean[None] for mean in self.retired_means.values())]
+            ),
         )
 
     def changed(self, **changes: Any) -> Self:
-        """With other evidence. What was measured on the old evidence lapses."""
-        chosen = {name: replace(each, certificate=None) for name, each in self.given_thresholds.items() if each.chosen}
-        lapsed: dict[str, Any] = {"given_thresholds": chosen, "results": None}
-        return replace(self, **lapsed | changes)
+        return replace(self, **changes)
+
+    def has_evidence_of(self, other: "Examples") -> bool:
+        """Whether the same terms would be fitted to both."""
+        same_terms = (self.terms and list(self.terms)) == (other.terms and list(other.terms))
+        return same_terms and self.vetoed == other.vetoed and self.support == other.support
+
+    def has_photos_of(self, other: "Examples") -> bool:
+        """Whether each photo plays the same part in both, whatever the classes are called."""
+        return self._parts_played() == other._parts_played()
+
+    def _parts_played(self) -> list[Any]:
+        photos = [(p.digest, p.role, p.answered, self.class_ids.get(p.label), self._is_unknown(p)) for p in self.photos]
+        return [self.calibration_is_labelled, self.calibration_is_fair, *photos]
+
+    def without_unused_parts(self) -> Self:
+        """Without the parts of the features that no term reads. They come last in a row."""
+        names = zip(self.parts, terms_of_photos(self.parts), strict=True)
+        parts = {part: self.parts[part] for part, term in names if term in TERMS}
+        return self if parts == self.parts else replace(self, parts=parts).with_photos(self.photos)
 
     def with_photos(self, photos: Iterable[Photo], **changes: Any) -> Self:
         """In place of those that it has. A copy whose original is gone takes its place."""
@@ -225,7 +229,7 @@ class Examples:
 
     @staticmethod
     def _fitted_to(width: int, photos: Iterable[Photo]) -> tuple[Photo, ...]:
-        """Today's features have parts that an old model's photos lack. Outliers need the last layer alone."""
+        """Rows may have more parts than the model reads, or fewer: outliers need the last layer alone."""
 
         def resized(features: Tensor) -> Tensor:
             return torch.nn.functional.pad(features, (0, width - len(features)))
@@ -234,11 +238,11 @@ class Examples:
 
     def trained_on(self, photos: Sequence[Photo], parts: dict[str, tuple[int, int]], **changes: Any) -> Self:
         """With a new run's photos in place of the last one's. Answers, outliers and retired classes stay."""
-        # Shots must all have the same parts, and an older release's answers lack some. A retired class may return.
-        if any(photo.label is not None for photo in self.answered):
+        # Shots must all have the same parts, and earlier answers may lack some. A retired class may return.
+        if any(photo.label is not None for photo in self.answered) and len(self.parts) < len(parts):
             parts = self.parts
-        return replace(self, parts=parts, fpr=None, given_thresholds={}).with_photos(
-            [*photos, *self.answered], calibration_is_labelled=True, calibration_is_doubted=False, **changes
+        return replace(self, parts=parts).with_photos(
+            [*photos, *self.answered], calibration_is_labelled=True, **changes
         )
 
     def with_class_texts(
@@ -273,9 +277,6 @@ class Examples:
         def new(name: Any) -> Any:
             return new_names.get(name, name)
 
-        def rename_in(threshold: Threshold) -> Threshold:
-            return replace(threshold, without=list(map(new, threshold.without)))
-
         return replace(
             self,
             classes=tuple(map(new, self.classes)),
@@ -283,14 +284,9 @@ class Examples:
             named_by={word: new(name) for word, name in self.named_by.items()},
             photos=tuple(replace(p, label=new(p.label), resembles=new(p.resembles)) for p in self.photos),
             searches=tuple(replace(search, classes=tuple(map(new, search.classes))) for search in self.searches),
-            given_thresholds={name: rename_in(threshold) for name, threshold in self.given_thresholds.items()},
         )
 
-    def with_target(self, tpr: float) -> Self:
-        """In place of any other choice of threshold."""
-        return replace(self, tpr=tpr, fpr=None, given_thresholds={})
-
-    def calibrated_on(self, photos: Sequence[Photo], tpr: float, fpr: float | None) -> Self:
+    def calibrated_on(self, photos: Sequence[Photo]) -> Self:
         """With another calibration set, whose known photos have guessed labels."""
         # A retired class's calibration photos are evidence by now, and stay so.
         kept = [
@@ -299,14 +295,12 @@ class Examples:
             if photo.role is not Role.CALIBRATION or self._of_retired_class(photo)
         ]
         return replace(
-            self.with_target(tpr),
-            fpr=fpr,
+            self,
             photos=self._fitted_to(self.width, [*kept, *photos]),
             calibration_is_labelled=False,
             calibration_is_random=True,
-            calibration_is_doubted=False,
         )
 
-    def without_calibration(self, thresholds: Mapping[str, Threshold]) -> Self:
-        """The `thresholds` that were set on those photos stay, until the next change."""
-        return replace(self.calibrated_on([], self.tpr, self.fpr), given_thresholds=dict(thresholds))
+    def without_calibration(self) -> Self:
+        kept = tuple(photo for photo in self.photos if photo.role is not Role.CALIBRATION)
+        return replace(self, photos=kept).calibrated_on([])

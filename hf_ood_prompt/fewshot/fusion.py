@@ -4,6 +4,7 @@ score_k = sum over terms t of weight_tk * evidence_tk(x)        The default scor
 logit_k = the same with the label's own weights                 The label is the class of the largest logit_k.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .support import SupportSet
+from .support import SupportSet, Texts
 from .terms.names import Names
 from .terms.names_alone import NamesAlone
 from .terms.negatives import Negatives
@@ -38,7 +39,6 @@ KINDS: dict[str, type[Term]] = {
     "outliers": Outliers,
 }
 WEIGHTS = ("weight", "label_weight", "share")
-VERSION_2_FIELDS = {"usual": "baseline", "alike": "within_class_cosine"}
 
 
 @dataclass(frozen=True)
@@ -61,38 +61,37 @@ class Weighted:
 class Fusion:
     terms: dict[str, Weighted]
 
-    def contributions(self, features: Tensor, support: SupportSet) -> dict[str, Tensor]:
-        """[N, K] of each term that has a say in the score."""
+    def decide(self, features: Tensor, texts: Texts) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits [N, K], and the contribution [N, K] of each term that has a say in the score."""
+        logits = []
+        contributions = {}
+        for name, each in self._in_use(texts).items():
+            evidence = each.term.evidence(features, texts)
+            if _any(each.label_weight):
+                logits.append(each.label_weight * evidence)
+            if _any(each.weight):
+                contributions[name] = each.weight * evidence
+        return total(logits, features, texts), contributions
+
+    def _in_use(self, texts: Texts) -> dict[str, Weighted]:
         return {
-            name: each.weight * each.term.evidence(features, support)
+            name: each
             for name, each in self.terms.items()
-            if each.term.applies(support) and _any(each.weight)
+            if each.term.applies(texts) and (_any(each.weight) or _any(each.label_weight))
         }
 
-    def class_scores(self, features: Tensor, support: SupportSet) -> Tensor:
-        """[N, K], in float64."""
-        return _total(list(self.contributions(features, support).values()), features, support).double()
-
-    def class_logits(self, features: Tensor, support: SupportSet) -> Tensor:
-        """[N, K]"""
-        deciding = [each for each in self.terms.values() if each.term.applies(support) and _any(each.label_weight)]
-        return _total(
-            [each.label_weight * each.term.evidence(features, support) for each in deciding], features, support
-        )
-
-    def trial(self, features: Tensor, support: SupportSet, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`class_logits`, `class_scores`, and the scores if each row had only the classes `present`, in one pass."""
+    def trial(self, features: Tensor, texts: Texts, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[N, K] each: the logits, the scores, and the scores if each row had only the classes `present`."""
         logits, scores, partial = [], [], []
-        for each in self.terms.values():
-            if each.term.applies(support) and (_any(each.weight) or _any(each.label_weight)):
-                of_all, of_present = each.term.evidence_twice(features, support, present)
-                logits.append(each.label_weight * of_all)
-                scores.append(each.weight * of_all)
-                partial.append(each.weight * of_present)
+        for each in self._in_use(texts).values():
+            of_all, of_present = each.term.evidence_twice(features, texts, present)
+            logits.append(each.label_weight * of_all)
+            scores.append(each.weight * of_all)
+            partial.append(each.weight * of_present)
         return (
-            _total(logits, features, support),
-            _total(scores, features, support).double(),
-            _total(partial, features, support).double().masked_fill(~present, -torch.inf),
+            total(logits, features, texts),
+            total(scores, features, texts).double(),
+            total(partial, features, texts).double().masked_fill(~present, -torch.inf),
         )
 
     def refit(self, support: SupportSet) -> Self:
@@ -125,7 +124,6 @@ class Fusion:
             values = numbers | {
                 key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)
             }
-            values = {VERSION_2_FIELDS.get(key, key): value for key, value in values.items()}
             kind, *weights = (values.pop(key) for key in ("kind", *WEIGHTS))
             if kind not in KINDS:
                 raise InputError(f"This model has a term of the kind {kind!r}. Upgrade hf_ood_prompt to open it.")
@@ -137,5 +135,6 @@ def _any(weights: Tensor) -> bool:
     return any(weights.tolist())
 
 
-def _total(parts: list[Tensor], features: Tensor, support: SupportSet) -> Tensor:
-    return sum(parts, features.new_zeros(features.shape[0], len(support.names)))
+def total(parts: Iterable[Tensor], features: Tensor, texts: Texts) -> Tensor:
+    """[N, K], also of no parts."""
+    return sum(parts, features.new_zeros(features.shape[0], len(texts.names)))

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..detection.head import DEFAULT
 from ..text import percent, printable
+from .examples import Examples
 from .head import FewShotHead
 from .validation import ENOUGH_PHOTOS, Validation
 
@@ -26,26 +27,24 @@ TITLES = {
 }
 
 
-def estimate_quality(head: FewShotHead, validation: Validation) -> dict[str, Any]:
+def estimate_quality(head: FewShotHead, examples: Examples, validation: Validation) -> dict[str, Any]:
     """As JSON. Each photo is also scored with its own class removed, which makes it a look-alike of the others."""
     from ..metrics import auroc  # which `predict` does without
 
-    count, labelled = validation.calibration_count, head.examples.calibration_is_labelled
+    count, labelled = validation.calibration_count, examples.calibration_is_labelled
     on_calibration_set = labelled and count >= ENOUGH_PHOTOS
     rows = slice(count) if on_calibration_set else slice(0 if labelled else count, None)
     right, known, unknown = validation.right[rows], validation.scores[DEFAULT][rows], validation.as_look_alike[rows]
-    shares = {name: each.share for name, each in head.fusion.terms.items() if each.term.applies(head.support)}
-    total, threshold = sum(shares.values()), head.threshold_value(DEFAULT)
+    shares = {name: each.share for name, each in head.fusion.terms.items() if each.term.applies(head.texts)}
+    total = sum(shares.values())
     # With one class removed, two must be left to contrast.
-    estimated = len(known) > 0 and int((head.support.counts > 0).sum()) >= 3
-    accepted = float((unknown >= threshold).double().mean()) if estimated and threshold is not None else None
+    estimated = len(known) > 0 and sum(count > 0 for count in head.counts) >= 3
     return {
         "relies_on": {name: shares[name] / total for name in sorted(shares, key=lambda n: -shares[n]) if shares[name]},
         "photos": len(right),
         "held_out": on_calibration_set,
         "accuracy": float(right.double().mean()) if len(right) else None,
         "lookalike_auroc": auroc(known, unknown) if estimated else None,
-        "lookalikes_accepted": accepted,
     }
 
 
@@ -61,12 +60,10 @@ def quality_lines(quality: Mapping[str, Any]) -> list[str]:
     lines.append(f"Accuracy on {quality['photos']} {photos}: {percent(quality['accuracy'])}%.")
     if quality["lookalike_auroc"] is None:
         return [*lines, "With fewer than three classes, the rejection of look-alikes cannot be estimated."]
-    accepted = quality["lookalikes_accepted"]
     return [
         *lines,
-        f"Best case for look-alikes, by leaving each class out: AUROC {percent(quality['lookalike_auroc'])}"
-        + ("." if accepted is None else f", and {percent(accepted)}% accepted.")
-        + " This is no forecast. Real look-alikes are usually closer to your classes than those are to each other, and "
+        f"Best case for look-alikes, by leaving each class out: AUROC {percent(quality['lookalike_auroc'])}."
+        " This is no forecast. Real look-alikes are usually closer to your classes than those are to each other, and "
         "many more of them are then accepted. To know how many, run `evaluate` with photos of some.",
     ]
 
@@ -90,7 +87,7 @@ def quality_warnings(quality: Mapping[str, Any]) -> list[str]:
 def quality_text(head: FewShotHead) -> str:
     """For the terminal."""
     lines = quality_lines(head.quality) if head.quality else []
-    if words := head.mined.words:
+    if words := head.mined_words:
         shown = printable(", ".join(words[:WORDS_SHOWN]))
         lines.append(f"Images that fit one of {len(words)} look-alike words score lower: {shown}. `words` lists all.")
     return "\n".join(lines)

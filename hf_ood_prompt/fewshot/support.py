@@ -1,5 +1,6 @@
-"""The support set: the photos and texts that the terms are fitted on."""
+"""The texts that a decision reads, and the support set: those with the photos that the terms are fitted on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -45,22 +46,44 @@ class PromptScores:
 ID_LIKE_SCORES = PromptScores()
 
 
+@dataclass(frozen=True)
+class Words:
+    words: tuple[str, ...]
+    embeddings: Tensor  # [words, D]
+
+    def __add__(self, other: "Words") -> "Words":
+        return Words(self.words + other.words, torch.cat([self.embeddings, other.embeddings]))
+
+    def at(self, rows: Iterable[int]) -> "Words":
+        rows = list(rows)
+        return Words(tuple(self.words[row] for row in rows), self.embeddings[rows])
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SupportSet:
-    """Texts are unit-length embeddings, and photos are rows of features."""
+class Texts:
+    """Unit-length embeddings."""
 
     scale: float
-    parts: dict[str, tuple[int, int]]
-    """Where each part of a row of features starts and stops."""
     names: Tensor  # [K, D]
     null_prompt: Tensor  # [D], a prompt without content
     prompts: Tensor  # [K + C, D], learned
     mined: Tensor  # [words, D], neighbours of the names
     negatives: Tensor  # [words, D], from the user
+    method: PromptScores = ID_LIKE_SCORES
+    """That learned the prompts. It is code, so a saved model holds only its name."""
+
+    def logits(self, features: Tensor, texts: Tensor) -> Tensor:
+        """[N, texts]"""
+        return self.scale * features[:, : texts.shape[1]] @ texts.T
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SupportSet(Texts):
+    parts: dict[str, tuple[int, int]]
+    """Where each part of a row of features starts and stops."""
     shots: Tensor  # [n, F]
     shot_labels: Tensor  # [n]
-    outliers: Tensor  # [photos, F]
-    method: PromptScores = ID_LIKE_SCORES
+    outliers: Tensor  # [photos, D]
 
     def __eq__(self, other: object) -> bool:
         pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
@@ -68,9 +91,9 @@ class SupportSet:
             torch.equal(own, theirs) if isinstance(own, Tensor) else own == theirs for own, theirs in pairs
         )
 
-    def logits(self, features: Tensor, texts: Tensor) -> Tensor:
-        """[N, texts]"""
-        return self.scale * features[:, : texts.shape[1]] @ texts.T
+    @property
+    def texts(self) -> Texts:
+        return Texts(**{each.name: getattr(self, each.name) for each in fields(Texts)})
 
     @cached_property
     def counts(self) -> Tensor:

@@ -7,27 +7,34 @@ from typing import Any
 from ..data.labels import checked_class_names, class_texts, own_spelling, readable_name, readable_names_of
 from ..data.unknown import class_or_unknown
 from ..detection.head import DEFAULT
+from ..detection.policy import ThresholdPolicy
 from ..detection.thresholds import withdrawal
 from ..embedding.cache import remember_paths
 from ..embedding.copies import originals, remember_sketches
 from ..errors import InputError, did_you_mean, quoted, warn
 from ..images.decoding import source_name
+from .adapter import Adapter
 from .answers import Answers
 from .change import Change
 from .comparison import decisions_of, describe_change
-from .estimator import FewShotEstimator
-from .examples import Photo, Role, Words, WordSearch
-from .fit import fit_and_validate, fit_head
+from .examples import Photo, Role, WordSearch
+from .fit import fit_head
+from .memory import identities_of
 from .quality import quality_warnings
+from .support import Words
 from .weights import LEARNED, TERMS, WORDS
 from .words import SAME_TEXT_COSINE, with_negatives, with_searches
 
 
 class Update:
-    def __init__(self, estimator: FewShotEstimator) -> None:
-        self.estimator, self.backbone, self.old = estimator, estimator.backbone, estimator.head()
-        self.examples, self.readable_names = self.old.examples, dict(estimator.readable_names)
-        self.encoded_texts = estimator.class_texts
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+        self.backbone = adapter.backbone
+        self.old = adapter.fitted("`update`")
+        self.examples = self.old.examples
+        self.policy = self.old.head.policy
+        self.readable_names = dict(adapter.readable_names)
+        self.encoded_texts = adapter.class_texts
         """What each class's embeddings are of."""
         self.context_rows = {name: row for row, name in enumerate(self.examples.classes)}
         self.renamed: dict[str, str] = {}
@@ -38,7 +45,7 @@ class Update:
         self.contradictions: list[str] = []
         self.is_first = self.examples.training is None
         if self.is_first:
-            terms = None if estimator.prompts_decide_alone else [name for name in TERMS if name not in LEARNED]
+            terms = None if adapter.prompts_decide_alone else [name for name in TERMS if name not in LEARNED]
             record = {"data": "class names and updates", "settings": {}}
             self.examples = self.examples.changed(terms=terms, training=record, declared=self.examples.classes)
 
@@ -92,7 +99,7 @@ class Update:
                 self.readable_names[name] = text
         spelled = {own_spelling(name, every): text for name, text in readable_names.items()}
         self.readable_names |= readable_names_of(every, spelled)
-        self.estimator.check_texts(list(self._texts_to_encode(every).values()), [])
+        self.adapter.check_texts(list(self._texts_to_encode(every).values()), [])
         return retired
 
     def _texts_to_encode(self, classes: Sequence[str]) -> dict[str, str]:
@@ -106,7 +113,8 @@ class Update:
     def forget(self, photos: Answers, named: Sequence[str]) -> None:
         """A class that came with its photos goes with the last of them, unless it is `named` in this update."""
         examples = self.examples
-        held, matches = self.old.identities(examples.photos), []
+        held = identities_of(examples.photos, examples)
+        matches = []
         for same, copies in zip(photos.identities.same_among(held), photos.identities.copies_among(held), strict=True):
             # Under a fixed camera, a photo of another class may pass for a copy.
             labels = {examples.photos[row].label for row in same or copies}
@@ -144,7 +152,7 @@ class Update:
             new = {text: name for text, name in named_by.items() if text not in examples.negatives.words}
             rows = [self.context_rows[name] for name in new.values()]
             examples = examples.without_classes(retired).changed(
-                negatives=examples.negatives + Words(tuple(new), self.old.zero_shot[rows]),
+                negatives=examples.negatives + Words(tuple(new), self.old.examples.zero_shot[rows]),
                 named_by={**examples.named_by, **named_by},
             )
         if not (examples.classes or self.added):
@@ -152,7 +160,7 @@ class Update:
         self.encoded_texts = {name: self.encoded_texts[name] for name in examples.classes}
         if texts := self._texts_to_encode([*examples.classes, *self.added]):
             like = [self.context_rows.get(name) for name in texts]
-            zero_shot, names, prompts, rows = self.estimator.embed_classes(list(texts.values()), like)
+            zero_shot, names, prompts, rows = self.adapter.embed_classes(list(texts.values()), like)
             self.context_rows |= zip(texts, rows, strict=True)
             pairs = (examples.negatives.embeddings @ zero_shot.T > SAME_TEXT_COSINE).nonzero().tolist()
             named_by = {**examples.named_by, **{examples.negatives.words[word]: list(texts)[k] for word, k in pairs}}
@@ -170,7 +178,8 @@ class Update:
         self.contradictions += answers.contradictions
         if not answers.sources:
             return
-        examples, held = self.examples, self.old.identities(self.examples.photos)
+        examples = self.examples
+        held = identities_of(examples.photos, examples)
         photos: list[Photo | None] = list(examples.photos)
         same, copies = answers.identities.same_among(held), answers.identities.copies_among(held)
         first, digests = originals(answers.identities.sketches, answers.labels), answers.identities.digests
@@ -204,10 +213,12 @@ class Update:
 
     def _give_up_fpr(self) -> None:
         """The owner answers for the hardest unknown photos. Set on the rest, the threshold would sink."""
-        examples, before = self.examples, self.old.thresholds.get(DEFAULT)
-        tpr = before.tpr if before and before.fpr and 0 < before.tpr < 1 else examples.tpr
+        examples = self.examples
+        before = self.old.head.thresholds.get(DEFAULT)
+        tpr = before.tpr if before and before.fpr and 0 < before.tpr < 1 else self.policy.tpr
         photos = (photo for photo in examples.photos if photo.role is not Role.CALIBRATION or photo.label is not None)
-        self.examples = examples.with_photos(photos, fpr=None, tpr=tpr)
+        self.examples = examples.with_photos(photos)
+        self.policy = replace(self.policy, fpr=None, tpr=tpr)
 
     def _note_replaced(self, old: Photo, name: str, label: str | None) -> None:
         if (earlier := old.label if old.label in self.examples.class_ids else None) != label:
@@ -246,10 +257,10 @@ class Update:
         if not (self.added and earlier):
             return
         known = [photo for photo in examples.photos if photo.label in examples.class_ids]
-        plain = fit_head(replace(examples.with_target(examples.tpr), photos=tuple(known), training=None))
+        plain = fit_head(replace(examples, photos=tuple(known), training=None), ThresholdPolicy(self.policy.tpr)).head
         features = examples.features_of(earlier)
         # A few photos of the new class would already hold the threshold above it, so there the label alone decides.
-        rows = zip(earlier, decisions_of(plain, features), plain.classify(features)[0].tolist(), strict=True)
+        rows = zip(earlier, decisions_of(plain, features), plain.predict(features).labels.tolist(), strict=True)
         decided = ((p, examples.classes[label] if p.role is Role.CALIBRATION else name) for p, name, label in rows)
         if resembles := {photo: name for photo, name in decided if name in self.added}:
             photos = (replace(p, resembles=resembles[p]) if p in resembles else p for p in examples.photos)
@@ -260,14 +271,17 @@ class Update:
             )
 
     def apply(self, answers: Answers, tpr: float | None) -> Change:
-        examples = self.examples if tpr is None else self.examples.with_target(tpr)
-        record, old_names = dict(examples.training or {}), [self.renamed.get(n, n) for n in self.old.examples.classes]
+        examples = self.examples
+        policy = self.policy if tpr is None else ThresholdPolicy(float(str(tpr)), doubted=self.policy.doubted)
+        record = dict(examples.training or {})
+        old_names = [self.renamed.get(n, n) for n in self.old.examples.classes]
         record["settings"] = record["settings"] | {"updates": record["settings"].get("updates", 0) + 1}
         crops = [(examples.class_ids.get(old_names[each["label"]]), each) for each in record.get("crops", [])]
         record["crops"] = [each | {"label": label} for label, each in crops if label is not None]
-        head, validation = fit_and_validate(replace(examples, training=record), self.old)
-        before = self.estimator.validation()
-        change = describe_change(self.old, before, head, validation, answers, self.renamed, tpr is not None)
+        new = fit_head(replace(examples, training=record), policy, self.old)
+        head = new.head
+        calibration = examples.features_of(examples.calibration)
+        change = describe_change(self.old, new, calibration, answers, self.renamed, tpr is not None)
         change = replace(
             change,
             contradictions=self.contradictions + change.contradictions,
@@ -277,11 +291,10 @@ class Update:
         remember_paths(answers.identities.digests, answers.sources)
         remember_sketches(answers.identities.digests, answers.identities.sketches)
         readable_names = {name: text for name, text in self.readable_names.items() if name in examples.class_ids}
-        self.estimator.set_classes(head, readable_names, [self.context_rows[name] for name in examples.classes])
-        self.estimator.validated = head, validation
+        self.adapter.set_classes(new, readable_names, [self.context_rows[name] for name in examples.classes])
         for contradiction in change.contradictions:
             warn(f"Contradiction: {contradiction}")
-        if withdrawn := withdrawal(self.old.thresholds, head.thresholds):
+        if withdrawn := withdrawal(self.old.head.thresholds, head.thresholds):
             warn(withdrawn)
         if worse := [str(each) for each in change.by_class if each.is_worse]:
             warn(

@@ -7,12 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..backbones.features import COLOUR
 from ..detection.head import DEFAULT, ROWS_AT_ONCE
 from ..detection.thresholds import photos_needed
 from .corrections import Corrections
 from .cross_validation import Fold, folds_of, steady_folds
-from .examples import Photo
+from .examples import Examples, Photo
 from .head import FewShotHead
 
 ENOUGH_PHOTOS = 19
@@ -37,13 +36,14 @@ class Validation:
 
     @classmethod
     @torch.autocast("cpu", enabled=False)
-    def of(cls, head: FewShotHead, default_only: bool = False) -> Self:
-        examples, wanted = head.examples, [name for name in head.scores() if name != DEFAULT and not default_only]
-        count, needed = len(examples.calibration), photos_needed(examples.tpr)
+    def of(cls, head: FewShotHead, examples: Examples, tpr: float, default_only: bool = False) -> Self:
+        wanted = [] if default_only else [name for name in head.scores() if name != DEFAULT]
+        count = len(examples.calibration)
+        needed = photos_needed(tpr)
         runs = [(head, examples.calibration, wanted)]
         if count < max(needed, ENOUGH_PHOTOS) or not examples.calibration_is_labelled:
-            unanswered = Corrections(head.zero_shot[:0], torch.zeros(0), torch.zeros(0))
-            for rest, rows in _folds(head, max(ENOUGH_LEFT_OUT, 10 * needed)):
+            unanswered = Corrections.fit([], examples)
+            for rest, rows in _folds(head, examples, max(ENOUGH_LEFT_OUT, 10 * needed)):
                 # With the same weights, or each fold's scores would be on a scale of their own.
                 fold = replace(head, support=rest, fusion=head.fusion.refit(rest), corrections=unanswered)
                 runs.append((fold, [examples.shots[row] for row in rows], wanted if count < needed else []))
@@ -60,8 +60,8 @@ class Validation:
         return cls(every, count, examples.labels_of(every), predicted, scores, as_look_alike)
 
 
-def _folds(head: FewShotHead, enough: int) -> Iterator[Fold]:
-    # A model from before the colours had its threshold set on all folds, and must get the same one again.
-    if len(head.examples.shots) <= enough or COLOUR not in head.parts:
+def _folds(head: FewShotHead, examples: Examples, enough: int) -> Iterator[Fold]:
+    assert head.support is not None
+    if len(examples.shots) <= enough:
         return folds_of(head.support)
-    return steady_folds(head.support, [photo.digest for photo in head.examples.shots], enough)
+    return steady_folds(head.support, [photo.digest for photo in examples.shots], enough)

@@ -1,6 +1,5 @@
 """The terms of each recipe, and the default's weights for one task. docs/detector.md has the reasons."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from ..backbones.features import CENTRE, COLOUR, EDGES, ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
+from ..backbones.features import CENTRE, ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
+from ..errors import InputError, check_choice, quoted
 from .cross_validation import Fold, OutOfFold, Separation, folds_of, label_separation, score_separation
 from .fusion import Fusion, Weighted
 from .support import SupportSet
@@ -28,17 +28,16 @@ NAMES, PROMPTS, OOD_PROMPTS, WORDS = "names", "prompts", "ood_prompts", "words"
 NEGATIVES, OUTLIERS, NAMES_ALONE = "negatives", "outliers", "names_alone"
 FOCUS = "focus"
 LEARNED = (PROMPTS, OOD_PROMPTS)
-OF_PIXELS = (COLOUR, EDGES)
-TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, FOCUS, *OF_PIXELS, *LEARNED, WORDS)
+TERMS = (NAMES, LAST_LAYER, MIDDLE_LAYER, ENCODER, CENTRE, FOCUS, *LEARNED, WORDS)
 
 # With this many left-out shots, a d-prime is known to about 0.1, and more folds would only cost time.
 ENOUGH_TO_WEIGH = 120
 # Priors stand in where the shots are too few to tell. That of names is in logits.
 NAMES_PRIOR = Separation(d_prime=2.2, spread=2.5)
 # That of prototypes is for many shots; n shots have n / (n + 1) of it.
-PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5, CENTRE: 1.8, FOCUS: 1.8, COLOUR: 1.0, EDGES: 1.0}
+PRIOR_D_PRIME = {LAST_LAYER: 2.5, MIDDLE_LAYER: 1.1, ENCODER: 2.5, CENTRE: 1.8, FOCUS: 1.8}
 # 1 - cosine between two photos of a class: as such, and as a share of that to the nearest other class.
-TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4, CENTRE: 0.2, FOCUS: 0.2, COLOUR: 0.2, EDGES: 0.2}
+TYPICAL_DISTANCE = {LAST_LAYER: 0.2, MIDDLE_LAYER: 0.2, ENCODER: 0.4, CENTRE: 0.2, FOCUS: 0.2}
 DISTANCE_TO_NEAREST, SPREAD_OF_DISTANCE = 0.6, 0.35
 TYPICAL_SHARPNESS, ONE_SHOT_SHARE = 3.0, 0.3
 # Only names that are trusted this far are cross-validated.
@@ -46,11 +45,6 @@ LEAST_TRUST = 0.5
 # However well they cross-validate, names get at most this many times the shots' share.
 NAMES_TO_SHOTS = 2.5
 LEAST_D_PRIME = 0.2
-# Shots from one sitting share their light and framing, which flatters the terms of pixels. So those get at most the
-# share of the backbone's terms, and no less spread than a slight change of light gives.
-LEAST_PIXEL_SPREAD = 0.03
-# A colour that no class has is itself a sign of something unknown.
-COLOUR_CONTRAST = 0.4
 # These take shares of the names' weight. They have seen all shots, so they would look too good out of fold.
 PROMPT_SHARE, WORD_SHARE = 0.2, 0.4
 # How far a name clears its bar, in logits. With no photos, the threshold's rule at 95% asks just that it clear it.
@@ -75,6 +69,14 @@ def terms_of_photos(parts: Collection[str]) -> list[str]:
     return [FOCUS if part == REGIONS else part for part in parts]
 
 
+def check_terms(terms: Collection[str], parts: Collection[str]) -> None:
+    for name in terms:
+        check_choice("term", name, TERMS)
+    usable = [NAMES, *terms_of_photos(parts)]
+    if not set(usable) & set(terms):
+        raise InputError(f"The terms must include one of {quoted(usable, 10)}.")
+
+
 def paper_fusion(support: SupportSet) -> Fusion:
     """The learned prompts alone, and what the user named or showed."""
     ones = torch.ones(len(support.names))
@@ -83,8 +85,9 @@ def paper_fusion(support: SupportSet) -> Fusion:
         PROMPTS: Weighted(Prompts(0 * ones), 0 * ones, ones),
         NEGATIVES: Weighted.in_score(Negatives.fit(support), NEGATIVE_WEIGHT * ones),
     }
-    if len(support.shots):
-        outliers = Outliers.beside(Prototypes.fit(support, support.parts[LAST_LAYER]), OUTLIER_MARGIN)
+    if len(support.shots) and len(support.outliers):
+        last = Prototypes.fit(support, support.parts[LAST_LAYER])
+        outliers = Outliers.beside(last, OUTLIER_MARGIN, support.outliers)
         terms[OUTLIERS] = Weighted.in_score(outliers, support.scale * ones)
     return Fusion(terms)
 
@@ -108,10 +111,8 @@ def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[s
     folds = list(folds_of(support, ENOUGH_TO_WEIGH))
     validated = {NAMES: _validate_names(support, folds)} if NAMES in terms else {}
     for name in terms_of_photos(support.parts):
-        # Pixels mislead on most tasks, so they count only where left-out shots can show that they help.
-        if name in terms and (name not in OF_PIXELS or not validated or (support.counts > 1).sum() > 1):
+        if name in terms:
             validated[name] = _validate_prototypes(support, folds, name)
-    _temper_pixels(validated)
     if NAMES in validated and LAST_LAYER in validated:
         validated[NAMES].score = _on_all_classes(validated[NAMES], validated[LAST_LAYER])
     weights = _score_weights(validated)
@@ -129,8 +130,9 @@ def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[s
                 fused[name] = Weighted.in_score(fit(support), share * names.weight, share * names.share)
     ones = torch.ones(len(support.names))
     fused[NEGATIVES] = Weighted.in_score(Negatives.fit(support), NEGATIVE_WEIGHT / NAMES_PRIOR.spread * ones)
-    if (last := validated.get(LAST_LAYER)) and isinstance(last.term, Prototypes):
-        outliers = Outliers.beside(last.term, 2 * last.score.spread)
+    last = validated.get(LAST_LAYER)
+    if len(support.outliers) and last and isinstance(last.term, Prototypes):
+        outliers = Outliers.beside(last.term, 2 * last.score.spread, support.outliers)
         fused[OUTLIERS] = Weighted.in_score(outliers, ones / last.score.spread)
     return fused, sum(float(label_weights[name].mean()) * each.score.spread for name, each in validated.items())
 
@@ -151,8 +153,6 @@ def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _
     term = (
         RegionPrototypes.where_shots_differ(support) if part == FOCUS else Prototypes.fit(support, support.parts[part])
     )
-    if part == COLOUR:
-        term = replace(term, contrast=COLOUR_CONTRAST)
     shown = support.counts > 0
     out_of_fold = OutOfFold.of(support, term.refit, folds)
     distance = _distance_within_class(term.prototypes[shown], part)
@@ -165,20 +165,6 @@ def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _
     term = replace(term, baseline=baseline.expand(len(shown)).clone())
     score, label = score_separation(out_of_fold, shown, prior), label_separation(out_of_fold, shown, prior)
     return _Validated(term, out_of_fold, score, label, prior, shown.float())
-
-
-def _temper_pixels(validated: dict[str, _Validated]) -> None:
-    pixels = [each for name, each in validated.items() if name in OF_PIXELS]
-    others = [each for name, each in validated.items() if name not in (*OF_PIXELS, NAMES)]
-    for each in pixels:
-        # With two classes, this is all that tests the score.
-        each.score = replace(each.score, d_prime=min(each.score.d_prime, each.label.d_prime))
-    for kind in ("score", "label"):
-        own, room = (sum(getattr(each, kind).share for each in terms) for terms in (pixels, others))
-        factor = math.sqrt(room / own) if others and own > room else 1
-        for each in pixels:
-            was = getattr(each, kind)
-            setattr(each, kind, Separation(factor * was.d_prime, max(was.spread, LEAST_PIXEL_SPREAD)))
 
 
 def _on_all_classes(names: _Validated, shots: _Validated) -> Separation:

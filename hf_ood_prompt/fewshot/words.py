@@ -12,7 +12,8 @@ from ..embedding.words import embed_words
 from ..errors import check_range, quoted, warn
 from ..mining.word_graph import spelling, wordnet
 from ..mining.words import mine_words
-from .examples import Examples, Words, WordSearch
+from .examples import Examples, WordSearch
+from .support import Words
 from .terms.names import FULL_TRUST_LOGITS, name_trust
 from .weights import LEAST_TRUST
 

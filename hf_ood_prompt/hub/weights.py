@@ -1,6 +1,7 @@
-"""A model's two tensor files, tied together so that neither can be lost or swapped unnoticed."""
+"""A model's tensor files, tied together so that none can be lost or swapped unnoticed."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +10,47 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import InputError
-from .formats import ADAPTER_WEIGHTS, DETECTOR, RESTORE, read_record, read_tensors, write_tensors
+from .formats import (
+    ADAPTER_WEIGHTS,
+    DETECTOR,
+    EXAMPLES,
+    RESTORE,
+    plain_number,
+    read_record,
+    read_tensors,
+    write_tensors,
+)
 
 Tensors = dict[str, Tensor]
+Saved = tuple[Tensors, dict[str, Any]]
 
 
-def write_weights(folder: Path, weights: Tensors, detector: tuple[Tensors, dict[str, Any]] | None) -> None:
+def write_examples(folder: Path, examples: Saved) -> str:
+    """Returns their checksum, which the detector's record must hold as "examples"."""
+    write_tensors(folder / EXAMPLES, *examples)
+    return _digest_of_examples(*examples)
+
+
+def read_examples(folder: Path, detector_record: Mapping[str, Any]) -> Saved | None:
+    """None where the model came alone."""
+    file = folder / EXAMPLES
+    if not file.exists():
+        return None
+    examples = read_tensors(file), read_record(file) or {}
+    if _digest_of_examples(*examples) != detector_record["examples"]:
+        raise InputError(
+            f"{str(file)!r} is damaged, or belongs to another model or to another state of this one. Put back the "
+            "file that was saved with this model, or move it away to use the model alone."
+        )
+    return examples
+
+
+def _digest_of_examples(tensors: Tensors, record: dict[str, Any]) -> str:
+    text = json.dumps(record, sort_keys=True, default=plain_number)
+    return hashlib.sha256((text + _digest(tensors)).encode()).hexdigest()
+
+
+def write_weights(folder: Path, weights: Tensors, detector: Saved | None) -> None:
     """`detector` is its tensors and its record; a checkpoint has none."""
     write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": detector is not None})
     if detector:
@@ -43,5 +79,7 @@ def reading_detector(folder: Path) -> Iterator[tuple[Tensors, Tensors, dict[str,
 
 
 def _digest(weights: Mapping[str, Tensor]) -> str:
-    values = (weights[name].detach().float().cpu().numpy().astype("<f4").tobytes() for name in sorted(weights))
-    return hashlib.sha256(b"".join(values)).hexdigest()
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(weights[name].detach().float().cpu().numpy().astype("<f4").tobytes())
+    return digest.hexdigest()

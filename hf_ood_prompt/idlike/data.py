@@ -85,6 +85,14 @@ class IDLikeData:
         crops = self.mined.id_embeddings
         return {"id_embeds": crops[rows, epoch % crops.shape[1], : self.size], "labels": self.labels[rows]}
 
+    def crops_of(self, shots: Sequence[Photo]) -> Tensor | None:
+        """[shots, views, F]. None where some shot is not of this run, or no class has just one."""
+        rows = {digest: row for row, digest in enumerate(self.mined.digest)}
+        if 1 not in self.labels.bincount() or not all(photo.digest in rows for photo in shots):
+            return None
+        crops = torch.cat([self.mined.id_embeddings, self.mined.outlier_embeddings], dim=1)
+        return crops[[rows[photo.digest] for photo in shots]]
+
     def as_examples(self, class_names: Sequence[str]) -> list[Photo]:
         def labelled(features: Tensor, photos: ImageSet) -> Iterator[tuple[Tensor, str, str]]:
             assert photos.labels is not None

@@ -1,30 +1,34 @@
 """The adapter's files, checked before anything large is built from them."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 from peft import PeftModel, get_peft_model_state_dict
 
-from ..backbones.base import Backbone
 from ..backbones.frozen import name_of
 from ..errors import InputError
+from ..fewshot.examples import Examples
 from ..fewshot.head import FewShotHead
-from ..formats.fewshot import check_shapes, head_from_saved, saved_form
-from ..formats.upgrades import head_from_version_1, head_from_version_2
+from ..formats.fewshot import saved_examples, saved_head
 from ..hub.formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, FORMAT_VERSION, RESTORE, read_json, read_shapes
-from ..hub.weights import expects_detector, reading_detector, write_weights
+from ..hub.weights import write_examples, write_weights
 from .config import IDLikeConfig, IDLikePeftType
 
 
-def write_adapter(model: PeftModel, folder: Path, head: FewShotHead | None = None) -> None:
-    """The active adapter, as PEFT itself would save it, and its head."""
+def write_adapter(
+    model: PeftModel, folder: Path, head: FewShotHead | None = None, examples: Examples | None = None
+) -> None:
+    """The active adapter, as PEFT itself would save it, with its head and its examples."""
     config, base_class = copy.copy(model.active_peft_config), type(model.get_base_model())
     config.inference_mode, config.format_version = True, FORMAT_VERSION
     config.base_model_name_or_path = config.base_model_name_or_path or name_of(model.get_base_model()) or None
     auto_mapping = {"base_model_class": base_class.__name__, "parent_library": base_class.__module__}
     config.save_pretrained(str(folder), auto_mapping_dict=auto_mapping)
     weights = get_peft_model_state_dict(model, adapter_name=model.active_adapter, save_embedding_layers=False)
-    write_weights(folder, weights, saved_form(head) if head else None)
+    if head and examples:
+        head = replace(head, examples_digest=write_examples(folder, saved_examples(examples)))
+    write_weights(folder, weights, saved_head(head) if head else None)
 
 
 def read_config(folder: Path) -> IDLikeConfig:
@@ -47,15 +51,3 @@ def read_config(folder: Path) -> IDLikeConfig:
             f"it holds {shapes}, not {config.token_shapes()}. {RESTORE}"
         )
     return config
-
-
-def read_head(folder: Path, config: IDLikeConfig, backbone: Backbone) -> FewShotHead | None:
-    """None for a bare adapter, such as a checkpoint."""
-    if not expects_detector(folder):
-        return None
-    with reading_detector(folder) as (_, tensors, record):
-        read = {1: head_from_version_1, 2: head_from_version_2}.get(config.format_version, head_from_saved)
-        head = read(tensors, record, config.class_names)
-        head = head.with_method(config.method)
-        check_shapes(head, config.ood_count, backbone.embedding_size)
-    return head

@@ -3,14 +3,12 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 import torch
 from peft import PeftModel
 from torch import Tensor, nn
-from transformers.utils import ModelOutput
 
 from ..analysis.summary import card_figures
 from ..backbones.base import Backbone
@@ -23,22 +21,18 @@ from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError, check_choice, quoted, warn
 from ..fewshot.detector import FewShotDetector
 from ..fewshot.quality import quality_lines, quality_warnings
+from ..formats.detectors import read_few_shot
 from ..hub.cards import write_card
 from ..hub.formats import CARD, DETECTOR
 from ..hub.shareable import Shareable
 from ..hub.storage import home_of, stamp_of
 from ..hub.transfer import reading_model
+from ..hub.weights import expects_detector
+from .adapter import IDLikeAdapter
 from .config import IDLikeConfig
-from .estimator import IDLikeEstimator
-from .files import read_config, read_head, write_adapter
+from .files import read_config, write_adapter
+from .outputs import IDLikeOutput
 from .tuner import SoftTokenEmbedding
-
-
-@dataclass
-class IDLikeOutput(ModelOutput):
-    logits: Tensor | None = None  # [N, K + C]
-    image_embeds: Tensor | None = None  # [N, D]
-    prompt_embeds: Tensor | None = None  # [K + C, D]
 
 
 class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
@@ -48,7 +42,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         self, model: nn.Module, peft_config: IDLikeConfig, adapter_name: str = "default", **kwargs: Any
     ) -> None:
         super().__init__(model, peft_config, adapter_name, **kwargs)
-        self._estimators: dict[str, IDLikeEstimator] = {}
+        self._idlike_adapters: dict[str, IDLikeAdapter] = {}
 
     @classmethod
     def from_backbone(
@@ -83,7 +77,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         config.base_model_name_or_path = loaded.name or None
         config.revision = loaded.hub_options.get("revision")
         model = cls(loaded.model, config)
-        _ = model.estimator.prompts, model.estimator.encoder  # A name too long or a wrong encoder is refused now.
+        _ = model._adapter.prompts, model._adapter.encoder  # A name too long or a wrong encoder is refused now.
         return model.eval()
 
     @classmethod
@@ -129,12 +123,12 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
                 if is_trainable:
                     config.inference_mode = False
                     model.set_adapter("default")
-                elif not model.estimator.has_examples:
+                elif model._head is None:
                     warn(
                         f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
                         "Its prompts alone give the label and the score, and it has no threshold."
                     )
-                    model.estimator.head()
+                    model._current_head()
             return model.eval()
 
     @classmethod
@@ -155,7 +149,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         if not isinstance(model, PeftModel) or not isinstance(model.active_peft_config, IDLikeConfig):
             raise InputError(f"A {type(model).__name__} has no ID-like adapter. Start with IDLikeCLIP.from_backbone.")
         view = cls.__new__(cls)
-        view.__dict__.update(vars(model), _estimators={})
+        view.__dict__.update(vars(model), _idlike_adapters={})
         return view
 
     def load_adapter(
@@ -175,6 +169,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         Raises:
             InputError: It was trained on another backbone.
         """
+        with_examples = kwargs.pop("with_examples", True)
         with reading_model(model_id, kwargs.pop("revision", None), **kwargs) as folder:
             config = read_config(folder)
             check_backbone(config, self.backbone)
@@ -185,15 +180,18 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
                     f"The adapter in {os.fspath(model_id)!r} has other classes or sizes than {adapter_name!r}. "
                     "Load it under another adapter_name."
                 )
-            head = read_head(folder, config, self.backbone)
+            head, examples = None, None
+            if expects_detector(folder):
+                size = self.backbone.embedding_size
+                head, examples = read_few_shot(folder, config, config.method, size, with_examples)
             # PEFT's own check mistakes other adapters' keys for missing ones where this name is a part of theirs.
             kwargs |= {"strict_adapter_check": "ignore", "torch_device": "cpu"}
             result = super().load_adapter(str(folder), adapter_name, is_trainable=is_trainable, **kwargs)
-            self._estimator_of(adapter_name).stamps[home_of(folder)] = stamp_of(folder)
+            self._adapter_named(adapter_name).stamps[home_of(folder)] = stamp_of(folder)
         if result.unexpected_keys:
             raise InputError(f"{os.fspath(model_id)!r} has weights of another model: {quoted(result.unexpected_keys)}.")
         if head:
-            self._estimator_of(adapter_name).restore(head, adapter_name)
+            self._adapter_named(adapter_name).restore(head, examples, adapter_name)
         return result
 
     @property
@@ -209,18 +207,18 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         return self.get_base_model().get_submodule(self.base_model.targeted_module_names[0])
 
     @property
-    def estimator(self) -> IDLikeEstimator:
+    def _adapter(self) -> IDLikeAdapter:
         """Of the active adapter."""
-        return self._estimator_of(self.active_adapter)
+        return self._adapter_named(self.active_adapter)
 
     @property
     def _stamps(self) -> dict[Path, str | None]:
-        return self.estimator.stamps
+        return self._adapter.stamps
 
-    def _estimator_of(self, adapter_name: str) -> IDLikeEstimator:
-        own, config = self._estimators.get(adapter_name), self.peft_config[adapter_name]
+    def _adapter_named(self, adapter_name: str) -> IDLikeAdapter:
+        own, config = self._idlike_adapters.get(adapter_name), self.peft_config[adapter_name]
         if own is None or own.config is not config:
-            own = self._estimators[adapter_name] = IDLikeEstimator(config, self.backbone, self._token_layer)
+            own = self._idlike_adapters[adapter_name] = IDLikeAdapter(config, self.backbone, self._token_layer)
         return own
 
     def embedder(self, *, batch_size: int | None = None, use_cache: bool = True) -> ImageEmbedder:
@@ -233,10 +231,10 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         Returns:
             Its `stream` and `embed` take images.
         """
-        if encoder := self.estimator.encoder:
+        if encoder := self._adapter.encoder:
             encoder.model.to(self.backbone.device)
         return ImageEmbedder(
-            self.backbone, encoder, batch_size=batch_size, use_cache=use_cache, parts=self.estimator.parts
+            self.backbone, encoder, batch_size=batch_size, use_cache=use_cache, parts=self._adapter.parts
         )
 
     def encode_prompts(self, dtype: torch.dtype = torch.float32, shared: bool = False) -> Tensor:
@@ -249,7 +247,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         Returns:
             [K + C, D], of unit length.
         """
-        return self.estimator.encode_prompts(dtype, shared)
+        return self._adapter.encode_prompts(dtype, shared)
 
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False
@@ -273,11 +271,16 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         elif pixel_values is not None or image_embeds is None:
             raise InputError("Pass either pixel_values or image_embeds.")
         if layer.disable_adapters:
-            prompts = self.estimator.examples().zero_shot.to(backbone.device)
+            prompts = (
+                self._head.zero_shot
+                if self._head
+                else self._adapter.embed_names(self.active_peft_config.class_texts)[0]
+            )
+            prompts = prompts.to(backbone.device)
         elif layer.learned_tokens().requires_grad:
             prompts = self.encode_prompts(dtype, shared)
         else:
-            prompts = self.head.support.prompts.to(backbone.device)
+            prompts = self._current_head().texts.prompts.to(backbone.device)
         with autocast(backbone.device, torch.float32):
             logits = backbone.scale * image_embeds.to(prompts) @ prompts.T
         if layer.disable_adapters:
@@ -333,8 +336,9 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
                 parameter.requires_grad_(was_trainable)
 
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
-        config, head = self.active_peft_config, self.head
-        write_adapter(self, folder, head)
+        config = self.active_peft_config
+        head = self._current_head()
+        write_adapter(self, folder, head, self._adapter.examples)
         quality = head.quality
         write_card(
             folder / CARD,
@@ -351,7 +355,8 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
             recipe=config.recipe,
             quality=quality_lines(quality) if quality else [],
             warnings=quality_warnings(quality) if quality else [],
-            words=head.mined.words,
+            words=head.mined_words,
+            disclosure=self._disclosure(),
         )
 
 

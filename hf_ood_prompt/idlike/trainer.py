@@ -1,4 +1,4 @@
-"""The trainer: mine once, learn the prompts on embeddings, then set the thresholds."""
+"""The trainer: read the photos, embed them, learn the prompts, and fit the head."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,15 +13,15 @@ from transformers.trainer_utils import TrainOutput
 
 from ..backbones.precision import autocast
 from ..data.sampling import split_shots
-from ..detection.head import PATCHES
-from ..detection.thresholds import calibrated_threshold, estimated_threshold, photos_needed, withdrawal
+from ..detection.head import PATCHES, Head
+from ..detection.policy import Sample, ThresholdPolicy, thresholds_for
+from ..detection.thresholds import photos_needed, withdrawal
+from ..embedding.image_set import ImageSet
 from ..errors import InputError, warn
 from ..fewshot.answers import without_answered
 from ..fewshot.examples import Examples, Photo, WordSearch
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
-from ..fewshot.thresholds import fit_thresholds
-from ..fewshot.validation import Validation
 from ..fewshot.weights import LEARNED, TERMS, WORDS
 from ..fewshot.words import clean_words, usable_words, with_negatives, with_searches
 from ..training.photos import TrainingPhotos
@@ -67,21 +67,22 @@ class IDLikeTrainer(DetectorTrainer):
         vetoed_words: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        args, model = args or IDLikeTrainingArguments(), IDLikeCLIP.from_peft(model)
+        args = args or IDLikeTrainingArguments()
+        model = IDLikeCLIP.from_peft(model)
         if not isinstance(args, IDLikeTrainingArguments):
             raise InputError(f"IDLikeTrainer takes IDLikeTrainingArguments, not {type(args).__name__}.")
         self.negatives = clean_words(negatives, model.backbone)
         self.vetoed_words = clean_words(vetoed_words, model.backbone)
         self.method = model.active_peft_config.method
         super().__init__(model, args.resolved(self.method, model.backbone.token_std), **kwargs)
-        model.estimator.seed_prompts(args.seed)
-        # Also for a model of an older release.
-        self._embedder.extractor = model.estimator.extractor
+        model._adapter.seed_prompts(args.seed)
+        # A new run sees each photo as a new model would, whatever parts the loaded head reads.
+        self._embedder.extractor = model._adapter.extractor
 
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        args, estimator = self.args, self.model.estimator
+        args = self.args
         # A class that an update brought has its own photos or name.
-        held = estimator.examples() if estimator.has_examples else None
+        held = self.model._adapter.fitted("Further training").examples if self.model._head else None
         optional = {*held.declared, *(str(photo.label) for photo in held.answered)} if held else set()
         shots, held_out = split_shots(labels, self.model.class_names, args.shots, args.seed, optional=optional)
         if args.shots is None and len(held_out) < photos_needed(args.tpr):
@@ -90,47 +91,69 @@ class IDLikeTrainer(DetectorTrainer):
         return shots, held_out
 
     def _encode(self, photos: TrainingPhotos) -> IDLikeData:
-        args, labels, embedder = self.args, torch.as_tensor(photos.shots.labels), self._embedder
+        args, embedder = self.args, self._embedder
         assert args.crops is not None and args.keep is not None
         if self.method.scores_patches and (photos.outliers or self.negatives):
             raise InputError("This recipe's score is of patches alone, so it takes no outliers or negative words.")
-        class_texts = self.model.estimator.examples(distributed=True).zero_shot
-        views = (
-            PatchViews(embedder.backbone, photos.shots, args.crops, args.seed) if self.method.needs_patches else None
-        )
+        before = self.model._adapter.starting_examples("Further training", distributed=True)
+        labels = torch.as_tensor(photos.shots.labels)
+        views = None
+        if self.method.needs_patches:
+            views = PatchViews(embedder.backbone, photos.shots, args.crops, args.seed)
         crops = 0 if views and not args.keep else args.crops
-        mined = photos.mine(np.arange(len(labels)), embedder, class_texts, crops, args.keep, args.seed)
+        mined = photos.mine(np.arange(len(labels)), embedder, before.zero_shot, crops, args.keep, args.seed)
         held_out = photos.held_out.features(embedder, distributed=True)
         outliers = photos.outliers.features(embedder, distributed=True) if photos.outliers else held_out[:0]
-        return IDLikeData(photos, mined, labels, held_out, outliers, class_texts.shape[1], views)
+        data = IDLikeData(photos, mined, labels, held_out, outliers, before.zero_shot.shape[1], views)
+        photos.remember()
+        self._head_before = self.model._head
+        self._examples = self._with_words(self._with_photos(before, data))
+        return data
 
-    def _start(self) -> None:
-        data, estimator, args = self.data, self.model.estimator, self.args
-        unused = [*([] if args.crops else LEARNED), *([WORDS] if args.words == 0 else [])]
-        data.photos.remember()
-        before, photos = estimator.examples(distributed=True), data.as_examples(self.model.class_names)
+    def _with_photos(self, before: Examples, data: IDLikeData) -> Examples:
+        photos = data.as_examples(self.model.class_names)
         _warn_of_replaced(before, photos)
         photos, is_random = without_answered(photos, before)
+        unused: list[str] = []
+        if not self.args.crops:
+            unused += LEARNED
+        if self.args.words == 0:
+            unused.append(WORDS)
         examples = before.trained_on(
             photos,
             self._embedder.extractor.columns,
             terms=None if self.method.decides_alone else [name for name in TERMS if name not in unused],
             vetoed=tuple(dict.fromkeys([*before.vetoed, *self.vetoed_words])),
-            tpr=float(str(args.tpr)),
             calibration_is_random=is_random,
         )
         if examples.width < self._embedder.extractor.width:
             warn("This model's answers are from a release that saw less of each photo, so it still does. Train anew.")
-        search, texts = WordSearch(examples.classes, args.words), estimator.config.class_texts
-        examples = with_searches(examples, [search], texts, estimator.backbone, afresh=True, distributed=True)
-        examples = with_negatives(examples, self.negatives, estimator.backbone)
-        estimator.set_examples(examples)
-        self._words = examples.candidates.at(usable_words(examples))
-        if args.crops:
-            estimator.start_ood_prompts(list(self._words.words))
+        return examples
+
+    def _with_words(self, examples: Examples) -> Examples:
+        backbone = self.model.backbone
+        search = WordSearch(examples.classes, self.args.words)
+        texts = self.model.active_peft_config.class_texts
+        examples = with_searches(examples, [search], texts, backbone, afresh=True, distributed=True)
+        return with_negatives(examples, self.negatives, backbone)
+
+    def learn_prompts(self, resume_from_checkpoint: str | Path | bool | None = None) -> TrainOutput:
+        """The third step of `train`: the optimiser's steps on the embedded photos.
+
+        Args:
+            resume_from_checkpoint: As for `train`.
+
+        Returns:
+            The steps taken, and their loss.
+        """
+        return self._learn(self._checked(resume_from_checkpoint))
 
     def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
-        return super()._take_steps(checkpoint, **kwargs) if self.args.crops else TrainOutput(0, 0.0, {})
+        if not self.args.crops:
+            return TrainOutput(0, 0.0, {})
+        self._words = self._examples.candidates.at(usable_words(self._examples))
+        self.model._adapter.start_ood_prompts(list(self._words.words))
+        return super()._take_steps(checkpoint, **kwargs)
 
     def training_step(self, model: torch.nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         rows = [int(row) for row in inputs["rows"]]
@@ -151,42 +174,45 @@ class IDLikeTrainer(DetectorTrainer):
         word_logits = backbone.scale * images @ self._words.embeddings.to(images).T
         return self.method.loss(outputs, inputs | facts | {"word_logits": word_logits}, self.args)
 
+    def _head_to_evaluate(self) -> Head:
+        return self._fit(self._examples) if self.is_in_train else super()._head_to_evaluate()
+
+    def _fit(self, examples: Examples) -> FewShotHead:
+        policy = ThresholdPolicy(float(str(self.args.tpr)))
+        return self.model._adapter.fit(examples, policy, self.data.crops_of(examples.shots), distributed=True)
+
     def _finish(self, record: dict[str, Any]) -> None:
-        data, estimator, tpr = self.data, self.model.estimator, self.args.tpr
+        data, tpr = self.data, self.args.tpr
         record["crops"] = data.mined.examples(data.labels) if self.args.keep else []
         record["settings"]["shots"] = int(data.labels.bincount().max())
-        estimator.set_examples(replace(estimator.examples(), training=record))
-        head = estimator.head(distributed=True)
-        if (spare := len(head.examples.calibration)) < photos_needed(tpr):
+        head = self._fit(replace(self._examples, training=record))
+        spare = len(self._examples.calibration)
+        if spare < photos_needed(tpr):
             left = f"Only {spare} photos are left beside the shots" if self.args.shots else "All photos were learned"
             warn(
                 f"{left}, and a threshold that accepts {100 * tpr:.4g}% of known photos needs {photos_needed(tpr)} "
                 "held-out ones. It is estimated from the shots instead, each left out in turn, with no guarantee. "
                 "Add photos, or run `calibrate` on new ones."
             )
-            self._let_crops_stand_in(head)
         if head.patch_score:
-            self._set_patch_threshold()
-        for message in quality_warnings(self.model.head.quality or {}):
+            self._set_patch_threshold(head)
+        if self._head_before:
+            _warn_of_lost_thresholds(self._head_before, head)
+        for message in quality_warnings(head.quality or {}):
             warn(message)
 
-    def _set_patch_threshold(self) -> None:
+    def _set_patch_threshold(self, head: FewShotHead) -> None:
         """On the photos themselves, since their features hold no patches."""
-        photos, head, tpr = self.data.photos, self.model.head, self.args.tpr
-        enough = len(photos.held_out.sources) >= photos_needed(tpr)
-        sources = [*photos.held_out.sources, *(() if enough else photos.shots.sources)]
-        scores = self.model._score(head, PATCHES, sources, self.data.held_out)
-        threshold = calibrated_threshold(scores, None, tpr, 0) if enough else estimated_threshold(scores, tpr)
-        self.model.estimator.set_thresholds({**head.thresholds, PATCHES: threshold})
 
-    def _let_crops_stand_in(self, head: FewShotHead) -> None:
-        """For a class's only photo. The model does not keep them, so these thresholds lapse with the next change."""
-        mined = self.data.mined
-        rows = {digest: row for row, digest in enumerate(mined.digest)}
-        if (head.support.counts == 1).any() and all(photo.digest in rows for photo in head.examples.shots):
-            crops = torch.cat([mined.id_embeddings, mined.outlier_embeddings], dim=1)
-            crops = crops[[rows[photo.digest] for photo in head.examples.shots]]
-            self.model.estimator.set_thresholds(fit_thresholds(head, Validation.of(head), crops))
+        def scores(photos: ImageSet) -> list[float]:
+            return (
+                self.model._score(head, PATCHES, photos.sources, self.data.held_out).tolist() if photos.sources else []
+            )
+
+        held_out = scores(self.data.photos.held_out)
+        shots = [] if len(held_out) >= photos_needed(head.policy.tpr) else scores(self.data.photos.shots)
+        found = thresholds_for(head.policy, {PATCHES: Sample(held_out, left_out=shots)})
+        self.model._set_head(replace(head, thresholds={**head.thresholds, **found}))
 
     def summary(self) -> str:
         """What the model relies on, its accuracy on held-out photos, and an estimate of how it rejects look-alikes."""
@@ -213,7 +239,10 @@ def _warn_of_replaced(before: Examples, photos: Sequence[Photo]) -> None:
         warn(f"This run's photos replace {gone} shots of the earlier training. Answers and outliers are kept.")
     if other := sum(labels.get(photo.digest, photo.label) != photo.label for photo in before.answered):
         warn(f"{other} of these photos were answered for with another label. The answers stand; `forget` drops them.")
-    if before.fpr is not None or any(threshold.chosen for threshold in before.given_thresholds.values()):
+
+
+def _warn_of_lost_thresholds(before: Head, after: Head) -> None:
+    if before.policy.fpr is not None or before.policy.chosen:
         warn("Training sets the threshold anew, by tpr. The one that you had chosen gives way.")
-    if withdrawn := withdrawal(before.given_thresholds, {}):
+    if withdrawn := withdrawal(before.thresholds, after.thresholds):
         warn(withdrawn)

@@ -1,7 +1,8 @@
 """The long-tail model: its network, its head and its files."""
 
+import copy
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn, Self, Unpack
 
@@ -9,22 +10,25 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from ..analysis.detector import MeasurableDetector
 from ..analysis.summary import card_figures
-from ..backbones.base import Backbone
+from ..backbones.base import TEMPLATE, Backbone
 from ..backbones.loading import DEFAULT_BACKBONE, open_backbone, saved_backbone
 from ..backbones.options import BackboneOptions, LoadOptions
 from ..backbones.precision import ambient_dtype
 from ..data.labels import class_texts, warn_of_weak_names
-from ..detection.detector import Detector
 from ..detection.head import DEFAULT
+from ..detection.memory import Memory
+from ..detection.policy import ThresholdPolicy
 from ..errors import InputError
+from ..formats.detectors import long_tail_records
 from ..hub.cards import write_card
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
 from ..hub.transfer import reading_model
-from ..hub.weights import reading_detector, write_weights
+from ..hub.weights import reading_detector, write_examples, write_weights
 from .config import LongTailConfig
-from .head import LongTailEstimator, LongTailHead
+from .head import LongTailHead
 from .network import LongTailNetwork
 
 
@@ -35,16 +39,69 @@ class LongTailOutput(ModelOutput):
     prototypes: Tensor | None = None  # [k, D], of the tail loss; only with `output_prototypes`
 
 
-class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
+class LongTailDetector(MeasurableDetector[LongTailHead], Shareable, nn.Module):
     """A detector for classes of very unequal size. Start with `from_backbone` or `from_pretrained`."""
-
-    estimator: LongTailEstimator
 
     def __init__(self, backbone: Backbone, config: LongTailConfig) -> None:
         super().__init__()
-        self.config, self._backbone = config, backbone
+        self.config = config
+        self._backbone = backbone
         self.network = self.new_network()
-        self.estimator = LongTailEstimator(config, backbone, self.network)
+        self._fitted_head: LongTailHead | None = None
+        self._photo_digests: list[str] | None = []
+        """Of the photos that it was trained on. None where it came without its examples."""
+
+    @property
+    def has_examples(self) -> bool:
+        """Whether the model came with the hashes of its photos, by which it leaves them out of a test."""
+        return self._photo_digests is not None
+
+    @property
+    def _memory(self) -> Memory:
+        return Memory(self.head, set(self._photo_digests or ()))
+
+    @property
+    def _head(self) -> LongTailHead | None:
+        return self._fitted_head
+
+    def _set_head(self, head: LongTailHead) -> None:
+        self._fitted_head = head
+
+    @torch.no_grad()
+    def _current_head(self, distributed: bool = False) -> LongTailHead:
+        """When the network or tau has changed, the thresholds lapse."""
+        head = self._head or self._untrained_head(distributed)
+        pairs = zip(self.network.parameters(), head.network.parameters(), strict=True)
+        if head.tau != self.config.tau or not all(torch.equal(own.cpu(), copied) for own, copied in pairs):
+            head = replace(head, tau=self.config.tau, network=self._snapshot())
+            head = replace(head, thresholds={}, policy=ThresholdPolicy(), reference=None, results=None)
+        self._set_head(head)
+        return head
+
+    def _untrained_head(self, distributed: bool) -> LongTailHead:
+        texts = class_texts(self.config.class_names, self.config.readable_names)
+        return LongTailHead(
+            tau=self.config.tau,
+            outlier_class=self.config.outlier_class,
+            network=self._snapshot(),
+            scale=self.backbone.scale,
+            zero_shot=self.backbone.embed_names(texts, TEMPLATE, distributed),
+            counts=[1] * len(texts),
+            groups=[],
+        )
+
+    def _snapshot(self) -> LongTailNetwork:
+        return copy.deepcopy(self.network).requires_grad_(False).cpu()
+
+    def _restore(self, folder: Path, with_examples: bool) -> None:
+        with reading_detector(folder) as (weights, tensors, record):
+            self.network.load_state_dict(weights)
+            record, examples = long_tail_records(folder, record, with_examples)
+            head = LongTailHead.from_saved(self._snapshot(), tensors["zero_shot"], record)
+            if examples and head.training:
+                head = replace(head, training=head.training | {"crops": examples["crops"]})
+            self._set_head(head)
+            self._photo_digests = examples["digests"] if examples else None
 
     def new_network(self) -> LongTailNetwork:
         """An untrained one, as the config describes it."""
@@ -103,15 +160,9 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         """
         with reading_model(model_id, revision, **options) as folder:
             config = LongTailConfig.read(folder)
-            with (
-                saved_backbone(config, backbone, inference_only, **options) as loaded,
-                reading_detector(folder) as (weights, tensors, record),
-            ):
+            with saved_backbone(config, backbone, inference_only, **options) as loaded:
                 model = cls(loaded, config)
-                model.network.load_state_dict(weights)
-                model.estimator.set_head(
-                    LongTailHead.from_saved(model.estimator.snapshot(), tensors["zero_shot"], record)
-                )
+                model._restore(folder, True)
             return model.eval()._read_from(folder)
 
     @property
@@ -160,8 +211,11 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         return LongTailOutput(logits=logits, features=features, prototypes=prototypes)
 
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
-        head = self.head
+        head = self._current_head()
         self.config.write(folder)
+        if self.has_examples:
+            examples = {"digests": self._photo_digests, "crops": (head.training or {}).get("crops", [])}
+            head = replace(head, examples_digest=write_examples(folder, ({}, examples)))
         write_weights(folder, head.network.state_dict(), ({"zero_shot": head.zero_shot}, head.record()))
         write_card(
             folder / CARD,

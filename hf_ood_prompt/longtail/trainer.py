@@ -1,7 +1,7 @@
 """Training the long-tail model."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.sampling import split_shots
+from ..detection.policy import ThresholdPolicy
 from ..detection.thresholds import Threshold, estimated_threshold, photos_needed
 from ..errors import InputError, warn
 from ..mining.miner import MinedCrops
@@ -72,7 +73,7 @@ class LongTailTrainer(DetectorTrainer):
 
     def _encode(self, photos: TrainingPhotos) -> LongTailData:
         args, names, labels = self.args, self.model.class_names, torch.as_tensor(photos.shots.labels)
-        class_texts = self.model.estimator.head(distributed=True).zero_shot
+        class_texts = self.model._current_head(distributed=True).zero_shot
         embeddings = photos.shots.embeddings(self._embedder, distributed=True)
         outliers, cut_from = embeddings[:0], None
         examples: list[dict[str, Any]] = []
@@ -88,7 +89,9 @@ class LongTailTrainer(DetectorTrainer):
         return LongTailData(embeddings, labels, groups, outliers, cut_from, photos, examples)
 
     def _start(self) -> None:
-        data, head, network = self.data, self.model.head, self.model.network
+        super()._start()
+        data = self.data
+        head, network = self.model.head, self.model.network
         if head.training:
             warn(
                 "This model was trained before, and the threshold's folds cannot repeat that: they start untrained. "
@@ -98,7 +101,7 @@ class LongTailTrainer(DetectorTrainer):
         self._untrained = self.model.new_network() if head.groups else copy.deepcopy(network)
         if self.args.warm_start and not head.groups:
             network.warm_start(head.zero_shot, self.model.backbone.embed_null_prompt(), data.class_means(), head.scale)
-        self.model.estimator.record(counts=data.photos.counts, groups=data.groups.tolist())
+        self.model._set_head(replace(head, counts=data.photos.counts, groups=data.groups.tolist()))
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is None:
@@ -143,12 +146,10 @@ class LongTailTrainer(DetectorTrainer):
         if max(photos.counts) > 1:
             record["settings"]["threshold_folds"] = FOLDS
         record["settings"]["outliers"] = f"{len(data.outliers)} {'given' if photos.outliers else 'mined'}"
-        self.model.estimator.record(
-            thresholds=self._thresholds(self.model.estimator.head(distributed=True)),
-            shot_digests=photos.shots.digests,
-            outlier_digests=photos.outliers.digests if photos.outliers else [],
-            training=record,
-        )
+        head = self.model._current_head(distributed=True)
+        policy = ThresholdPolicy(float(str(self.args.tpr)))
+        self.model._set_head(replace(head, policy=policy, thresholds=self._thresholds(head), training=record))
+        self.model._photo_digests = [*photos.shots.digests, *(photos.outliers.digests if photos.outliers else [])]
 
     def _settings(self) -> dict[str, Any]:
         model = {name: getattr(self.model.config, name) for name in ("outlier_class", "tau", "hidden_size")}

@@ -13,7 +13,8 @@ from ..backbones.loading import load_classifier
 from ..backbones.options import BackboneOptions
 from ..backbones.precision import autocast
 from ..detection.odin import EPSILONS, TEMPERATURES, OdinScorer, OdinSettings, true_float32
-from ..detection.prediction import Prediction, decide
+from ..detection.prediction import Prediction
+from ..detection.rule import Rule
 from ..detection.thresholds import Threshold, check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
 from ..images.decoding import ImageSource, decode_image
@@ -145,12 +146,14 @@ class ODIN:
         Raises:
             UnreadableImageError: An image cannot be read.
         """
-        sources, is_ood = image_sources(images), decide("odin", self.threshold)
+        sources = image_sources(images)
+        rule = Rule("odin", self.threshold)
+        rule.warn_if_incomplete()
         predictions = []
         for source, score in zip(sources, self._scorer.score(sources, self.settings).tolist(), strict=True):
             with torch.no_grad(), true_float32():
                 confidence, label = self._logits(self._pixels(source))[0].float().softmax(-1).max(-1)
             predictions.append(
-                Prediction(self.model.config.id2label[int(label)], float(confidence), score, is_ood(score))
+                Prediction(self.model.config.id2label[int(label)], float(confidence), score, rule.is_ood(score))
             )
         return predictions

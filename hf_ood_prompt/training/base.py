@@ -77,6 +77,7 @@ class BaseTrainer(Trainer, ABC):
         kwargs |= {name: reusable(kwargs.get(name)) for name in ("train_dataset", "eval_dataset")}
         super().__init__(model=model, args=args, **kwargs)
         self._writing_checkpoint = False
+        self._has_trained = False
         self._logged_terms: dict[str, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
@@ -117,14 +118,21 @@ class BaseTrainer(Trainer, ABC):
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             raise InputError("The adapter is frozen. Load it with is_trainable=True to train it further.")
-        if self.state.global_step:  # Data and settings may have changed since the last run.
-            for name in ("data", "_eval_sets", "_run"):
+        if self._has_trained:  # Data and settings may have changed since the last run.
+            for name in ("data", "_photos", "_eval_sets", "_run"):
                 self.__dict__.pop(name, None)
+        checkpoint = self._checked(resume_from_checkpoint or self.args.resume_from_checkpoint)
         self._start()
+        output = self._learn(checkpoint, **kwargs)
+        self._conclude()
+        if self._push_when_saved:
+            self.save_model()
+        return output
+
+    def _learn(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
+        self._has_trained = True
         try:
-            output = self._take_steps(
-                self._checked(resume_from_checkpoint or self.args.resume_from_checkpoint), **kwargs
-            )
+            output = self._take_steps(checkpoint, **kwargs)
         except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
             if self._writing_checkpoint and self.control.should_save:
                 raise InputError(
@@ -136,9 +144,6 @@ class BaseTrainer(Trainer, ABC):
             raise InputError("Training diverged: some weights are no longer finite. Lower the learning rate.")
         # Mixed precision would otherwise stay on the model's forward.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False).eval()
-        self._conclude()
-        if self._push_when_saved:
-            self.save_model()
         return output
 
     def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:

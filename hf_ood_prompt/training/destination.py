@@ -3,7 +3,8 @@
 import os
 import shutil
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,17 +40,19 @@ class Destination:
         elif self.private:
             raise InputError("--private is about a repo on the Hub. Give --push-to-hub as well.")
 
-    def resume(self, trainer: Any) -> None:
-        """Train, from the last checkpoint of the same run where there is one."""
+    @contextmanager
+    def resuming(self, trainer: Any) -> Iterator[Path | None]:
+        """Around the optimiser's steps. Yields the last checkpoint of the same run, where there is one."""
         if checkpoint := trainer.last_checkpoint():
             say(f"Carrying on from {checkpoint}")
         if not self.verbose:
             trainer._show_steps_as_bar()
         with redirect_stdout(sys.stderr):  # The Trainer prints its log.
-            trainer.train(resume_from_checkpoint=checkpoint)
+            yield checkpoint
 
     def train(self, trainer: Any) -> None:
-        self.resume(trainer)
+        with self.resuming(trainer) as checkpoint:
+            trainer.train(resume_from_checkpoint=checkpoint)
         if summary := trainer.summary():
             say(summary)
         if trainer.is_world_process_zero():

@@ -3,6 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from transformers.trainer_utils import PredictionOutput
 
 from ..analysis.evaluation import Evaluation
 from ..analysis.summary import summary_text
+from ..detection.head import Head
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError
 from .arguments import DetectorTrainingArguments
@@ -24,6 +26,8 @@ from .photos import TrainingPhotos
 
 
 class DetectorTrainer(BaseTrainer):
+    data: Any
+
     def __init__(
         self,
         model: Any,
@@ -63,15 +67,25 @@ class DetectorTrainer(BaseTrainer):
     def _start_facts(self) -> Any:
         """What else decides the run, as JSON."""
 
-    @cached_property
-    def data(self) -> Any:
-        """The embeddings that training runs on. Everything is checked before the first is encoded."""
-        skip = self.args.skip_unreadable
-        photos = TrainingPhotos.choose(
-            self.train_dataset, self.outlier_dataset, self.model.class_names, self._split, skip
-        )
-        _ = self._eval_sets
-        return self._encode(photos)
+    def read_photos(self) -> TrainingPhotos:
+        """The first step of `train`: choose and check the photos. Nothing is encoded.
+
+        Returns:
+            The shots, the held-out photos and any outliers.
+        """
+        if "_photos" not in vars(self):
+            classes, skip = self.model.class_names, self.args.skip_unreadable
+            photos = TrainingPhotos.choose(self.train_dataset, self.outlier_dataset, classes, self._split, skip)
+            _ = self._eval_sets
+            self._photos = photos
+        return self._photos
+
+    def embed_photos(self) -> None:
+        """The second step of `train`: put the photos through the backbone, and keep the result as `data`."""
+        self.data = self._encode(self.read_photos())
+
+    def _start(self) -> None:
+        self.embed_photos()
 
     @cached_property
     def _eval_sets(self) -> list[ImageSet]:
@@ -83,19 +97,25 @@ class DetectorTrainer(BaseTrainer):
         unknown = [ImageSet.of(images, name, None, skip, distributed=True) for name, images in others.items()]
         return [ImageSet.of(known, "id", self.model.class_names, skip, distributed=True), *unknown]
 
-    def _conclude(self) -> None:
+    def fit_head(self) -> None:
+        """The last step of `train`: give the model its head and thresholds, and measure it on any `eval_dataset`."""
         self._finish(self._training_record())
         if self._eval_sets:
-            self.model._warn_of_seen(self._eval_sets, self._embedder, distributed=True)
-            self.model.estimator.record(results=self.evaluation().summary())
+            evaluation = self.evaluation()
+            self.model._warn_of_seen(evaluation)
+            self.model._set_head(replace(self.model.head, results=evaluation.summary()))
+
+    def _conclude(self) -> None:
+        self.fit_head()
 
     def _results_text(self) -> str | None:
         return summary_text(self.model.head.results) if self.model.head.results else None
 
     def _run_facts(self) -> Any:
-        photos = self.data.photos
+        photos = self.read_photos()
+        assert photos.shots.labels is not None
         outliers = photos.outliers.digests if photos.outliers else []
-        facts = (self.model.class_names, photos.shots.digests, self.data.labels.tolist(), outliers)
+        facts = (self.model.class_names, photos.shots.digests, photos.shots.labels.tolist(), outliers)
         return self._settings(), self._start_facts(), facts
 
     def _training_record(self) -> dict[str, Any]:
@@ -110,6 +130,8 @@ class DetectorTrainer(BaseTrainer):
 
     def get_train_dataloader(self) -> DataLoader:
         """Every process gets every batch, in an order that depends on the seed and the epoch alone."""
+        if "data" not in vars(self):
+            self.embed_photos()
         rows: Any = range(len(self.data.labels))
         loader = DataLoader(rows, self.args.per_device_train_batch_size, shuffle=True, collate_fn=self.data.batch)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
@@ -121,8 +143,11 @@ class DetectorTrainer(BaseTrainer):
             raise InputError("There is nothing to evaluate on. Give the trainer an eval_dataset.")
         return self._evaluate_on(self._eval_sets)
 
+    def _head_to_evaluate(self) -> Head:
+        return self.model._current_head(distributed=True)
+
     def _evaluate_on(self, sets: Sequence[ImageSet]) -> Evaluation:
-        score = self.model.estimator.head(distributed=True).score_name(None)
+        score = self._head_to_evaluate().score_name(None)
         return self.model._evaluate(sets, [score], self._embedder, distributed=True)
 
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:

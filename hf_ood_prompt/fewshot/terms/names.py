@@ -5,7 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .term import Term
 
 # A name is fully trusted once it beats the null prompt on its own shots by this many logits.
@@ -23,8 +23,8 @@ class Names(Term):
     def refit(self, support: SupportSet) -> Self:
         return self.fit(support)
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        return support.logits(features, support.names) - self.baseline
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        return texts.logits(features, texts.names) - self.baseline
 
 
 def name_trust(support: SupportSet) -> Tensor:

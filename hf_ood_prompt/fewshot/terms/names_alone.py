@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .names import name_trust
 from .negatives import MARGIN_LOGITS
 from .term import Term
@@ -41,10 +41,10 @@ class NamesAlone(Term):
         on_classes = support.per_class(term.evidence(support.shots, support))[support.counts > 0]
         return replace(term, excess=(on_classes.amax(0) + spread).relu())
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
         def raised(bar: Tensor, words: Tensor) -> Tensor:
-            return torch.cat([bar, support.logits(features, words)], dim=1).amax(-1, keepdim=True)
+            return torch.cat([bar, texts.logits(features, words)], dim=1).amax(-1, keepdim=True)
 
-        bar = support.logits(features, support.null_prompt[None]) + self.margin
-        bar = raised(bar + self.word_share * (raised(bar, support.mined) - bar), support.negatives)
-        return support.logits(features, support.names) - bar - self.baseline - self.excess
+        bar = texts.logits(features, texts.null_prompt[None]) + self.margin
+        bar = raised(bar + self.word_share * (raised(bar, texts.mined) - bar), texts.negatives)
+        return texts.logits(features, texts.names) - bar - self.baseline - self.excess

@@ -8,7 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .names import baseline_level
 from .term import Term
 
@@ -30,8 +30,8 @@ class Negatives(Term):
     def refit(self, support: SupportSet) -> Self:
         return self.fit(support)
 
-    def applies(self, support: SupportSet) -> bool:
-        return len(support.negatives) > 0
+    def applies(self, texts: Texts) -> bool:
+        return len(texts.negatives) > 0
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        return -(support.logits(features, support.negatives).amax(-1, keepdim=True) - self.bar).relu()
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        return -(texts.logits(features, texts.negatives).amax(-1, keepdim=True) - self.bar).relu()

@@ -5,7 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .names import baseline_level
 from .term import Term
 
@@ -21,9 +21,9 @@ class OodPrompts(Term):
     def refit(self, support: SupportSet) -> Self:
         return self.fit(support)
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        return self.baseline - _energy(features, support)[:, None]
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        return self.baseline - _energy(features, texts)[:, None]
 
 
-def _energy(features: Tensor, support: SupportSet) -> Tensor:
-    return support.logits(features, support.prompts[len(support.names) :]).logsumexp(-1)
+def _energy(features: Tensor, texts: Texts) -> Tensor:
+    return texts.logits(features, texts.prompts[len(texts.names) :]).logsumexp(-1)

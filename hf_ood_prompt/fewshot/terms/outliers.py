@@ -9,7 +9,7 @@ from typing import Self
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .prototypes import Prototypes, whiten
 from .term import Term
 
@@ -20,20 +20,20 @@ class Outliers(Term):
     directions: Tensor
     prototypes: Tensor  # [K, width], of unit length
     margin: float
+    outliers: Tensor  # [photos, width], whitened
 
     @classmethod
-    def beside(cls, term: Prototypes, margin: float) -> Self:
-        return cls(term.start, term.directions, normalize(term.prototypes, dim=-1), margin)
+    def beside(cls, term: Prototypes, margin: float, outliers: Tensor) -> Self:
+        """`term` is that of the last layer, and `outliers` are embeddings."""
+        prototypes = normalize(term.prototypes, dim=-1)
+        return cls(term.start, term.directions, prototypes, margin, whiten(outliers, term.directions))
 
     def refit(self, support: SupportSet) -> Self:
-        return self.beside(Prototypes.fit(support, (self.start, self.start + self.prototypes.shape[1])), self.margin)
+        term = Prototypes.fit(support, (self.start, self.start + self.prototypes.shape[1]))
+        return self.beside(term, self.margin, support.outliers)
 
-    def applies(self, support: SupportSet) -> bool:
-        return len(support.outliers) > 0
-
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        columns = slice(self.start, self.start + self.prototypes.shape[1])
-        whitened, outliers = (whiten(rows[:, columns], self.directions) for rows in (features, support.outliers))
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        whitened = whiten(features[:, self.start : self.start + self.prototypes.shape[1]], self.directions)
         to_classes = whitened @ self.prototypes.T
         to_classes = to_classes if present is None else to_classes.masked_fill(~present, -1)
-        return -((whitened @ outliers.T).amax(-1) - to_classes.amax(-1) + self.margin).relu()[:, None]
+        return -((whitened @ self.outliers.T).amax(-1) - to_classes.amax(-1) + self.margin).relu()[:, None]

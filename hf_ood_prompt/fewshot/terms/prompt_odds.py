@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import Texts
 from .term import Term
 
 
 @dataclass(frozen=True)
 class PromptOdds(Term):
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        logits, classes = support.logits(features, support.prompts), len(support.names)
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        logits, classes = texts.logits(features, texts.prompts), len(texts.names)
         id_logits = logits[:, :classes] if present is None else logits[:, :classes].masked_fill(~present, -torch.inf)
-        return support.method.score(id_logits, logits[:, classes:], support.scale)[:, None]
+        return texts.method.score(id_logits, logits[:, classes:], texts.scale)[:, None]

@@ -5,7 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .names import baseline_level
 from .term import Term
 
@@ -21,5 +21,5 @@ class Prompts(Term):
     def refit(self, support: SupportSet) -> Self:
         return self.fit(support)
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        return support.logits(features, support.prompts[: len(support.names)]) - self.baseline
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        return texts.logits(features, texts.prompts[: len(texts.names)]) - self.baseline

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .term import Term
 
 # What an image has in common with every class speaks for none.
@@ -74,10 +74,10 @@ class Prototypes(Term):
         """[N, K]"""
         return self.whitened(features) @ self.prototypes.T
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
         return self._contrasted(self.cosines(features), present)
 
-    def evidence_twice(self, features: Tensor, support: SupportSet, present: Tensor) -> tuple[Tensor, Tensor]:
+    def evidence_twice(self, features: Tensor, texts: Texts, present: Tensor) -> tuple[Tensor, Tensor]:
         cosines = self.cosines(features)
         return self._contrasted(cosines, None), self._contrasted(cosines, present)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 
 
 @dataclass(frozen=True)
@@ -16,20 +16,20 @@ class Term(ABC):
     """
 
     @abstractmethod
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
         """[N, K] for each class, or [N, 1] for all alike. Higher speaks for the class.
 
         `present` [N, K] asks what it would be if each row had only some of the classes.
         """
 
-    def evidence_twice(self, features: Tensor, support: SupportSet, present: Tensor) -> tuple[Tensor, Tensor]:
+    def evidence_twice(self, features: Tensor, texts: Texts, present: Tensor) -> tuple[Tensor, Tensor]:
         """With all classes, and with those `present`."""
-        return self.evidence(features, support), self.evidence(features, support, present)
+        return self.evidence(features, texts), self.evidence(features, texts, present)
 
     def refit(self, support: SupportSet) -> "Term":
         """The same term with the same constants, on other shots or words. It is for a fold, and is not saved."""
         return self
 
-    def applies(self, support: SupportSet) -> bool:
+    def applies(self, texts: Texts) -> bool:
         """False while it has nothing to go by."""
         return True

@@ -8,7 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
-from ..support import SupportSet
+from ..support import SupportSet, Texts
 from .names import baseline_level
 from .term import Term
 
@@ -24,8 +24,8 @@ class Words(Term):
     def refit(self, support: SupportSet) -> Self:
         return self.fit(support)
 
-    def applies(self, support: SupportSet) -> bool:
-        return len(support.mined) > 0
+    def applies(self, texts: Texts) -> bool:
+        return len(texts.mined) > 0
 
-    def evidence(self, features: Tensor, support: SupportSet, present: Tensor | None = None) -> Tensor:
-        return self.baseline - support.logits(features, support.mined).amax(-1, keepdim=True)
+    def evidence(self, features: Tensor, texts: Texts, present: Tensor | None = None) -> Tensor:
+        return self.baseline - texts.logits(features, texts.mined).amax(-1, keepdim=True)

@@ -3,16 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
 from ...fewshot.support import PromptScores
-
-if TYPE_CHECKING:
-    from ..arguments import IDLikeTrainingArguments
-    from ..data import IDLikeData
-    from ..modeling import IDLikeOutput
+from ..outputs import IDLikeOutput
 
 LossTerms = dict[str, tuple[float, Tensor]]
 
@@ -47,11 +43,11 @@ class PromptMethod(PromptScores, ABC):
     steps: int | None = None
     decides_alone: bool = True
 
-    def batch(self, data: "IDLikeData", rows: list[int], epoch: int) -> dict[str, Tensor]:
+    def batch(self, data: Any, rows: list[int], epoch: int) -> dict[str, Tensor]:
         """What one step sees. By default, another random crop of each shot in each epoch.
 
         Args:
-            data: The shots and their crops.
+            data: The shots and their crops, as an `IDLikeData`.
             rows: The shots of this step.
             epoch: From 0.
 
@@ -61,13 +57,13 @@ class PromptMethod(PromptScores, ABC):
         return data.views(rows, epoch)
 
     @abstractmethod
-    def loss(self, outputs: "IDLikeOutput", batch: dict[str, Tensor], args: "IDLikeTrainingArguments") -> LossTerms:
+    def loss(self, outputs: IDLikeOutput, batch: dict[str, Tensor], args: Any) -> LossTerms:
         """The terms to minimise.
 
         Args:
             outputs: The `logits` [N, K + C] of `id_embeds` and then of any `outlier_embeds`, and the `prompt_embeds`.
             batch: What `batch` gave, with `num_classes`, the backbone's `scale` and any mined words' `word_logits`.
-            args: The run's settings.
+            args: The run's `IDLikeTrainingArguments`.
 
         Returns:
             The weight and the value of each term, by the name that it is logged under.

@@ -1,4 +1,4 @@
-"""One adapter's estimator: it supplies the few-shot fit with the embeddings of names and learned prompts."""
+"""One PEFT adapter: it supplies the few-shot fit with the embeddings of names and learned prompts."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,33 +12,35 @@ from ..backbones.base import TEMPLATE, Backbone
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.features import FeatureExtractor
 from ..backbones.loading import HUB_OPTIONS, open_feature_backbone, same_weights
+from ..detection.policy import ThresholdPolicy
 from ..errors import InputError
-from ..fewshot.estimator import FewShotEstimator
-from ..fewshot.examples import Examples, Words
+from ..fewshot.adapter import Adapter
+from ..fewshot.examples import Examples
+from ..fewshot.fit import Fitted, fit_head
 from ..fewshot.head import FewShotHead
+from ..fewshot.support import Words
 from .config import IDLikeConfig
 from .tuner import SoftTokenEmbedding, class_prompt, initial_tokens, prompt_tokens
 
 
-class IDLikeEstimator(FewShotEstimator):
-    """The prompts are encoded once, and again when their learned tokens have changed."""
-
+class IDLikeAdapter(Adapter):
     def __init__(self, config: IDLikeConfig, backbone: Backbone, token_layer: SoftTokenEmbedding) -> None:
-        super().__init__()
-        self.config, self.backbone, self.token_layer = config, backbone, token_layer
-        self._encoded_tokens: Tensor | None = None
+        self.config = config
+        self.backbone = backbone
+        self.token_layer = token_layer
+        self._head_tokens: Tensor | None = None
+        """The learned tokens that the head was fitted with."""
         self.stamps: dict[Path, str | None] = {}
         """Of the folders that this adapter was read from."""
 
     @property
     def extractor(self) -> FeatureExtractor:
         """For a new training. A trained model goes on with the `parts` that it has."""
-        has_detail = not self.prompts_decide_alone
-        return FeatureExtractor(self.backbone, self.encoder, has_detail, has_detail)
+        return FeatureExtractor(self.backbone, self.encoder, with_regions=not self.prompts_decide_alone)
 
     @property
     def parts(self) -> dict[str, tuple[int, int]]:
-        return self.examples().parts if self.has_examples else self.extractor.columns
+        return self.head.parts if self.head else self.extractor.columns
 
     @property
     def class_texts(self) -> dict[str, str]:
@@ -117,27 +119,35 @@ class IDLikeEstimator(FewShotEstimator):
     @torch.no_grad()
     def embed_classes(self, texts: list[str], like: list[int | None]) -> tuple[Tensor, Tensor, Tensor, list[int]]:
         zero_shot, names = self.embed_names(texts)
-        closest = (names @ self.examples().names.T).argmax(-1).tolist()
+        closest = (names @ self.fitted("A new class").examples.names.T).argmax(-1).tolist()
         rows = [other if own is None else own for own, other in zip(like, closest, strict=True)]
         prompts = [class_prompt(self._context(row), text, self.backbone) for row, text in zip(rows, texts, strict=True)]
         return zero_shot, names, self.backbone.embed_prompts(prompts).cpu(), rows
 
-    def set_classes(self, head: FewShotHead, readable_names: Mapping[str, str], context_rows: list[int]) -> None:
+    def set_classes(self, fitted: Fitted, readable_names: Mapping[str, str], context_rows: list[int]) -> None:
         adapter_name = self.token_layer.active_adapters[0]
         if self.config.class_specific_context:
             contexts = self.token_layer.get_submodule("idlike_id_context")
             old = contexts.get_parameter(adapter_name)
             setattr(contexts, adapter_name, torch.nn.Parameter(old.detach()[context_rows], old.requires_grad))
-        self.config.class_names, self.config.readable_names = list(head.examples.classes), dict(readable_names)
+        self.config.class_names = list(fitted.head.classes)
+        self.config.readable_names = dict(readable_names)
         vars(self).pop("prompts", None)
-        self.restore(head, adapter_name)
+        self.take(fitted)
+        self._head_tokens = self.token_layer.learned_tokens().detach()
 
-    def restore(self, head: FewShotHead, adapter_name: str) -> None:
-        """Take a head whose prompts are those of the adapter's tokens as they are now."""
-        self.set_head(head)
-        self._encoded_tokens = self.token_layer.learned_tokens(adapter_name).detach()
+    def restore(self, head: FewShotHead, examples: Examples | None, adapter_name: str) -> None:
+        """Take a saved head, whose prompts are those of the adapter's tokens as they are now."""
+        self.head = head
+        self.examples = examples
+        self.validation = None
+        self._head_tokens = self.token_layer.learned_tokens(adapter_name).detach()
 
-    def _untrained(self, distributed: bool) -> Examples:
+    @torch.no_grad()
+    def starting_examples(self, needed_by: str, distributed: bool = False) -> Examples:
+        """The model's own; or if it is new, its classes' names alone."""
+        if self.head:
+            return self.fitted(needed_by).examples
         zero_shot, names = self.embed_names(self.config.class_texts, distributed)
         return Examples(
             scale=self.backbone.scale,
@@ -153,11 +163,29 @@ class IDLikeEstimator(FewShotEstimator):
             candidates=Words((), names[:0]),
         )
 
-    def _new_prompts(self, distributed: bool) -> Tensor | None:
+    def current_head(self, distributed: bool = False) -> FewShotHead:
         if self.token_layer.disable_adapters:
             raise InputError("The adapter is disabled. Leave disable_adapter() to predict, calibrate or save.")
+        if self.head and not self._tokens_have_changed():
+            return self.head
+        examples = self.starting_examples("Deciding with other prompts", distributed)
+        return self.fit(examples, self.head.policy if self.head else ThresholdPolicy(), distributed=distributed)
+
+    @torch.no_grad()
+    def fit(
+        self, examples: Examples, policy: ThresholdPolicy, crops: Tensor | None = None, distributed: bool = False
+    ) -> FewShotHead:
+        """Give the model the head of these examples, and of the learned prompts as they now are."""
+        earlier = Fitted(self.head, self.examples) if self.head and self.examples else None
+        if earlier and not self._tokens_have_changed():
+            prompts = earlier.examples.prompts
+        else:
+            prompts = self.encode_prompts(distributed=distributed).cpu()
+        fitted = fit_head(examples.changed(prompts=prompts), policy, earlier, crops)
+        self.take(fitted)
+        self._head_tokens = self.token_layer.learned_tokens().detach()
+        return fitted.head
+
+    def _tokens_have_changed(self) -> bool:
         tokens = self.token_layer.learned_tokens()
-        if self._encoded_tokens is not None and torch.equal(tokens, self._encoded_tokens.to(tokens)):
-            return None
-        prompts, self._encoded_tokens = self.encode_prompts(distributed=distributed).cpu(), tokens
-        return prompts
+        return self._head_tokens is None or not torch.equal(tokens, self._head_tokens.to(tokens))
