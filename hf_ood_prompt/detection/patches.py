@@ -1,20 +1,47 @@
 """Scores of an image's patches, such as GL-MCM. Features hold no patch embeddings, so they take a pass of their own."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+import struct
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..backbones.base import Backbone
 from ..backbones.precision import autocast
-from ..embedding.cache import EmbeddingCache
-from ..images.decoding import ImageSource, content_digest
+from ..embedding.cached_stream import CachedStream
+from ..images.decoding import ImageSource, UnreadableImageError
+from ..images.losses import Losses
 from ..images.views import decode_for
-from ..progress import progress_bar
+
+
+class _PatchScorer(CachedStream[Tensor, float]):
+    def __init__(self, backbone: Backbone, texts: Tensor, formula: Callable[[Tensor], Tensor], use_cache: bool) -> None:
+        super().__init__(use_cache)
+        self.backbone = backbone
+        self.texts = texts
+        self.formula = formula
+
+    def settings(self) -> str:
+        texts = hashlib.sha256(self.texts.numpy().tobytes()).hexdigest()
+        return f"gl_mcm {self.backbone.image_fingerprint()} {texts}"
+
+    def prepare(self, source: ImageSource, losses: Losses | None) -> Tensor:
+        return self.backbone.preprocess([decode_for(source, self.backbone.image_size, losses=losses)])
+
+    def encode(self, prepared: Tensor) -> float:
+        backbone = self.backbone
+        with autocast(backbone.device, backbone.dtype):
+            embeddings = backbone.patch_embeddings(prepared.to(backbone.device, backbone.model.dtype))[0]
+        cosines = normalize(embeddings.float().cpu(), dim=-1) @ self.texts.T
+        return float(self.formula(cosines))
+
+    def to_bytes(self, result: float) -> bytes:
+        return struct.pack("<d", result)
+
+    def from_bytes(self, stored: bytes) -> float:
+        return struct.unpack("<d", stored)[0]
 
 
 @torch.no_grad()
@@ -26,25 +53,11 @@ def patch_scores(
     use_cache: bool,
 ) -> Tensor:
     """[N], in float64, by a `formula` of each image's cosines to the classes' texts [K, D]."""
-
-    def score(source: ImageSource) -> bytes:
-        pixels = backbone.preprocess([decode_for(source, backbone.image_size)])
-        with autocast(backbone.device, backbone.dtype):
-            embeddings = backbone.patch_embeddings(pixels.to(backbone.device, backbone.model.dtype))[0]
-        return formula(normalize(embeddings.float().cpu(), dim=-1) @ texts.T).numpy().astype("<f8").tobytes()
-
-    def cached_scores() -> Iterator[bytes]:
-        settings = f"gl_mcm {backbone.image_fingerprint()} {hashlib.sha256(texts.numpy().tobytes()).hexdigest()}"
-        with closing(EmbeddingCache()) as cache:
-            for source in sources:
-                key = hashlib.sha256(f"{settings} {content_digest(source)}".encode()).digest()
-                if (value := cache.read_bytes([key])[0]) is None:
-                    cache.write_bytes({key: (value := score(source))})
-                yield value
-
-    scores = bytearray()
-    with progress_bar("Scoring patches", len(sources), "image", hidden=len(sources) < 2) as bar:
-        for value in cached_scores() if use_cache else map(score, sources):
-            scores += value
-            bar.update()
-    return torch.from_numpy(np.frombuffer(scores, "<f8").copy())
+    _ = backbone.image_processor  # loaded once, before the threads want it
+    scorer = _PatchScorer(backbone, texts, formula, use_cache)
+    scores = []
+    for _, score in scorer.results(sources, "Scoring patches" if len(sources) > 1 else None):
+        if isinstance(score, UnreadableImageError):
+            raise score
+        scores.append(score)
+    return torch.tensor(scores, dtype=torch.float64)

@@ -1,12 +1,10 @@
 """From image files to features. Threads read and decode while the backbone encodes; they or an accelerator crop."""
 
-import hashlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain, groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +16,13 @@ from ..backbones.base import Backbone
 from ..backbones.feature_maps import FeatureBackbone
 from ..backbones.features import COLOUR, REGIONS, FeatureExtractor
 from ..distributed import map_shares
-from ..images.decoding import ImageSource, UnreadableImageError, as_given, content_digest, source_path
+from ..images.decoding import ImageSource, UnreadableImageError, as_given
 from ..images.losses import Losses
 from ..images.threads import CORES, THREADS, map_ahead, runs_of
 from ..images.views import WHOLE_PHOTO, View, cut_view, decode_for, draw_views
 from ..progress import progress_bar
 from .cache import EmbeddingCache
+from .cached_stream import cache_key, read_and_hash
 from .cutter import DeviceCutter
 
 VIEW_FIELDS = len(View._fields)
@@ -159,10 +158,9 @@ class ImageEmbedder:
         photo = EmbeddedPhoto(source, rows=[None] * (1 + crops))
         try:
             if cache:
-                source = read_once(source)
-                photo.digest = content_digest(source)
+                source, photo.digest = read_and_hash(source)
                 names = ["whole" + self.extractor.detail, *(f"crop {seed} {index}" for index in range(crops))]
-                photo.keys = [hashlib.sha256(f"{fingerprint} {photo.digest} {n}".encode()).digest() for n in names]
+                photo.keys = [cache_key(fingerprint, photo.digest, name) for name in names]
                 photo.rows = cache.read(photo.keys)
             missing = [index for index, row in enumerate(photo.rows) if row is None]
             if not missing:
@@ -257,11 +255,3 @@ class Subset(Sequence[ImageSource]):
 
     def __getitem__(self, index: int) -> ImageSource:  # type: ignore[override]
         return self.sources[int(self.rows[index])]
-
-
-def read_once(source: ImageSource) -> ImageSource:
-    """Hash and decode the same bytes, or an edit between two reads would be cached under the old photo's key."""
-    if path := source_path(source):
-        with suppress(OSError):  # decoding words the reason
-            return {"path": path, "bytes": Path(path).read_bytes()}
-    return source

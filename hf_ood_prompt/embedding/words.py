@@ -1,6 +1,5 @@
 """From words to embeddings. Each goes through the text tower once, and then comes from the cache."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from ..backbones.base import TEMPLATE, Backbone
 from ..distributed import map_shares
 from .cache import EmbeddingCache
+from .cached_stream import cache_key
 
 # An interrupted run loses at most this many.
 WORDS_A_WRITE = 512
@@ -23,7 +23,7 @@ def embed_words(backbone: Backbone, words: Sequence[str], distributed: bool = Fa
     for prompt, word in zip(prompts, words, strict=True):
         backbone.check_fits(prompt, word)
     fingerprint = f"{backbone.text_fingerprint()} {backbone.dtype}" if words else ""
-    keys = [hashlib.sha256(f"{fingerprint} {prompt}".encode()).digest() for prompt in prompts]
+    keys = [cache_key(fingerprint, str(prompt)) for prompt in prompts]
 
     def work(share: range) -> list[np.ndarray]:
         with closing(EmbeddingCache()) as cache:
