@@ -15,12 +15,12 @@ from ..data.unknown import class_or_unknown, split_unknown
 from ..detection.certificate import Certificate
 from ..detection.head import Head
 from ..detection.thresholds import Threshold
-from ..embedding.copies import originals, sketches_of
+from ..embedding.copies import check_photos, originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, opened_table, with_unknown_apart
 from ..errors import InputError, quoted, warn
 from ..images.decoding import ImageSource, source_path
-from ..images.sources import image_sources, readable_rows
+from ..images.sources import image_sources
 from ..text import percent
 from .answers import is_sheet, read_answers
 
@@ -108,9 +108,9 @@ def labelled_sample(images: Any, unknown: Any, class_names: Sequence[str], skip_
         rejects = [image for each in others.values() for image in image_sources(each)]
         sources, labels = [*image_sources(known), *rejects], [*label_ids(known, class_names), *[-1] * len(rejects)]
     sources += [] if unknown is None else image_sources(opened_table(unknown))
-    rows = readable_rows(sources, range(len(sources)), skip_unreadable)
+    readable = check_photos(sources, range(len(sources)), skip_unreadable)
     every = np.array(labels + [-1] * (len(sources) - len(labels)), np.int64)
-    return ImageSet("labelled photos", Subset(sources, rows), every[rows], len(sources) - len(rows))
+    return ImageSet("labelled photos", readable, every[readable.rows], len(sources) - len(readable))
 
 
 def certificate_for(

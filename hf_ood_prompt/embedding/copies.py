@@ -18,27 +18,56 @@ from torch import Tensor
 from ..errors import InputError
 from ..images.decoding import ImageSource, content_digest, decode_image, source_name
 from ..images.losses import NARROW, Losses
+from ..images.sources import look_at_readable
 from ..images.threads import THREADS, map_ahead
 from .cache import EmbeddingCache
+from .embedder import Subset
 
 SAME_EMBEDDING_COSINE = 0.99999
 # A sketch is the brightness on a grid of this many cells a side, and the colour on a coarser one.
 BRIGHTNESS_CELLS, COLOUR_CELLS = 16, 4
 SKETCH_SIZE = BRIGHTNESS_CELLS**2 + 2 * COLOUR_CELLS**2
+# A photo is decoded to at least this side. With another, sketches would differ from those in users' caches.
+DECODED_SIDE = 8 * BRIGHTNESS_CELLS
 # Saving again moves no cell by more than this many of 255 levels, and little beside the photo's own contrast.
 MOST_LEVELS, MOST_SHARE_OF_CONTRAST = 5.0, 0.25
 BLANK_LEVELS = 2.5
 SKETCHES = "sketches"
 
 
+class CheckedPhotos(Subset):
+    """Rows that are known to be readable, with the sketches [N, SKETCH_SIZE] that checking them gave."""
+
+    def __init__(
+        self, sources: Sequence[ImageSource], rows: Sequence[int] | np.ndarray, sketches: Sequence[np.ndarray]
+    ) -> None:
+        super().__init__(sources, rows)
+        self.sketches = np.array(sketches, np.float32).reshape(-1, SKETCH_SIZE)
+
+
+def check_photos(
+    sources: Sequence[ImageSource], rows: Iterable[int], skip_unreadable: bool, distributed: bool = False
+) -> CheckedPhotos:
+    """One small decoding finds the unreadable photos, before long work starts, and sketches the others."""
+    found = look_at_readable(sources, rows, _sketch_of_image, DECODED_SIDE, skip_unreadable, distributed)
+    return CheckedPhotos(sources, [row for row, _ in found], [own for _, own in found])
+
+
 def sketch(source: ImageSource) -> np.ndarray:
-    bands = decode_image(source, min_side=8 * BRIGHTNESS_CELLS).convert("YCbCr").split()
+    return _sketch_of_image(decode_image(source, min_side=DECODED_SIDE))
+
+
+def _sketch_of_image(image: Image.Image) -> np.ndarray:
+    bands = image.convert("YCbCr").split()
     sides = (BRIGHTNESS_CELLS, COLOUR_CELLS, COLOUR_CELLS)
     small = (b.convert("F").resize((n, n), Image.Resampling.BILINEAR) for b, n in zip(bands, sides, strict=True))
     return np.concatenate([np.asarray(band).ravel() for band in small])
 
 
 def sketches_of(sources: Iterable[ImageSource]) -> np.ndarray:
+    """[N, SKETCH_SIZE]. Checked photos are not decoded again."""
+    if isinstance(sources, CheckedPhotos):
+        return sources.sketches
     return np.array(list(map_ahead(sketch, sources, 4 * THREADS)), np.float32).reshape(-1, SKETCH_SIZE)
 
 

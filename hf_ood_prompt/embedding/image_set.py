@@ -17,8 +17,9 @@ from ..data.unknown import UNKNOWN_LABEL, split_unknown
 from ..errors import InputError, warn
 from ..images.decoding import ImageSource, content_digest, source_name
 from ..images.pixels import is_array
-from ..images.sources import image_sources, is_one_image, readable_rows, undecoded
-from .embedder import ImageEmbedder, Subset
+from ..images.sources import image_sources, is_one_image, undecoded
+from .copies import check_photos, sketches_of
+from .embedder import ImageEmbedder
 
 
 @dataclass
@@ -43,15 +44,19 @@ class ImageSet:
         labelled = class_names is not None and "label" in getattr(images, "column_names", ())
         labels = label_ids(images, class_names) if labelled and class_names else None
         sources = image_sources(images)
-        rows = readable_rows(sources, range(len(sources)), skip_unreadable, distributed)
-        if not rows:
+        readable = check_photos(sources, range(len(sources)), skip_unreadable, distributed)
+        if not readable:
             raise InputError(f"The set {name!r} has no readable images.")
         name = data_name(images, name) if class_names else name
-        return cls(name, Subset(sources, rows), None if labels is None else labels[rows], len(sources) - len(rows))
+        return cls(name, readable, None if labels is None else labels[readable.rows], len(sources) - len(readable))
 
     @cached_property
     def digests(self) -> list[str]:
         return [content_digest(source) for source in self.sources]
+
+    @cached_property
+    def sketches(self) -> np.ndarray:
+        return sketches_of(self.sources)
 
     def features(self, embedder: ImageEmbedder, distributed: bool = False) -> Tensor:
         """[N, F], encoded on the first call."""

@@ -13,11 +13,11 @@ from ..analysis.answers import read_answers
 from ..data.labels import label_ids, own_spelling, read_labels
 from ..data.tables import names_a_table
 from ..data.unknown import class_or_unknown, means_unknown
-from ..embedding.copies import Identities
+from ..embedding.copies import Identities, check_photos
 from ..embedding.embedder import ImageEmbedder
 from ..errors import InputError
 from ..images.decoding import ImageSource, source_name
-from ..images.sources import image_sources, readable_rows
+from ..images.sources import image_sources
 from .examples import Examples, Photo, Role
 
 Answer = str | None
@@ -77,9 +77,9 @@ class Answers:
     @classmethod
     def of(cls, photos: Collection[tuple[ImageSource, Answer]], embedder: ImageEmbedder, skip_unreadable: bool) -> Self:
         """Each photo once. One that was given two answers is left out."""
-        sources, labels = [source for source, _ in photos], [label for _, label in photos]
-        rows = readable_rows(sources, range(len(photos)), skip_unreadable)
-        sources, labels = [sources[row] for row in rows], [labels[row] for row in rows]
+        labels = [label for _, label in photos]
+        sources = check_photos([source for source, _ in photos], range(len(photos)), skip_unreadable)
+        labels = [labels[row] for row in sources.rows]
         features = embedder.embed(sources)
         every = Identities.of(sources, features[:, : embedder.backbone.embedding_size])
         firsts = [same[0] for same in every.same_among(every)]

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -22,9 +22,15 @@ from .urls import Url
 Images: TypeAlias = ImageSource | Iterable[Any]
 """One image or many: also a folder or zip, a batch array, a `datasets.Dataset` or its column, or any iterable."""
 
+T = TypeVar("T")
+
 _SINGLE = (bytes, bytearray, memoryview, Image.Image, Mapping, Url, Taken)
 _CHECK_SIDE = 16
 _FAULTS_SHOWN = 10
+
+
+class _Fault(NamedTuple):
+    message: str
 
 
 class _StoredColumn(Sequence[ImageSource]):
@@ -134,37 +140,56 @@ def readable_rows(
 
     With `distributed`, the processes of a distributed run each check a part.
     """
+    found = look_at_readable(sources, rows, lambda image: None, _CHECK_SIDE, skip_unreadable, distributed)
+    return [row for row, _ in found]
+
+
+def look_at_readable(
+    sources: Sequence[ImageSource],
+    rows: Iterable[int],
+    look: Callable[[Image.Image], T],
+    min_side: int,
+    skip_unreadable: bool,
+    distributed: bool = False,
+) -> list[tuple[int, T]]:
+    """As `readable_rows`. Each row comes with what `look` makes of its image, which saves decoding that again."""
     from ..distributed import map_shares  # which imports torch
 
-    def fault(row: int) -> str | None:
+    wanted = [int(row) for row in rows]
+    losses = Losses()
+
+    def check(row: int) -> T | _Fault:
         source = sources[row]
         try:
-            decode_image(source, min_side=_CHECK_SIDE, losses=losses)
+            image = decode_image(source, min_side=min_side, losses=losses)
         except UnreadableImageError as error:
             where = "" if source_path(source) else f" in row {row}"
-            return f"{source_name(source)!r}{where}: {error.reason}"
-        return None
+            return _Fault(f"{source_name(source)!r}{where}: {error.reason}")
+        return look(image)
 
-    def check(share: range) -> list[tuple[int, str]]:
+    def check_share(share: range) -> list[T | _Fault]:
+        results = []
         with progress_bar("Checking images", len(share), "image") as bar:
-            rows = [wanted[index] for index in share]
-            found = []
-            for row, why in zip(rows, map_ahead(fault, rows, 4 * THREADS), strict=True):
-                found += [(row, why)] if why else []
+            for result in map_ahead(check, [wanted[index] for index in share], 4 * THREADS):
+                results.append(result)
                 bar.update()
-        return found
+        return results
 
-    wanted, losses = [int(row) for row in rows], Losses()
-    faults = dict(map_shares(check, len(wanted), distributed))
+    results = map_shares(check_share, len(wanted), distributed)
+    faults = [result.message for result in results if isinstance(result, _Fault)]
     if faults:
-        count = f"{len(faults):,} of {len(wanted):,} images"
-        listing = "".join(f"\n  {found}" for found in list(faults.values())[:_FAULTS_SHOWN])
-        if len(faults) > _FAULTS_SHOWN:
-            listing += f"\n  and {len(faults) - _FAULTS_SHOWN:,} more"
-        if not skip_unreadable:
-            raise InputError(
-                f"Cannot read {count}:{listing}\n"
-                "Replace or remove them, or pass --skip-unreadable (skip_unreadable=True in Python)."
-            )
-        warn(f"Skipped {count} as unreadable:{listing}")
-    return [row for row in wanted if row not in faults]
+        _report(faults, len(wanted), skip_unreadable)
+    return [(row, result) for row, result in zip(wanted, results, strict=True) if not isinstance(result, _Fault)]
+
+
+def _report(faults: list[str], total: int, skip_unreadable: bool) -> None:
+    count = f"{len(faults):,} of {total:,} images"
+    listing = "".join(f"\n  {fault}" for fault in faults[:_FAULTS_SHOWN])
+    if len(faults) > _FAULTS_SHOWN:
+        listing += f"\n  and {len(faults) - _FAULTS_SHOWN:,} more"
+    if not skip_unreadable:
+        raise InputError(
+            f"Cannot read {count}:{listing}\n"
+            "Replace or remove them, or pass --skip-unreadable (skip_unreadable=True in Python)."
+        )
+    warn(f"Skipped {count} as unreadable:{listing}")

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from ..data.labels import label_ids
 from ..data.unknown import split_unknown
-from ..distributed import map_shares
 from ..embedding.cache import remember_paths
-from ..embedding.copies import originals, refuse_blank, remember_sketches, sketches_of
+from ..embedding.copies import CheckedPhotos, check_photos, originals, refuse_blank, remember_sketches
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, data_name, warn_of_shared_photos, with_labels
 from ..errors import InputError, warn
@@ -24,36 +23,86 @@ from ..text import as_cell
 
 # Copies that a draw brings to light are dropped, and the photos are drawn again.
 MOST_DRAWS = 10
+# A sketch takes over 1 kB. Of more photos than this, only those that are drawn are sketched.
+MOST_SKETCHED_AHEAD = 100_000
+
+Split = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From labels to the places among them of the shots and of the held-out photos."""
 
 
-class _Sketches:
-    """Only photos that take part are read: a large data set would take hours."""
+class _Pool:
+    """The photos to draw from. Each is checked when it is first drawn: all of a large data set would take hours."""
 
-    def __init__(self, sources: Sequence[ImageSource], labels: np.ndarray, checked: bool) -> None:
-        self.sources, self.labels, self.checked = sources, labels, checked
-        self.by_row: dict[int, np.ndarray] = {}
-        self.original_of: dict[int, int] = {}
+    def __init__(self, sources: Sequence[ImageSource], labels: np.ndarray) -> None:
+        self.sources = sources
+        self.labels = labels
+        self.rows = np.arange(len(labels))
+        self.skipped = 0
+        self._sketch_of: dict[int, np.ndarray] = {}
+        self._drawn: set[int] = set()
+        self._original_of: dict[int, int] = {}
 
-    def copies(self, rows: np.ndarray) -> list[int]:
-        """Those of these rows, and of all earlier ones, that are copies of a photo before them in their class."""
-        new = sorted(set(rows.tolist()) - self.by_row.keys())
-        if not self.checked:
-            readable_rows(self.sources, new, False, distributed=True)
-        made = map_shares(lambda part: list(sketches_of(Subset(self.sources, [new[i] for i in part]))), len(new), True)
-        self.by_row |= zip(new, made, strict=True)
-        seen = sorted(self.by_row.keys() - self.original_of.keys())
-        firsts = originals(np.stack([self.by_row[row] for row in seen]), self.labels[seen])
-        found = {row: seen[first] for row, first in zip(seen, firsts, strict=True) if seen[first] != row}
-        self.original_of |= found
-        return list(found)
+    def drop_unreadable(self) -> None:
+        """This checks every photo, so that neither the draw nor the counts include an unreadable one."""
+        if len(self.rows) <= MOST_SKETCHED_AHEAD:
+            readable = self._check(self.rows.tolist(), skip_unreadable=True)
+        else:
+            readable = readable_rows(self.sources, self.rows, skip_unreadable=True, distributed=True)
+        self.skipped = len(self.rows) - len(readable)
+        self.rows = np.array(readable, dtype=np.int64)
 
-    def warn(self) -> None:
-        if self.original_of:
-            copy, original = (source_name(self.sources[row]) for row in min(self.original_of.items()))
-            warn(
-                f"{len(self.original_of):,} training photos are copies of others, as {copy!r} is of {original!r}. Each "
-                "photo counts once: a copy teaches nothing, and would flatter the threshold. Add other photos."
-            )
+    def draw(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the shots and of the held-out photos, without copies."""
+        for _ in range(MOST_DRAWS):
+            shot_places, held_out_places = split(self.labels[self.rows])
+            shots = self.rows[shot_places]
+            held_out = self.rows[held_out_places]
+            self._drawn.update(shots.tolist(), held_out.tolist())
+            self._check(sorted(self._drawn - self._sketch_of.keys()), skip_unreadable=False)
+            copies = self._drop_copies()
+            if not copies:
+                break
+        shots = np.setdiff1d(shots, copies)
+        held_out = np.setdiff1d(held_out, copies)
+        refuse_blank(self.sources[int(shots[0])], [self._sketch_of[row] for row in self._drawn])
+        self._warn_of_copies()
+        return shots, held_out
+
+    def image_set(self, name: str, rows: np.ndarray, skipped: int = 0) -> ImageSet:
+        sketches = [self._sketch_of[row] for row in rows]
+        return ImageSet(name, CheckedPhotos(self.sources, rows, sketches), self.labels[rows], skipped)
+
+    def _check(self, rows: list[int], skip_unreadable: bool) -> list[int]:
+        """Keep the sketches of the readable ones, and return their rows."""
+        if not rows:
+            return []
+        photos = check_photos(self.sources, rows, skip_unreadable, distributed=True)
+        readable = list(photos.rows)
+        self._sketch_of.update(zip(readable, photos.sketches, strict=True))
+        return readable
+
+    def _drop_copies(self) -> list[int]:
+        """Drop and return those of the photos drawn so far that copy an earlier one of their class."""
+        rows = sorted(self._drawn - self._original_of.keys())
+        sketches = np.stack([self._sketch_of[row] for row in rows])
+        copies = []
+        for row, first in zip(rows, originals(sketches, self.labels[rows]), strict=True):
+            if rows[first] != row:
+                self._original_of[row] = rows[first]
+                copies.append(row)
+        self.rows = np.setdiff1d(self.rows, copies)
+        return copies
+
+    def _warn_of_copies(self) -> None:
+        if not self._original_of:
+            return
+        row = min(self._original_of)
+        copy = source_name(self.sources[row])
+        original = source_name(self.sources[self._original_of[row]])
+        warn(
+            f"{len(self._original_of):,} training photos are copies of others, as {copy!r} is of {original!r}. Each "
+            "photo counts once: a copy teaches nothing, and would flatter the threshold. Add other photos."
+        )
 
 
 @dataclass
@@ -73,7 +122,7 @@ class TrainingPhotos:
         dataset: Any,
         outliers: Any,
         class_names: list[str],
-        split: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+        split: Split,
         skip_unreadable: bool,
     ) -> "TrainingPhotos":
         dataset = with_labels(dataset)
@@ -81,30 +130,27 @@ class TrainingPhotos:
             raise InputError("train_dataset must be a datasets.Dataset with 'image' and 'label', as load_images gives.")
         dataset, unknown = split_unknown(dataset, class_names)
         if unknown is not None:
-            outliers = [*image_sources(unknown), *([] if outliers is None else image_sources(outliers))]
-        labels, sources = label_ids(dataset, class_names), image_sources(dataset)
-        rows = np.arange(len(labels))
+            given = [] if outliers is None else image_sources(outliers)
+            outliers = [*image_sources(unknown), *given]
+
+        labels = label_ids(dataset, class_names)
+        pool = _Pool(image_sources(dataset), labels)
         if skip_unreadable:
-            rows = np.array(readable_rows(sources, range(len(labels)), True, distributed=True), dtype=np.int64)
-        skipped, sketches = len(labels) - len(rows), _Sketches(sources, labels, checked=skip_unreadable)
-        for _ in range(MOST_DRAWS):
-            shots, held_out = (rows[part] for part in split(labels[rows]))
-            copies = sketches.copies(np.concatenate([shots, held_out]))
-            rows, shots, held_out = (np.setdiff1d(each, copies) for each in (rows, shots, held_out))
-            if not len(copies):
-                break
-        refuse_blank(sources[int(shots[0])], sketches.by_row.values())
-        sketches.warn()
-        photos = cls(
-            data_name(dataset, "unnamed"),
-            ImageSet("training photos", Subset(sources, shots), labels[shots], skipped),
-            ImageSet("held-out photos", Subset(sources, held_out), labels[held_out], 0),
-            None if outliers is None else ImageSet.of(outliers, "outliers", None, skip_unreadable, distributed=True),
-            np.bincount(labels[rows], minlength=len(class_names)).tolist(),
-            [sketches.by_row[row] for row in (*shots, *held_out)],
-        )
-        warn_of_shared_photos([photos.shots, photos.held_out, *filter(None, [photos.outliers])], class_names)
-        return photos
+            pool.drop_unreadable()
+        shot_rows, held_out_rows = pool.draw(split)
+        shots = pool.image_set("training photos", shot_rows, pool.skipped)
+        held_out = pool.image_set("held-out photos", held_out_rows)
+
+        sets = [shots, held_out]
+        outlier_set = None
+        if outliers is not None:
+            outlier_set = ImageSet.of(outliers, "outliers", None, skip_unreadable, distributed=True)
+            sets.append(outlier_set)
+        warn_of_shared_photos(sets, class_names)
+
+        counts = np.bincount(labels[pool.rows], minlength=len(class_names)).tolist()
+        sketches = [*shots.sketches, *held_out.sketches]
+        return cls(data_name(dataset, "unnamed"), shots, held_out, outlier_set, counts, sketches)
 
     def mine(
         self, rows: np.ndarray, embedder: ImageEmbedder, class_texts: Tensor, crops: int, keep: int, seed: int
@@ -116,10 +162,8 @@ class TrainingPhotos:
 
     def remember(self) -> None:
         """On this machine: for the report's crops, for explanations, and to know copies of these photos later."""
-        remember_sketches([*self.shots.digests, *self.held_out.digests], self.sketches)
-        if self.outliers:
-            remember_sketches(self.outliers.digests, sketches_of(self.outliers.sources))
         for photos in filter(None, (self.shots, self.held_out, self.outliers)):
+            remember_sketches(photos.digests, photos.sketches)
             remember_paths(photos.digests, photos.sources)
 
     def write_list(self, file: Path, class_names: Sequence[str]) -> None:
