@@ -1,9 +1,12 @@
 """`transformers.pipeline("ood-detection", model=...)`."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from huggingface_hub import ResolvedRevision
@@ -126,6 +129,18 @@ class _Loader:
             return error
 
 
+@cache
+def _stand_in_backbone() -> TemporaryDirectory[str]:
+    """`pipeline` reads the backbone's config before it calls the loader, which has no use for it.
+
+    Where the backbone cannot be found, this lets it get as far as the loader, which takes `backbone=` or asks for it.
+    """
+    folder = TemporaryDirectory()
+    Path(folder.name, "config.json").write_text(json.dumps({"model_type": "clip"}))
+    Path(folder.name, "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": folder.name}))
+    return folder
+
+
 def _use_pinned_backbones() -> None:
     """`pipeline` looks in the backbone's repo for the adapter's revision, or without one for the main branch.
 
@@ -139,6 +154,10 @@ def _use_pinned_backbones() -> None:
         file = find(*arguments, **options)
         config = json.loads(Path(file).read_bytes()) if file else {}
         pinned.set({config["base_model_name_or_path"]: config["revision"]} if "backbone_signature" in config else None)
+        backbone = config.get("base_model_name_or_path")
+        is_lost = not backbone or (os.path.isabs(backbone) and not os.path.isdir(backbone))
+        if "backbone_signature" in config and is_lost:
+            return os.path.join(_stand_in_backbone().name, "adapter_config.json")
         return file
 
     def resolve_to_pinned(name: str, revision: str | None, **options: Any) -> str | None:

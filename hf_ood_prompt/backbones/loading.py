@@ -127,7 +127,10 @@ def saved_source(config: Any, backbone: Any) -> tuple[Any, str | None]:
     if backbone is not None:
         return backbone, None
     if not (name := config.base_model_name_or_path):
-        raise InputError("This model's backbone was built in memory and has no name. Pass it as backbone=...")
+        raise InputError(
+            "This model does not name its backbone, which came from a local folder or was built in memory. "
+            "Say where it is with --backbone (backbone= in Python)."
+        )
     if os.path.isabs(name) and not os.path.isdir(name):
         raise InputError(f"This model's backbone was in {name!r}, which is gone. Say where it is with --backbone.")
     return name, config.revision
@@ -146,15 +149,22 @@ def saved_backbone(
     move_later = inference_only and not isinstance(backbone, torch.nn.Module)
     loaded = open_backbone(source, revision=revision, device="cpu" if move_later else device, **options)
     check_backbone(config, loaded)
-    if os.path.isabs(old := config.base_model_name_or_path or "") and not os.path.isdir(old) and loaded.name:
-        # So that a model that is saved again finds its backbone.
-        config.base_model_name_or_path, config.revision = loaded.name, loaded.hub_options.get("revision")
+    note_new_place(config, loaded)
     yield loaded
     if inference_only:
         loaded.drop_text_tower()
     if move_later:
         loaded.model.to(best_device(device))
         loaded.asked_device = device
+
+
+def note_new_place(config: Any, loaded: FrozenModel) -> None:
+    """So that a model that is saved again finds its backbone."""
+    old = config.base_model_name_or_path
+    is_lost = not old or (os.path.isabs(old) and not os.path.isdir(old))
+    if is_lost and loaded.name:
+        config.base_model_name_or_path = loaded.name
+        config.revision = loaded.hub_options.get("revision")
 
 
 def same_weights(saved: list[float] | None, model: FrozenModel) -> bool:
@@ -165,8 +175,9 @@ def same_weights(saved: list[float] | None, model: FrozenModel) -> bool:
 
 def check_backbone(config: Any, backbone: FrozenModel) -> None:
     if not same_weights(config.backbone_signature, backbone):
+        trained_on = config.base_model_name_or_path or "a local one"
         raise InputError(
-            f"This adapter belongs to another backbone: it was trained on {config.base_model_name_or_path!r}"
+            f"This adapter belongs to another backbone: it was trained on {trained_on!r}"
             f" (revision {config.revision}), and the weights of {backbone.name or 'the given model'!r} are not those."
             " Load it on the backbone it was trained on, or train it again."
         )

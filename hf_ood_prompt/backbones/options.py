@@ -48,9 +48,11 @@ class ModelOptions(LoadOptions, total=False):
         encoder: The same for an ID-like model's second encoder.
         inference_only: Drop the text tower.
         is_trainable: To train an ID-like model's prompts further.
+        with_examples: With False, the examples are neither downloaded nor read.
     """
 
     backbone: "str | os.PathLike[str] | torch.nn.Module | None"
     encoder: str | os.PathLike[str] | None
     inference_only: bool
     is_trainable: bool
+    with_examples: bool

@@ -12,21 +12,26 @@ def push(
     model: options.Model,
     repo: Annotated[str, Argument(help="The Hub repo, as user/name.", metavar="REPO")],
     private: options.Private = False,
-    held_out: Annotated[
-        bool, Option(help="Include the features of the held-out photos. `update` needs them to set the threshold.")
-    ] = True,
+    with_examples: Annotated[
+        bool,
+        Option(
+            "--with-examples",
+            help="Also upload the photos' features, which reveal what they show. `update` needs them.",
+        ),
+    ] = False,
     license: Annotated[
         str | None, Option(help="The licence for the model card, as a Hub id such as apache-2.0.", metavar="ID")
     ] = None,
     backbone: options.Backbone = None,
+    encoder: Annotated[str | None, Option(help="Where the model's second encoder is now, if it has moved.")] = None,
 ) -> None:
-    """Upload a saved model and its model card to the Hugging Face Hub."""
+    """Upload a saved model and its card to the Hugging Face Hub, without its examples."""
     check_license(license)
     from ..auto import load_model
     from ..hub.transfer import check_repo_id
 
     check_repo_id(repo)
-    loaded = load_model(model, backbone=backbone, inference_only=True)
-    if not held_out and hasattr(loaded, "forget_held_out"):
-        loaded.forget_held_out()
-    Destination(Path(model), repo, private).push(loaded, flags=["--no-held-out"] * (not held_out), license=license)
+    loaded = load_model(model, backbone=backbone, encoder=encoder, inference_only=True, with_examples=with_examples)
+    flags = ["--backbone", backbone] if backbone else []
+    flags += ["--encoder", encoder] if encoder else []
+    Destination(Path(model), repo, private).push(loaded, flags=flags, license=license, with_examples=with_examples)

@@ -19,8 +19,8 @@ MaskColumn = Annotated[str | None, Option(help="The column of masks, if it canno
 Transductive = Annotated[bool, Option("--transductive", help="Tune the prompts on each photo. Far slower.")]
 CLASSES = "A text file with one class on each line. The first has the value 0 in the masks."
 KEEP_SUPPORT = (
-    "Where to keep the features of the new photos: local (never uploaded), everywhere or nowhere. --transductive "
-    "needs them, but the photos can be recovered from them."
+    "Where to keep the features of the new photos: local (with the examples, which a push leaves out), everywhere or "
+    "nowhere. --transductive needs them, but the photos can be recovered from them."
 )
 
 
@@ -155,7 +155,9 @@ def predict(
 
     plan = plan_mask_files(image_files(paths, "Naming the masks"), output, overwrite)
     check_writable(next(iter(plan.values())))
-    segmenter = _load(model, revision=revision, backbone=backbone, dtype=dtype, device=device)
+    segmenter = _load(
+        model, revision=revision, backbone=backbone, dtype=dtype, device=device, with_examples=transductive
+    )
 
     def saved(photo: Path, result: Any) -> dict[str, str]:
         if isinstance(result, InputError):

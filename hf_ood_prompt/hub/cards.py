@@ -1,7 +1,6 @@
 """Model cards. Everything that users named goes through `as_text`."""
 
 import hashlib
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +11,11 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..text import percent, printable
+from .privacy import is_local, public_results, public_training
 
 SEAL = "<!-- Written anew at each save, unless you edit it. "
 MOST_CLASSES_LISTED = 100
 NO_LICENSE = "unknown"
-HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 def as_text(value: Any) -> str:
@@ -43,14 +42,20 @@ def write_card(
     repo_id: str | None,
     config: Any,
     tags: Sequence[str],
+    training: Mapping[str, Any] | None,
     results: Mapping[str, Any] | None,
     measured: Callable[[Mapping[str, Any]], list[EvalResult]],
     library: str = "hf-ood-prompt",
+    disclosure: Sequence[str] = (),
     **facts: Any,
 ) -> None:
-    """`template` extends hub/card.md; `results` is the summary of an evaluation, whose figures `measured` lists."""
+    """`template` extends hub/card.md; `results` is the summary of an evaluation, whose figures `measured` lists.
+
+    A card names no folder, wherever it is written, because its owner may edit it and push it.
+    """
+    results = public_results(results)
     backbone = config.base_model_name_or_path
-    backbone_id = backbone if backbone and HUB_ID.fullmatch(backbone) and not os.path.exists(backbone) else None
+    backbone_id = backbone if backbone and not is_local(backbone) else None
     data = ModelCardData(
         model_name=name,
         base_model=backbone_id,
@@ -67,10 +72,13 @@ def write_card(
     body = environment.get_template(template).render(
         name=name,
         repo_id=repo_id or "path/to/this/folder",
-        backbone=backbone_id or Path(backbone or "an unnamed backbone").name,
+        backbone=backbone_id or "local backbone",
         revision=config.revision,
         class_names=config.class_names,
+        training=public_training(training),
         results=results,
+        disclosure=disclosure,
+        is_on_hub=backbone_id is not None,
         most_classes=MOST_CLASSES_LISTED,
         **facts,
     )

@@ -17,6 +17,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 DETECTOR = "detector.safetensors"
 EXAMPLES = "examples.safetensors"
+EXAMPLES_APART_SINCE = 5
 CARD = "README.md"
 MODEL_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, DETECTOR, EXAMPLES, CARD)
 MAX_JSON_BYTES = 64_000_000

@@ -1,18 +1,88 @@
-"""What a model's record may say of its owner's data."""
+"""What a model's files may say of its owner's data and machine.
 
-from collections.abc import Mapping
+A record does not tell a name that was typed from one that was taken from a folder, so no set of photos keeps its name.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+from .formats import ADAPTER_CONFIG, read_json
+
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+KNOWN_PHOTOS = "known photos"
+# It cannot be left empty as a backbone's name is, because that means a model with no second encoder.
+LOCAL_ENCODER = "(a local folder)"
+
+
+def is_local(name: str) -> bool:
+    """Whether a backbone or an encoder is named by a path, and not by a Hub id."""
+    return not HUB_ID.fullmatch(name) or os.path.exists(name)
 
 
 def public_training(training: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """The record of a run, without the hashes of photos or the name of a folder."""
     if training is None:
         return None
-    return {name: value for name, value in training.items() if name not in ("crops", "data")}
+    public = _without(training, "crops", "digests", "data")
+    if "settings" in public:
+        public["settings"] = {name: value for name, value in public["settings"].items() if not _is_path(value)}
+    return public
 
 
 def public_results(results: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """The summary of an evaluation, without the name of a folder."""
+    """The summary of an evaluation, with its sets numbered and without their subfolders."""
     if results is None:
         return None
-    return {**results, "id": {**results["id"], "name": "known photos"}}
+    public = dict(results)
+    if "name" in results:  # A segmenter is measured on one set.
+        public["name"] = KNOWN_PHOTOS
+    if "id" in results:
+        public["id"] = {**results["id"], "name": KNOWN_PHOTOS}
+    if "ood" in results:
+        numbered = {name: f"unknown set {number}" for number, name in enumerate(results["ood"], 1)}
+        public["ood"] = {numbered[name]: _without(figures, "folders") for name, figures in results["ood"].items()}
+        if "classes" in results:
+            public["classes"] = [_with_sets_renamed(row, numbered) for row in results["classes"]]
+    return public
+
+
+def public_record(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The header of a detector's file. Every method's passes through here, so none can forget."""
+    rules: dict[str, Callable[[Any], Any]] = {
+        "training": public_training,
+        "adaptation": public_training,
+        "results": public_results,
+    }
+    return {name: rules[name](value) if name in rules else value for name, value in record.items()}
+
+
+def remove_local_paths(folder: Path) -> list[str]:
+    """From the config that was just written there. Returns a sentence for each part that its reader must now find."""
+    config = read_json(folder / ADAPTER_CONFIG)
+    removed = []
+    for part, key, instead in (("backbone", "base_model_name_or_path", None), ("encoder", "encoder", LOCAL_ENCODER)):
+        if config.get(key) and is_local(config[key]):
+            config[key] = instead
+            removed.append(
+                f"This model has a local {part}, whose path is left out. Whoever opens it needs a copy of that folder, "
+                f"and must say where it is with --{part}."
+            )
+    if removed:
+        (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    return removed
+
+
+def _without(record: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name not in names}
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) and os.path.isabs(value)
+
+
+def _with_sets_renamed(row: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    return {**row, "ood_accepted_as_it": {names[name]: count for name, count in row["ood_accepted_as_it"].items()}}

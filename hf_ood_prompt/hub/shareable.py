@@ -5,31 +5,38 @@ import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from .. import progress
 from ..errors import InputError, warn
 from .cards import was_edited
-from .formats import ADAPTER_CONFIG, CARD, read_json
-from .storage import home_of, locked, replacing_model, stamp_of
+from .formats import CARD, EXAMPLES
+from .loadable import Loadable
+from .privacy import remove_local_paths
+from .storage import home_of, keeps_examples_inside, locked, loses_examples, replacing_model, stamp_of
 from .transfer import check_repo_id, push_files
 
 
-class Shareable:
+class NoExamplesError(InputError):
+    """A push was asked for examples that the model lacks."""
+
+
+class Shareable(Loadable):
     _write_files: Callable[[Path, str, str | None], None]
-    """Writes the model into an empty folder, given its name and, where it has one, its Hub id."""
+    """Writes the model and its examples into an empty folder, given its name and, where it has one, its Hub id."""
 
-    @property
-    def _stamps(self) -> dict[Path, str | None]:
-        """What each folder that this model was read from held, when it last read or wrote there."""
-        return vars(self).setdefault("_folder_stamps", {})
-
-    def _read_from(self, folder: Path) -> Self:
-        self._stamps[home_of(folder)] = stamp_of(folder)
-        return self
+    def _disclosure(self) -> list[str]:
+        """Sentences on what the model alone holds of single photos."""
+        return []
 
     def save_pretrained(
-        self, save_directory: str | os.PathLike[str], safe_serialization: bool = True, *, is_main_process: bool = True
+        self,
+        save_directory: str | os.PathLike[str],
+        safe_serialization: bool = True,
+        *,
+        with_examples: bool = True,
+        is_main_process: bool = True,
     ) -> None:
         """Save the model and its card. Cut off at any point, this leaves the earlier model or the new one, whole.
 
@@ -38,16 +45,27 @@ class Shareable:
         Args:
             save_directory: The folder.
             safe_serialization: Must be True.
+            with_examples: Also save the examples, if the model has any. With False, save what a push would upload.
             is_main_process: With False, nothing is written.
 
         Raises:
-            InputError: The folder cannot be written, or this model was read from it and it has changed since.
+            InputError: The folder cannot be written, it holds examples that would be lost, or this model was read from
+                it and it has changed since.
         """
         if not safe_serialization:
             raise InputError("Models are saved as safetensors only. Leave safe_serialization at True.")
-        if not (is_main_process and progress.is_main_process()):
+        if is_main_process:
+            self._save(Path(save_directory), with_examples)
+
+    def _save(self, folder: Path, with_examples: bool = True, may_lose_examples: bool = False) -> None:
+        if not progress.is_main_process():
             return
-        folder = Path(save_directory)
+        if not with_examples and keeps_examples_inside(folder):
+            raise InputError(
+                f"The model in {str(folder)!r} is of an older format, whose files may include its examples. They would "
+                "be lost. Save in another folder."
+            )
+        notes = []
         with locked(folder):
             was_read = home_of(folder) in self._stamps
             if was_read and stamp_of(folder) not in (None, self._stamps[home_of(folder)]):
@@ -56,17 +74,46 @@ class Shareable:
                     "overwritten. Load it again and repeat your change, or save in another folder."
                 )
             with replacing_model(folder) as scratch:
-                self._write_files(scratch, folder.resolve().name, None)
+                if with_examples:
+                    self._write_files(scratch, folder.resolve().name, None)
+                else:
+                    notes = self._write_for_others(scratch, "model", None, with_examples=False) + self._disclosure()
+                if not may_lose_examples and loses_examples(folder, scratch):
+                    raise InputError(
+                        f"{str(folder)!r} holds a model's examples, and this save has none, so they would be lost. "
+                        "Save in another folder, or load and save the model with its examples."
+                    )
                 if was_edited(card := folder / CARD):
                     shutil.copyfile(card, scratch / CARD)
                     warn(f"Kept {str(card)!r}, which was edited and may be out of date. Delete it to get a new one.")
             if was_read:
                 self._read_from(folder)
+        for note in notes:
+            progress.say(note)
+
+    def _write_for_others(self, folder: Path, name: str, repo_id: str | None, with_examples: bool) -> list[str]:
+        """The files as they may leave this machine. Returns what their owner must tell those who get them."""
+        self._write_files(folder, name, repo_id)
+        if not with_examples:
+            (folder / EXAMPLES).unlink(missing_ok=True)
+        return remove_local_paths(folder)
+
+    def _check_has_examples(self) -> None:
+        """Before a repo is made for a push that cannot be done."""
+        with TemporaryDirectory() as folder:
+            self._write_files(Path(folder), "model", None)
+            if Path(folder, EXAMPLES).exists():
+                return
+        raise NoExamplesError(
+            "This model has no examples to push: it was opened without them, or it keeps none. Open the folder that "
+            f"holds its {EXAMPLES}, or leave out --with-examples (with_examples= in Python)."
+        )
 
     def push_to_hub(
         self,
         repo_id: str,
         *,
+        with_examples: bool = False,
         private: bool | None = None,
         token: str | bool | None = None,
         revision: str | None = None,
@@ -77,6 +124,8 @@ class Shareable:
 
         Args:
             repo_id: As user/name. It is made if need be.
+            with_examples: Also upload every photo's features and hash, which reveal what the photos show. Otherwise,
+                examples that an earlier push left in the repo are deleted.
             private: Push only to a private repo.
             token: A Hub token.
             revision: A branch.
@@ -87,9 +136,10 @@ class Shareable:
             The `CommitInfo`.
 
         Raises:
-            InputError: The Hub refuses, the licence is not on its list, or a private push would go to a public repo.
+            InputError: The Hub refuses, the licence is not on its list, a private push would go to a public repo, or
+                the model lacks the examples that were asked for.
         """
-        return self._push(None, repo_id, private, token, revision, commit_message, license)
+        return self._push(None, repo_id, private, token, revision, commit_message, license, with_examples)
 
     def _push(
         self,
@@ -100,20 +150,22 @@ class Shareable:
         revision: str | None = None,
         commit_message: str | None = None,
         license: str | None = None,
+        with_examples: bool = False,
     ) -> Any:
         check_repo_id(repo_id)
         if not progress.is_main_process():
             return None
+        if with_examples:
+            self._check_has_examples()
 
         def write(folder: Path, full_id: str) -> None:
-            self._write_files(folder, full_id.rpartition("/")[2], full_id)
+            for note in self._write_for_others(folder, full_id.rpartition("/")[2], full_id, with_examples):
+                warn(note)
             if own_card:
                 shutil.copyfile(own_card, folder / CARD)
-            if os.path.isabs(backbone := read_json(folder / ADAPTER_CONFIG)["base_model_name_or_path"] or ""):
-                warn(
-                    f"The pushed config names the local backbone {backbone!r}. Other people need a copy of that "
-                    "folder, and must give its path with --backbone."
-                )
+            if not with_examples:
+                for sentence in self._disclosure():
+                    progress.say(sentence)
 
         return push_files(write, repo_id, private, token, revision, commit_message, license)
 
@@ -125,8 +177,12 @@ def push_saved(
     try:
         card = Path(folder, CARD)
         return model._push(card if was_edited(card) else None, repo_id, **options)
+    except NoExamplesError:
+        raise  # The same command would fail again.
     except InputError as error:
-        flags = [*flags, *["--private"] * bool(options.get("private"))]
+        flags = list(flags)
+        flags += ["--with-examples"] if options.get("with_examples") else []
+        flags += ["--private"] if options.get("private") else []
         flags += ["--license", options["license"]] if options.get("license") else []
         again = shlex.join(["hf-ood-prompt", "push", os.fspath(folder), repo_id, *flags])
         raise InputError(f"{error}\nThe model is safe in {os.fspath(folder)!r}. Push it again with: {again}") from error

@@ -18,7 +18,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..errors import InputError
-from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
+from .formats import ADAPTER_CONFIG, ADAPTER_WEIGHTS, DETECTOR, EXAMPLES, EXAMPLES_APART_SINCE, MODEL_FILES, read_json
 
 SCRATCH, COMMITTED = ".saving", ".saved"
 
@@ -30,6 +30,20 @@ def current_files(folder: Path) -> Path:
 
 def holds_model(folder: Path) -> bool:
     return (current_files(folder) / ADAPTER_CONFIG).is_file()
+
+
+def loses_examples(folder: Path, new_files: Path) -> bool:
+    """Whether the model in `folder` has examples, and the one that would replace it has none."""
+    return (current_files(folder) / EXAMPLES).exists() and not (new_files / EXAMPLES).exists()
+
+
+def keeps_examples_inside(folder: Path) -> bool:
+    """Whether the model there was saved before examples had a file of their own."""
+    try:
+        version = read_json(current_files(folder) / ADAPTER_CONFIG).get("format_version")
+    except InputError:
+        return False
+    return isinstance(version, int) and version < EXAMPLES_APART_SINCE
 
 
 @contextmanager
@@ -50,11 +64,11 @@ def home_of(folder: Path) -> Path:
 
 
 def stamp_of(folder: Path) -> str | None:
-    """It changes whenever the model there does. Its card may be edited freely."""
+    """It changes whenever the model there does. The card may be edited freely, and the examples are slow to read."""
     if not holds_model(folder):
         return None
     digest = hashlib.sha256()
-    for file in (current_files(folder) / name for name in MODEL_FILES if name != CARD):
+    for file in (current_files(folder) / name for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, DETECTOR)):
         digest.update(file.read_bytes() if file.is_file() else b"")
     return digest.hexdigest()
 

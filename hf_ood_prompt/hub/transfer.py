@@ -1,4 +1,4 @@
-"""To and from the Hub. Only a model's own four files ever travel."""
+"""To and from the Hub. Only a model's own files ever travel."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,16 +12,18 @@ from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from ..backbones.loading import HUB_OPTIONS
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..remote import explain_download_errors
-from .formats import ADAPTER_CONFIG, CARD, MODEL_FILES
+from .formats import ADAPTER_CONFIG, CARD, EXAMPLES, MODEL_FILES
 from .licenses import check_license
 from .pushed_cards import settle_card
 from .storage import current_files, holds_model, locked
 
 
 @contextmanager
-def reading_model(name: str | os.PathLike[str], revision: str | None = None, **options: Any) -> Iterator[Path]:
+def reading_model(
+    name: str | os.PathLike[str], revision: str | None = None, with_examples: bool = True, **options: Any
+) -> Iterator[Path]:
     """The local folder with the files of a model, which is downloaded where `name` is a Hub id.
 
     No other process saves there until the block ends.
@@ -30,8 +32,9 @@ def reading_model(name: str | os.PathLike[str], revision: str | None = None, **o
     if os.path.isdir(name):
         folder = Path(name)
     else:
+        wanted = [file for file in MODEL_FILES if with_examples or file != EXAMPLES]
         with explain_download_errors("model", name):
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(MODEL_FILES), **hub_options))
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, **hub_options))
     with locked(folder):
         if not holds_model(folder):
             raise InputError(
@@ -76,8 +79,23 @@ def push_files(
             with suppress(RemoteEntryNotFoundError):
                 on_hub = Path(api.hf_hub_download(repo_id, CARD, revision=revision, cache_dir=downloads))
             settle_card(Path(folder, CARD), on_hub, license)
-            message = commit_message or "Upload model"
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, revision=revision, commit_message=message)
+            # They belong to the model that is being replaced.
+            drops_examples = not Path(folder, EXAMPLES).exists() and api.file_exists(
+                repo_id, EXAMPLES, revision=revision
+            )
+            commit = api.upload_folder(
+                repo_id=repo_id,
+                folder_path=folder,
+                revision=revision,
+                commit_message=commit_message or "Upload model",
+                delete_patterns=EXAMPLES if drops_examples else None,
+            )
+    if drops_examples:
+        warn(
+            f"Deleted the {EXAMPLES} that an earlier push left in {repo_id!r}. The repo's history still holds it. "
+            "To be rid of it, delete the repo and push again."
+        )
+    return commit
 
 
 @contextmanager

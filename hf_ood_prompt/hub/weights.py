@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from .formats import ADAPTER_WEIGHTS, DETECTOR, RESTORE, read_record, read_tensors, write_tensors
+from .privacy import public_record
 
 Tensors = dict[str, Tensor]
 
@@ -19,7 +20,9 @@ def write_weights(folder: Path, weights: Tensors, detector: tuple[Tensors, dict[
     write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": detector is not None})
     if detector:
         write_tensors(
-            folder / DETECTOR, detector[0], detector[1] | {"digests": [_digest(weights), _digest(detector[0])]}
+            folder / DETECTOR,
+            detector[0],
+            public_record(detector[1]) | {"digests": [_digest(weights), _digest(detector[0])]},
         )
 
 

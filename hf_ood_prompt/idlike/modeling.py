@@ -87,55 +87,35 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         return model.eval()
 
     @classmethod
-    def from_pretrained(
+    def _read_files(
         cls,
-        model_id: str | os.PathLike[str],
+        folder: Path,
         *,
-        revision: str | None = None,
-        backbone: str | os.PathLike[str] | nn.Module | None = None,
+        backbone: str | os.PathLike[str] | nn.Module | None,
+        inference_only: bool,
+        with_examples: bool,
         encoder: str | os.PathLike[str] | None = None,
         is_trainable: bool = False,
-        inference_only: bool = False,
         **options: Unpack[LoadOptions],
     ) -> Self:
-        """A saved model, on the very commit of the backbone that it was trained on.
-
-        Args:
-            model_id: A folder, or a repo on the Hub.
-            revision: A branch, tag or commit on the Hub.
-            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
-            encoder: The same for a second image encoder.
-            is_trainable: To train the prompts further.
-            inference_only: Drop the text tower, which training and new classes or words need.
-            **options: Those of `LoadOptions`.
-
-        Returns:
-            The model, with its thresholds.
-
-        Raises:
-            InputError: The model or its backbone is missing, damaged or of a newer format.
-        """
-        if inference_only and is_trainable:
-            raise InputError("inference_only=True contradicts is_trainable=True: training needs the text tower.")
         _refuse_wrapped(backbone)
-        with reading_model(model_id, revision, **options) as folder:
-            config = read_config(folder)
-            config.inference_mode = True
-            if encoder is not None and config.encoder:
-                config.encoder, config.encoder_revision = os.fspath(encoder), None
-            with saved_backbone(config, backbone, inference_only, **options) as loaded:
-                model = cls(loaded.model, config)
-                model.load_adapter(folder, "default", is_trainable=is_trainable)
-                if is_trainable:
-                    config.inference_mode = False
-                    model.set_adapter("default")
-                elif not model.estimator.has_examples:
-                    warn(
-                        f"{os.fspath(model_id)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
-                        "Its prompts alone give the label and the score, and it has no threshold."
-                    )
-                    model.estimator.head()
-            return model.eval()
+        config = read_config(folder)
+        config.inference_mode = True
+        if encoder is not None and config.encoder:
+            config.encoder, config.encoder_revision = os.fspath(encoder), None
+        with saved_backbone(config, backbone, inference_only, **options) as loaded:
+            model = cls(loaded.model, config)
+            model.load_adapter(folder, "default", is_trainable=is_trainable)
+            if is_trainable:
+                config.inference_mode = False
+                model.set_adapter("default")
+            elif not model.estimator.has_examples:
+                warn(
+                    f"{str(folder)!r} is a bare adapter, such as a checkpoint, with no {DETECTOR}. "
+                    "Its prompts alone give the label and the score, and it has no threshold."
+                )
+                model.estimator.head()
+        return model.eval()
 
     @classmethod
     def from_peft(cls, model: PeftModel) -> Self:
@@ -293,6 +273,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
         is_main_process: bool = True,
         path_initial_model_for_weight_conversion: None = None,
         *,
+        with_examples: bool = True,
         state_dict: Mapping[str, Tensor] | None = None,
         save_function: object = None,
     ) -> None:
@@ -306,6 +287,7 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
             save_embedding_layers: Has no effect, since training never changes them.
             is_main_process: With False, nothing is written.
             path_initial_model_for_weight_conversion: Must be None: it is about LoRA.
+            with_examples: Also save the examples, if the model has any. With False, save what a push would upload.
             state_dict: As Accelerate passes it. It must hold the model's own learned tokens.
             save_function: Has no effect.
 
@@ -325,7 +307,9 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
                 if name != self.active_adapter:
                     self.set_adapter(name)
                 folder = Path(save_directory, "" if selected_adapters is None or name == "default" else name)
-                Shareable.save_pretrained(self, folder, safe_serialization, is_main_process=is_main_process)
+                Shareable.save_pretrained(
+                    self, folder, safe_serialization, with_examples=with_examples, is_main_process=is_main_process
+                )
         finally:
             if active != self.active_adapter:
                 self.set_adapter(active)

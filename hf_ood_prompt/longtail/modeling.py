@@ -21,7 +21,6 @@ from ..errors import InputError
 from ..hub.cards import write_card
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
-from ..hub.transfer import reading_model
 from ..hub.weights import reading_detector, write_weights
 from .config import LongTailConfig
 from .head import LongTailEstimator, LongTailHead
@@ -77,42 +76,24 @@ class LongTailDetector(Detector[LongTailHead], Shareable, nn.Module):
         return cls(loaded, config.on(loaded))
 
     @classmethod
-    def from_pretrained(
+    def _read_files(
         cls,
-        model_id: str | os.PathLike[str],
+        folder: Path,
         *,
-        revision: str | None = None,
-        backbone: str | os.PathLike[str] | nn.Module | None = None,
-        inference_only: bool = False,
+        backbone: str | os.PathLike[str] | nn.Module | None,
+        inference_only: bool,
+        with_examples: bool,
         **options: Unpack[LoadOptions],
     ) -> Self:
-        """A saved model, on the very commit of the backbone that it was trained on.
-
-        Args:
-            model_id: A folder, or a repo on the Hub.
-            revision: A branch, tag or commit on the Hub.
-            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
-            inference_only: Drop the text tower, which training and new classes or words need.
-            **options: Those of `LoadOptions`.
-
-        Returns:
-            The model, with its thresholds.
-
-        Raises:
-            InputError: The model or its backbone is missing, damaged or of a newer format.
-        """
-        with reading_model(model_id, revision, **options) as folder:
-            config = LongTailConfig.read(folder)
-            with (
-                saved_backbone(config, backbone, inference_only, **options) as loaded,
-                reading_detector(folder) as (weights, tensors, record),
-            ):
-                model = cls(loaded, config)
-                model.network.load_state_dict(weights)
-                model.estimator.set_head(
-                    LongTailHead.from_saved(model.estimator.snapshot(), tensors["zero_shot"], record)
-                )
-            return model.eval()._read_from(folder)
+        config = LongTailConfig.read(folder)
+        with (
+            saved_backbone(config, backbone, inference_only, **options) as loaded,
+            reading_detector(folder) as (weights, tensors, record),
+        ):
+            model = cls(loaded, config)
+            model.network.load_state_dict(weights)
+            model.estimator.set_head(LongTailHead.from_saved(model.estimator.snapshot(), tensors["zero_shot"], record))
+        return model.eval()
 
     @property
     def backbone(self) -> Backbone:

@@ -13,17 +13,23 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..backbones.feature_maps import FeatureBackbone
-from ..backbones.loading import DEFAULT_FEATURE_BACKBONE, check_backbone, open_feature_backbone, saved_source
+from ..backbones.loading import (
+    DEFAULT_FEATURE_BACKBONE,
+    check_backbone,
+    note_new_place,
+    open_feature_backbone,
+    saved_source,
+)
 from ..backbones.options import BackboneOptions, LoadOptions
 from ..data.loading import Data
 from ..defaults import IGNORED, SEGMENTER_SHOTS
 from ..detection.prediction import raise_unreadable
 from ..errors import InputError, check_choice, check_range, warn
+from ..formats.segmenter import SavedSegmenter, read_segmenter, write_segmenter
 from ..hub.cards import write_card
 from ..hub.formats import CARD
 from ..hub.shareable import Shareable
-from ..hub.transfer import reading_model
-from ..hub.weights import reading_detector, write_weights
+from ..hub.weights import reading_detector
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
 from .adaptation import STEPS, Tuner
@@ -64,6 +70,7 @@ class FewShotSegmenter(Shareable, nn.Module):
             self.decoder.requires_grad_(False)
         self._record: dict[str, Any] = {"training": None, "adaptation": None, "results": None}
         self._transduction: _Transduction | None = None
+        self._support_digests: list[str] = []
 
     @classmethod
     def from_backbone(
@@ -89,45 +96,33 @@ class FewShotSegmenter(Shareable, nn.Module):
         return cls(loaded, replace(config.on(loaded), adapted=False)).to(loaded.device)
 
     @classmethod
-    def from_pretrained(
+    def _read_files(
         cls,
-        model_id: str | os.PathLike[str],
+        folder: Path,
         *,
-        revision: str | None = None,
-        backbone: str | os.PathLike[str] | nn.Module | None = None,
-        inference_only: bool = False,
+        backbone: str | os.PathLike[str] | nn.Module | None,
+        inference_only: bool,
+        with_examples: bool,
         **options: Unpack[LoadOptions],
     ) -> Self:
-        """A saved model, on the very commit of the backbone that it was trained on.
-
-        Args:
-            model_id: A folder, or a repo on the Hub.
-            revision: A branch, tag or commit on the Hub.
-            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
-            inference_only: Changes nothing, since there is no text tower to drop.
-            **options: Those of `LoadOptions`.
-
-        Returns:
-            A base model or an adapted one.
-
-        Raises:
-            InputError: The model or its backbone is missing, damaged or of a newer format.
-        """
-        with reading_model(model_id, revision, **options) as folder:
-            config = SegmenterConfig.read(folder)
-            source, backbone_revision = saved_source(config, backbone)
-            loaded = open_feature_backbone(source, revision=backbone_revision, **options)
-            check_backbone(config, loaded)
-            with torch.device("meta"):  # The config's sizes cost no memory before the weights have confirmed them.
-                model = cls(loaded, config)
-            with reading_detector(folder) as (weights, tensors, record):
-                model.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
-                model._record = {name: record[name] for name in model._record}
-                if tensors:
-                    warmed_up: Any = copy.deepcopy(model.novel)
-                    warmed_up.load_state_dict({name: tensors[WARMED_UP + name] for name in warmed_up.state_dict()})
-                    model._transduction = _Transduction(Support.from_tensors(tensors), warmed_up)
-            return model.to(loaded.device).eval()._read_from(folder)
+        """There is no text tower for `inference_only` to drop."""
+        config = SegmenterConfig.read(folder)
+        source, backbone_revision = saved_source(config, backbone)
+        loaded = open_feature_backbone(source, revision=backbone_revision, **options)
+        check_backbone(config, loaded)
+        note_new_place(config, loaded)
+        with torch.device("meta"):  # The config's sizes cost no memory before the weights have confirmed them.
+            model = cls(loaded, config)
+        with reading_detector(folder) as (weights, tensors, record):
+            model.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
+            saved = read_segmenter(folder, tensors, record, with_examples)
+            model._record = saved.record
+            model._support_digests = saved.digests
+            if saved.support:
+                warmed_up: Any = copy.deepcopy(model.novel)
+                warmed_up.load_state_dict({name: saved.support[WARMED_UP + name] for name in warmed_up.state_dict()})
+                model._transduction = _Transduction(Support.from_tensors(saved.support), warmed_up)
+        return model.to(loaded.device).eval()
 
     @property
     def class_names(self) -> list[str]:
@@ -179,7 +174,7 @@ class FewShotSegmenter(Shareable, nn.Module):
             recipe: "default", or "paper" for the published adaptation.
             novel_to_base: Whether novel prompts attend to the base ones.
             keep_support: Where the support's feature maps go, which transduction needs and from which the photos can be
-                recovered: "local" (saved, but never pushed), "everywhere" or "nowhere".
+                recovered: "local" (with the examples, which a push leaves out), "everywhere" or "nowhere".
             eval_dataset: Photos with masks to measure on, for the card.
             skip_unreadable: Count and skip corrupt images, instead of stopping.
 
@@ -222,8 +217,8 @@ class FewShotSegmenter(Shareable, nn.Module):
         support = Support.of((self.fusion(each), self._targets(photos.mask(row), each)) for row, each in encoded)
         self.novel.start_from(self.decoder, *(mean.to(self.novel.prompts) for mean in support.novel_means(self.config)))
         self._transduction = _Transduction(support, Tuner(self.config, self.decoder, support, shots).fit(self.novel))
-        facts = {"data": photos.name, "photos": len(photos), "shots": shots, "steps": STEPS}
-        self._record["adaptation"] = facts | {"digests": [photo for photo, _ in photos.digests]}
+        self._record["adaptation"] = {"photos": len(photos), "shots": shots, "steps": STEPS}
+        self._support_digests = [photo for photo, _ in photos.digests]
 
     def predict(self, images: Images, *, transductive: bool = False) -> list[Image.Image]:
         """Give every pixel a class.
@@ -265,8 +260,8 @@ class FewShotSegmenter(Shareable, nn.Module):
             raise InputError("Transduction tunes an adapted model, and this is a base model. Adapt it first.")
         if not self._transduction:
             raise InputError(
-                "Transduction needs the support, which this model was saved or pushed without. Use the folder that it "
-                "was adapted into, or adapt it again with --keep-support everywhere."
+                "Transduction needs the support, which this model was saved, pushed or opened without. Use the folder "
+                "that it was adapted into, or a copy that was pushed with --with-examples."
             )
         return Tuner(self.config, self.decoder, self._transduction.support, self._record["adaptation"]["shots"])
 
@@ -304,7 +299,7 @@ class FewShotSegmenter(Shareable, nn.Module):
         return self._evaluate(photos, tuner)
 
     def _evaluate(self, photos: MaskedPhotos, tuner: Tuner | None = None) -> SegmentationEvaluation:
-        shots = set((self._record["adaptation"] or {}).get("digests", []))
+        shots = set(self._support_digests)
         if repeated := sum(photo in shots for photo, _ in photos.digests):
             warn(f"{repeated} of these photos are the model's support, so the figures are too good. Leave them out.")
         evaluation = SegmentationEvaluation(self.config, photos, transductive=tuner is not None)
@@ -317,13 +312,25 @@ class FewShotSegmenter(Shareable, nn.Module):
     def _results_text(self) -> str | None:
         return summary_text(self._record["results"]) if self._record["results"] else None
 
+    def _saved(self) -> SavedSegmenter:
+        saved = SavedSegmenter(self._record, digests=self._support_digests)
+        if self._transduction:
+            support, warmed_up = self._transduction
+            saved.support = support.tensors() | warmed_up.state_dict(prefix=WARMED_UP)
+        return saved
+
+    def _disclosure(self) -> list[str]:
+        if not self._saved().ships_support:
+            return []
+        return [
+            "This model was adapted with --keep-support everywhere. It holds the masks and feature maps of "
+            f"{self._record['adaptation']['photos']} photos, from which those can be recovered at low resolution."
+        ]
+
     def _write_files(self, folder: Path, name: str, repo_id: str | None) -> None:
         self.config.write(folder)
-        tensors = {}
-        if self._transduction and (repo_id is None or self._record["adaptation"]["keep_support"] == "everywhere"):
-            support, warmed_up = self._transduction
-            tensors = support.tensors() | warmed_up.state_dict(prefix=WARMED_UP)
-        write_weights(folder, self.state_dict(), (tensors, self._record))
+        saved = self._saved()
+        write_segmenter(folder, self.state_dict(), saved)
         write_card(
             folder / CARD,
             template="segmentation/card.md",
@@ -333,6 +340,6 @@ class FewShotSegmenter(Shareable, nn.Module):
             tags=["few-shot", "semantic-segmentation", "visual-prompting"],
             settings=self.config,
             measured=card_figures,
-            keeps_support=bool(tensors),
+            ships_support=saved.ships_support,
             **self._record,
         )

@@ -142,7 +142,7 @@ class SegmenterTrainer(BaseTrainer):
 
     def _conclude(self) -> None:
         settings = self._settings() | {"steps": self.state.global_step, "unreadable_photos_skipped": self.data.skipped}
-        self.model._record["training"] = {"data": self.data.name, "photos": len(self.data), "settings": settings}
+        self.model._record["training"] = {"photos": len(self.data), "settings": settings}
         if self._eval_sets:
             self.model._record["results"] = self.model._evaluate(self._eval_sets).summary()
 

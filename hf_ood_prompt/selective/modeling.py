@@ -23,8 +23,8 @@ from ..errors import InputError, check_choice, check_range, quoted
 from ..hub.cards import write_card
 from ..hub.configs import ModelConfig
 from ..hub.formats import CARD
+from ..hub.privacy import KNOWN_PHOTOS
 from ..hub.shareable import Shareable
-from ..hub.transfer import reading_model
 from ..hub.weights import reading_detector, write_weights
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
@@ -153,53 +153,38 @@ class SelectiveZeroShot(Shareable):
             "seed": seed,
             "unreadable_photos_skipped": images.skipped,
         }
-        training = {"data": images.name, "photos": len(embeddings), "settings": settings}
+        training = {"photos": len(embeddings), "settings": settings}
         return cls(loaded, config.on(loaded), head, validation, training, chosen.names)
 
     @classmethod
-    def from_pretrained(
+    def _read_files(
         cls,
-        model_id: str | os.PathLike[str],
+        folder: Path,
         *,
-        revision: str | None = None,
-        backbone: str | os.PathLike[str] | torch.nn.Module | None = None,
-        inference_only: bool = False,
+        backbone: str | os.PathLike[str] | torch.nn.Module | None,
+        inference_only: bool,
+        with_examples: bool,
         **options: Unpack[LoadOptions],
     ) -> Self:
-        """A saved model, on the very commit of the backbone that it was trained on.
-
-        Args:
-            model_id: A folder, or a repo on the Hub.
-            revision: A branch, tag or commit on the Hub.
-            backbone: The same weights, where they have moved: a folder, a Hub id or a model.
-            inference_only: Drop the text tower, unless the model reads class names.
-            **options: Those of `LoadOptions`.
-
-        Returns:
-            The model, with its threshold.
-
-        Raises:
-            InputError: The model or its backbone is missing, damaged or of a newer format.
-        """
-        with reading_model(model_id, revision, **options) as folder:
-            config = SelectiveConfig.read(folder)
-            with (
-                saved_backbone(config, backbone, inference_only and not config.uses_names, **options) as loaded,
-                reading_detector(folder) as (weights, tensors, record),
-            ):
-                head = AttributeHead(**{name: weight.numpy() for name, weight in weights.items()})
-                if head.to_attributes.shape != (len(config.attribute_names), loaded.embedding_size):
-                    raise ValueError("its sizes are not those of the config")
-                validation = (tensors["confidences"].numpy(), tensors["correct"].numpy())
-                names = None
-                if config.uses_names:
-                    names = NameEvidence(
-                        float(record["names"][0]),
-                        float(record["names"][1]),
-                        tensors["name_gaps"].numpy(),
-                        tensors["plain_confidences"].numpy(),
-                    )
-                return cls(loaded, config, head, validation, record["training"], names)._read_from(folder)
+        """It keeps no examples: of each photo it holds a few confidences, which decisions need."""
+        config = SelectiveConfig.read(folder)
+        with (
+            saved_backbone(config, backbone, inference_only and not config.uses_names, **options) as loaded,
+            reading_detector(folder) as (weights, tensors, record),
+        ):
+            head = AttributeHead(**{name: weight.numpy() for name, weight in weights.items()})
+            if head.to_attributes.shape != (len(config.attribute_names), loaded.embedding_size):
+                raise ValueError("its sizes are not those of the config")
+            validation = (tensors["confidences"].numpy(), tensors["correct"].numpy())
+            names = None
+            if config.uses_names:
+                names = NameEvidence(
+                    float(record["names"][0]),
+                    float(record["names"][1]),
+                    tensors["name_gaps"].numpy(),
+                    tensors["plain_confidences"].numpy(),
+                )
+            return cls(loaded, config, head, validation, record["training"], names)
 
     def candidates(self, attributes: Table) -> list[str]:
         """The table's classes that the model was not trained on.
@@ -354,8 +339,11 @@ class SelectiveZeroShot(Shareable):
         return SelectiveEvaluation(unseen.classes, images, threshold, self.config.mix, answers)
 
     def _validation_results(self) -> dict[str, Any]:
-        name = f"{self._training['data']} (held-out seen classes, a third of them at a time)"
-        known = {"name": name, "images": self._training["photos"], "accuracy": float(self._validation[1].mean())}
+        known = {
+            "name": KNOWN_PHOTOS,
+            "images": self._training["photos"],
+            "accuracy": float(self._validation[1].mean()),
+        }
         return {"id": known, **selective_metrics(*self._validation, self.config.threshold)}
 
     def validation_text(self) -> str:

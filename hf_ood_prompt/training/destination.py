@@ -60,7 +60,8 @@ class Destination:
 
         with locked(self.folder):
             check_output_folder(self.folder, self.overwrite)  # Another run may have finished there meanwhile.
-            model.save_pretrained(self.folder)
+            is_new = not model._stamps  # A model that was loaded, and may lack its examples, never replaces any.
+            model._save(self.folder, may_lose_examples=self.overwrite and is_new)
 
     def save(self, model: Any, results: str | None) -> None:
         self.write(model)

@@ -122,7 +122,7 @@ def test_a_finished_model_is_not_overwritten_unasked(retrain, run):
 
 def test_the_push_to_repeat_withholds_what_the_failed_one_did(hub, saved, run):
     hub.fail_commits = True
-    flags = ["--no-held-out", "--private", "--license", "mit"]
+    flags = ["--with-examples", "--private", "--license", "mit"]
     assert run("push", saved, "user/colours", *flags).err.split()[-4:] == flags
 
 

@@ -72,9 +72,9 @@ def test_names_stay_text_in_the_report_and_the_card(run, dinov2, boxes, tmp_path
     assert page.count("data:image/jpeg") == 2 * 3 * 3
 
 
-def test_push_leaves_the_support_at_home(run, adapted_folder, adapted, boxes, hub):
+def test_push_leaves_the_support_at_home(run, adapted_folder, adapted, dinov2, boxes, hub):
     assert run("push", adapted_folder, "user/boxes").status == 0
     assert "can be recovered" in (adapted_folder / "README.md").read_text()
     assert load_file(hf_hub_download("user/boxes", "detector.safetensors")) == {}
-    pulled, photos = FewShotSegmenter.from_pretrained("user/boxes"), boxes.test / "images"
+    pulled, photos = FewShotSegmenter.from_pretrained("user/boxes", backbone=dinov2), boxes.test / "images"
     assert scenes.masks_of(pulled, photos) == scenes.masks_of(adapted, photos)

@@ -88,14 +88,15 @@ def test_one_photos_tuning_never_affects_the_next(adapted, boxes):
     assert np.mean(np.equal(alone, plain)) > 0.9
 
 
-def test_push_then_pull_changes_nothing(base, boxes, hub, tmp_path, few_steps):
+def test_push_then_pull_changes_nothing(base, dinov2, boxes, hub, tmp_path, few_steps, capsys):
     model, photos = (
         base.adapt(boxes.train, shots=1, eval_dataset=boxes.test, keep_support="everywhere"),
         boxes.test / "images",
     )
     with pytest.warns(OODPromptWarning, match="local backbone"):
         model.push_to_hub("user/boxes")
-    pulled = FewShotSegmenter.from_pretrained("user/boxes")
+    assert "can be recovered" in capsys.readouterr().err and "examples.safetensors" not in hub.files("user/boxes")
+    pulled = FewShotSegmenter.from_pretrained("user/boxes", backbone=dinov2)
     for transductive in (False, True):
         assert masks_of(pulled, photos, transductive=transductive) == masks_of(model, photos, transductive=transductive)
     pulled.save_pretrained(tmp_path)

@@ -63,7 +63,8 @@ def test_the_commands_give_what_python_gives(fitted, data, clip, run, hub, tmp_p
     )
     assert (trained.status, trained.out.strip()) == (0, fitted.validation_text())
     expected = fitted.predict(data / "unseen", data / "table.csv")
-    lines = run("selective", "predict", "user/s", data / "unseen", *table, "--format", "jsonl").out.splitlines()
+    flags = [*table, "--backbone", clip, "--format", "jsonl"]
+    lines = run("selective", "predict", "user/s", data / "unseen", *flags).out.splitlines()
     rows = [json.loads(line) for line in lines]
     assert list(rows[0]) == ["path", "label", "confidence", "abstained"]
     assert [list(row.values())[1:] for row in rows] == [list(p[:3]) for p in expected]

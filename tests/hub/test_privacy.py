@@ -1,0 +1,64 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+from safetensors import safe_open
+
+from hf_ood_prompt import InputError, load_images, load_model
+from hf_ood_prompt.hub.privacy import public_results, public_training
+from tests import tiny
+from tests.segmentation import scenes
+
+SAVED = Path(__file__).parents[1] / "saved_models"
+
+
+def test_no_folder_is_named_in_a_record_a_card_or_a_config(hub, clip, folders, tmp_path):
+    backbone = shutil.copytree(clip, tmp_path / "secret-backbone")
+    encoder = scenes.save_dinov2(tmp_path / "secret-encoder")
+    photos = load_images(shutil.copytree(folders.train, tmp_path / "secret-photos"))
+    known = load_images(shutil.copytree(folders.test, tmp_path / "secret-tests"))
+    data = {"eval_dataset": known, "eval_ood_datasets": {"secret-others": folders.unknown}}
+    model = tiny.train(backbone, photos, tmp_path / "out", {"encoder": encoder}, data)
+    results = public_results(model.head.results)
+    assert "secret" not in json.dumps([results, public_training(model.head.training)])
+    assert results["ood"]["unknown set 1"]["scores"] == model.head.results["ood"]["secret-others"]["scores"]
+    assert public_results(results) == results
+
+    model.push_to_hub("user/m")
+    assert [name for name, content in hub.files("user/m").items() if b"secret" in content] == []
+    with pytest.raises(InputError, match="Say where it is with --encoder"):
+        load_model("user/m", backbone=backbone)
+    with pytest.raises(InputError, match="Say where it is with --backbone"):
+        transformers.pipeline("ood-detection", model="user/m", model_kwargs={"encoder": encoder})
+    pipe = transformers.pipeline(
+        "ood-detection", model="user/m", model_kwargs={"backbone": backbone, "encoder": encoder}
+    )
+    assert pipe.model.predict(folders.test) == model.predict(folders.test)
+
+
+@pytest.mark.parametrize("version", [1, 4])
+@pytest.mark.parametrize("method", ["default", "longtail", "selective", "segment"])
+def test_an_old_model_is_shipped_without_its_folders(method, version, tmp_path):
+    folder = SAVED / f"v{version}-{method}"
+    with safe_open(folder / "detector.safetensors", "pt") as file:
+        name = json.loads(file.metadata()["record"])["training"]["data"]
+    load_model(folder, backbone=SAVED / "backbone").save_pretrained(tmp_path, with_examples=False)
+    with safe_open(tmp_path / "detector.safetensors", "pt") as file:
+        header = file.metadata()["record"]
+    assert json.dumps(name) not in header
+    assert json.loads((tmp_path / "adapter_config.json").read_text())["base_model_name_or_path"] is None
+    assert "saved_models" not in header + (tmp_path / "README.md").read_text()
+    # Its owner's own copy finds the backbone again.
+    load_model(tmp_path, backbone=SAVED / "backbone").save_pretrained(tmp_path / "own")
+    assert load_model(tmp_path / "own").backbone.name == str(SAVED / "backbone")
+
+
+@pytest.mark.parametrize(
+    ("method", "option"),
+    [("default", "encoder"), ("longtail", "encoder"), ("selective", "is_trainable"), ("segment", "is_trainable")],
+)
+def test_an_option_that_a_model_has_no_use_for_is_refused(method, option):
+    with pytest.raises(InputError, match=f"no use for {option}"):
+        load_model(SAVED / f"v4-{method}", **{option: "anything"})
