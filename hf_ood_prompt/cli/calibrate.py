@@ -49,6 +49,7 @@ def calibrate(
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -75,7 +76,13 @@ def calibrate(
     photos = data if is_sheet(data) else (reader.read if certifies else reader.read_with_any_labels)(data, split)
     others = reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(
-        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=not words
+        model,
+        revision=revision,
+        backbone=backbone,
+        encoder=encoder,
+        dtype=dtype,
+        device=device,
+        inference_only=not words,
     )
     old = detector.head.threshold_value(name := detector.head.score_name(score))
     if words:
@@ -117,6 +124,7 @@ def tune_odin(
     image_column: options.ImageColumn = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     device: options.Device = None,
 ) -> None:
     """Search ODIN's temperature and step on validation images, which must be kept out of any test."""
@@ -125,7 +133,9 @@ def tune_odin(
     folder = _destination(model, output, overwrite)
     reader = DataReader(image_column, root=root)
     known, unknown = (reader.read(data, default_split="validation", labelled=False) for data in (id_data, ood))
-    detector = load_detector(model, revision=revision, backbone=backbone, device=device, inference_only=True)
+    detector = load_detector(
+        model, revision=revision, backbone=backbone, encoder=encoder, device=device, inference_only=True
+    )
     settings = detector.tune_odin(known, unknown)
     detector.save_pretrained(folder)
     print(f"Temperature {settings.temperature:g}, epsilon {settings.epsilon:g}")

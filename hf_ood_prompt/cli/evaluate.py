@@ -27,6 +27,7 @@ def evaluate(
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -39,7 +40,7 @@ def evaluate(
     unknown, known = reader.read_named(ood), reader.read(id_data, split)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
     detector = load_detector(
-        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+        model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
     evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
     name = Path(model).resolve().name if Path(model).exists() else model

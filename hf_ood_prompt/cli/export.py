@@ -26,6 +26,7 @@ def export(
     overwrite: options.Overwrite = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
 ) -> None:
     """Convert a model to ONNX, so that it runs without torch. Give the new folder to `predict` or `serve`."""
     from ..auto import load_detector
@@ -40,7 +41,14 @@ def export(
     check_writable(output / GRAPH)
     to_check = ImageSet.of(DataReader().read_images([check], "test"), check).sources if check else None
     to_calibrate = DataReader().read_with_any_labels(calibrate) if calibrate else None
-    loading = {"revision": revision, "backbone": backbone, "device": "cpu", "dtype": "float32", "inference_only": True}
+    loading = {
+        "revision": revision,
+        "backbone": backbone,
+        "encoder": encoder,
+        "device": "cpu",
+        "dtype": "float32",
+        "inference_only": True,
+    }
     detector = load_detector(model, **loading)
     file = export_onnx(detector, output, score=score, overwrite=overwrite, quantize=quantize, calibration=to_calibrate)
     for each in filter(Path.is_file, (file, output / WEIGHTS)):

@@ -28,6 +28,7 @@ def compare(
     old_revision: options.Revision = None,
     new_revision: options.Revision = None,
     backbone: Annotated[str | None, Option(help="The backbone of both models, if it has moved.")] = None,
+    encoder: Annotated[str | None, Option(help="The second encoder of both models, if it has moved.")] = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -41,7 +42,15 @@ def compare(
     reader.check_local(id_data)
     unknown, known = reader.read_named(ood), reader.read(id_data, split)
     before, after = (
-        load_detector(model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True)
+        load_detector(
+            model,
+            revision=revision,
+            backbone=backbone,
+            encoder=encoder,
+            dtype=dtype,
+            device=device,
+            inference_only=True,
+        )
         for model, revision in ((old, old_revision), (new, new_revision))
     )
     found = comparison.compare(
@@ -63,6 +72,7 @@ def drift(
     root: options.Root = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -74,7 +84,7 @@ def drift(
     reader = DataReader(root=root)
     photos, usual = reader.read_images(paths, "test"), reader.read_images([reference], "test") if reference else None
     detector = load_detector(
-        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+        model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
     found = monitoring.drift(detector, photos, reference=usual, false_alarms=false_alarms)
     show_evaluation(found, json_file, report)

@@ -20,6 +20,7 @@ DATA = "A folder or zip file with one folder for each class, a CSV of files and 
 Data = Annotated[str, Argument(help=DATA, metavar="DATA")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the Hub.")]
 Backbone = Annotated[str | None, Option(help="Where the model's backbone is now, if it has moved.")]
+Encoder = Annotated[str | None, Option(help="Where the model's second encoder is now, if it has moved.")]
 Split = Annotated[str | None, Option(help="The split of DATA. Any DATA can also be written DATA:SPLIT.")]
 ImageColumn = Annotated[str | None, Option(help="The column that holds the images, if it cannot be guessed.")]
 LabelColumn = Annotated[str | None, Option(help="The column that holds the labels, if it cannot be guessed.")]

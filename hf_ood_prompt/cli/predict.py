@@ -31,6 +31,7 @@ def predict(
     ] = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -41,7 +42,7 @@ def predict(
     for folder in filter(None, (copy_to, heatmaps)):
         files = _outside(folder, paths, files)
     detector = load_predictor(
-        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+        model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
     if threshold is not None:
         detector.set_threshold(threshold, score=score)

@@ -23,7 +23,7 @@ def push(
         str | None, Option(help="The licence for the model card, as a Hub id such as apache-2.0.", metavar="ID")
     ] = None,
     backbone: options.Backbone = None,
-    encoder: Annotated[str | None, Option(help="Where the model's second encoder is now, if it has moved.")] = None,
+    encoder: options.Encoder = None,
 ) -> None:
     """Upload a saved model and its card to the Hugging Face Hub, without its examples."""
     check_license(license)

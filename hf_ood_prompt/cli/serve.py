@@ -32,6 +32,7 @@ def serve(
     threshold: options.ThresholdValue = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
     log: Annotated[
@@ -70,7 +71,13 @@ def serve(
     with _bound(host, port) as listener, nullcontext() if log is None else _opened_log(log) as lines:
         # OpenMP keeps a team for each thread that used it, and a second team slows the batcher's. This one's ends.
         with ThreadPoolExecutor(1) as loader:
-            loading: dict[str, Any] = {"revision": revision, "backbone": backbone, "dtype": dtype, "device": device}
+            loading: dict[str, Any] = {
+                "revision": revision,
+                "backbone": backbone,
+                "encoder": encoder,
+                "dtype": dtype,
+                "device": device,
+            }
             detector = loader.submit(load_predictor, model, inference_only=True, **loading).result()
         if threshold is not None:
             detector.set_threshold(threshold)

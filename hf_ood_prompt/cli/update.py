@@ -42,6 +42,7 @@ def update(
     skip_unreadable: options.SkipUnreadable = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -80,7 +81,7 @@ def update(
         "readable_names": read_name_map(names) if names and not means_imagenet(names) else {},
         "negatives": read_words(negatives) if negatives else [],
     }
-    detector = load_detector(model, revision=revision, backbone=backbone, dtype=dtype, device=device)
+    detector = load_detector(model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device)
     changes["add"] = _by_class(to_add, detector.class_names)
     if means_imagenet(names):
         every = [*detector.class_names, *changes["add"], *changes["classes"]]
@@ -123,6 +124,7 @@ def review(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
+    encoder: options.Encoder = None,
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
@@ -138,7 +140,7 @@ def review(
         check_new_sheet(sheet, overwrite)
     files = list(image_files(paths, "A sheet of questions"))
     detector = load_detector(
-        model, revision=revision, backbone=backbone, dtype=dtype, device=device, inference_only=True
+        model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
     questions = detector.review(files, count=count, random=random)
     if not len(questions):

@@ -126,13 +126,13 @@ def test_the_push_to_repeat_withholds_what_the_failed_one_did(hub, saved, run):
     assert run("push", saved, "user/colours", *flags).err.split()[-4:] == flags
 
 
-def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain, run):
+def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain, run, clip):
     hub.fail_commits = True
     result = run(*retrain, "--push-to-hub", "user/colours")
     assert result.status == 1
     hub.fail_commits = False
     assert run(*result.err.partition("Push it again with: hf-ood-prompt ")[2].split()).status == 0
-    pushed, kept = (IDLikeCLIP.from_pretrained(name) for name in ("user/colours", retrain[-1]))
+    pushed, kept = (IDLikeCLIP.from_pretrained(name, backbone=clip) for name in ("user/colours", retrain[-1]))
     assert saved_form(pushed.head)[1] == saved_form(kept.head)[1]
 
 

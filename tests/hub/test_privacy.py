@@ -14,7 +14,7 @@ from tests.segmentation import scenes
 SAVED = Path(__file__).parents[1] / "saved_models"
 
 
-def test_no_folder_is_named_in_a_record_a_card_or_a_config(hub, clip, folders, tmp_path):
+def test_no_folder_is_named_in_a_record_a_card_or_a_config(run, hub, clip, folders, tmp_path):
     backbone = shutil.copytree(clip, tmp_path / "secret-backbone")
     encoder = scenes.save_dinov2(tmp_path / "secret-encoder")
     photos = load_images(shutil.copytree(folders.train, tmp_path / "secret-photos"))
@@ -36,6 +36,7 @@ def test_no_folder_is_named_in_a_record_a_card_or_a_config(hub, clip, folders, t
         "ood-detection", model="user/m", model_kwargs={"backbone": backbone, "encoder": encoder}
     )
     assert pipe.model.predict(folders.test) == model.predict(folders.test)
+    assert run("predict", "user/m", folders.test, "--backbone", backbone, "--encoder", encoder).status == 0
 
 
 @pytest.mark.parametrize("version", [1, 4])

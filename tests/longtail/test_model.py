@@ -54,7 +54,7 @@ def test_the_score_is_the_calibrated_odds_against_the_outlier_class(trained, fol
     assert 1 / (1 + np.exp(prediction.id_score)) == pytest.approx(probabilities[5].item(), abs=1e-5)
 
 
-def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, data, folders, run, hub, tmp_path):
+def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(clip, trained, data, folders, run, hub, tmp_path):
     folder, expected = (
         shutil.copytree(trained.args.output_dir, tmp_path / "model"),
         trained.model.predict(data / "test"),
@@ -66,7 +66,7 @@ def test_the_commands_the_pipeline_the_hub_and_export_take_its_models(trained, d
     result = run("evaluate", folder, "--id", data / "test", "--ood", folders.unknown, "--report", tmp_path / "r.html")
     assert "Wrongly rejected" in result.out and "<td>tail</td>" in (tmp_path / "r.html").read_text()
     assert run("push", folder, "user/tail").status == 0
-    assert LongTailDetector.from_pretrained("user/tail").predict(data / "test") == expected
+    assert LongTailDetector.from_pretrained("user/tail", backbone=clip).predict(data / "test") == expected
     assert run("calibrate", folder, data / "test").status == 0
     calibrated = LongTailDetector.from_pretrained(folder)
     assert calibrated.threshold == pytest.approx(min(p.id_score for p in expected), abs=1e-4)
