@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ..errors import check_choice
-from ..hub.privacy import public_results, public_training
 from .explanation import Against, Attention
 from .odin import OdinSettings
 from .policy import ThresholdPolicy
@@ -179,8 +178,8 @@ class Head(ABC):
             "thresholds": {name: asdict(threshold) for name, threshold in self.thresholds.items()},
             "reference": self.reference and asdict(self.reference),
             "odin": asdict(self.odin),
-            "training": public_training(self.training),
-            "results": public_results(self.results),
+            "training": self.training,
+            "results": self.results,
             "examples": self.examples_digest,
         }
 

@@ -20,6 +20,7 @@ from .formats import (
     read_tensors,
     write_tensors,
 )
+from .privacy import public_record
 
 Tensors = dict[str, Tensor]
 Saved = tuple[Tensors, dict[str, Any]]
@@ -55,7 +56,9 @@ def write_weights(folder: Path, weights: Tensors, detector: Saved | None) -> Non
     write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": detector is not None})
     if detector:
         write_tensors(
-            folder / DETECTOR, detector[0], detector[1] | {"digests": [_digest(weights), _digest(detector[0])]}
+            folder / DETECTOR,
+            detector[0],
+            public_record(detector[1]) | {"digests": [_digest(weights), _digest(detector[0])]},
         )
 
 
