@@ -52,7 +52,7 @@ class Drift:
             pooled = torch.cat([reference, features])
             predicted, _, scores = (each.numpy() for each in head.predict(pooled))
             kernel = likeness(torch.cat([head.similarity_space(rows) for rows in pooled.split(ROWS_AT_ONCE)]).numpy())
-        is_new, low = np.arange(len(pooled)) >= count, lowness(scores)
+        is_new, low = np.arange(len(scores)) >= count, lowness(scores)
         p = p_values(is_new, scores, predicted, kernel, false_alarms)
 
         def both(values: np.ndarray, middle: Callable[[np.ndarray], Any] = np.mean) -> dict[str, float]:

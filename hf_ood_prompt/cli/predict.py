@@ -42,7 +42,14 @@ def predict(
     for folder in filter(None, (copy_to, heatmaps)):
         files = _outside(folder, paths, files)
     detector = load_predictor(
-        model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
+        model,
+        revision=revision,
+        backbone=backbone,
+        encoder=encoder,
+        dtype=dtype,
+        device=device,
+        inference_only=True,
+        with_examples=explain or score is not None,
     )
     if threshold is not None:
         detector.set_threshold(threshold, score=score)

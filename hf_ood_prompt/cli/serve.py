@@ -78,7 +78,9 @@ def serve(
                 "dtype": dtype,
                 "device": device,
             }
-            detector = loader.submit(load_predictor, model, inference_only=True, **loading).result()
+            detector = loader.submit(
+                load_predictor, model, inference_only=True, with_examples=False, **loading
+            ).result()
         if threshold is not None:
             detector.set_threshold(threshold)
         app = create_app(detector, token, max_mb, max_queue, lines, max_total_mb=max_total_mb, allow_origins=origins)
@@ -126,7 +128,7 @@ def app(
 
         loading: dict[str, Any] = {"backbone": backbone, "dtype": dtype, "device": device}
         if read_only:
-            shown = load_predictor(str(model), inference_only=True, revision=revision, **loading)
+            shown = load_predictor(str(model), inference_only=True, with_examples=False, revision=revision, **loading)
             page, kept = create_app(None, shown, password, is_local), ""
         else:
             space = open_workspace(project, model, revision, **loading)

@@ -37,7 +37,7 @@ class Against:
     kind: str
     """"look-alike word", "negative word" or "outlier"."""
     name: str
-    """The word; or the outlier's path, its retired class, or its number."""
+    """The word; or the outlier's path, its retired class, or its number. Without the examples, "unnamed"."""
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ def disclosure(head: FewShotHead) -> list[str]:
     sentences = []
     if head.has_answers:
         sentences.append(
-            f"To decide them as they were answered, the model holds the embeddings of {len(head.corrections.photos)} "
-            "single photos. An embedding tells what a photo shows."
+            f"The model holds the embedding of each photo that was answered for ({len(head.corrections.photos)} in "
+            "all), so as to decide it that way. An embedding tells what a photo shows."
         )
     if outliers:
         sentences.append(
-            f"It holds the embeddings of {outliers} things to reject: single photos, or the mean of a retired class."
+            f"The model holds the embedding of each thing to reject ({outliers} in all): a single photo, or the mean "
+            "of a retired class."
         )
     if lone:
         sentences.append(f"A class of one photo is summarised by that photo's own features: {quoted(lone)}.")

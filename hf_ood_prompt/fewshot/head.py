@@ -144,7 +144,7 @@ class FewShotHead(Head):
         if worst is None or terms[worst] >= 0:
             return None
         if worst in (OUTLIERS, CORRECTIONS):
-            return Against("outlier", "among the photos to reject")
+            return Against("outlier", "unnamed")
         mined = Words(self.mined_words, self.texts.mined)
         negatives = Words(self.negative_words, self.texts.negatives)
         words = {WORDS: mined, NEGATIVES: negatives}.get(worst) or mined + negatives
