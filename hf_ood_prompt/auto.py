@@ -6,7 +6,8 @@ from typing import Any, Unpack
 
 from .backbones.options import ModelOptions
 from .errors import InputError
-from .runtime import GRAPH, ExportedDetector, is_export, refuse_export
+from .formats.exports import GRAPH
+from .runtime import ExportedDetector, is_export, refuse_export
 
 CLASSES = {
     "idlike": "IDLikeCLIP",

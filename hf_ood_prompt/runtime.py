@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .detection.certificate import Certificate
 from .detection.predictor import Outcome, Outcomes, Predictor
 from .detection.rule import Rule
 from .errors import InputError, require_extra, warn
+from .formats.exports import GRAPH, PROBABILITIES, SETTINGS, read_export_settings
 from .images.decoding import ImageSource, UnreadableImageError, as_given
 from .images.losses import Losses
 from .images.threads import map_ahead, runs_of
 from .images.views import decode_for, trim_strip
 
-EXPORT_VERSION = 3
-GRAPH, SETTINGS = "model.onnx", "onnx_config.json"
 # Packing the weights makes each image a quarter faster, but takes as long as that saves on about this many.
 IMAGES_BEFORE_PACKING = 24
-PROBABILITIES = "probabilities"
-"""A value within the graph, since format version 2."""
 
 
 def is_export(name: str | os.PathLike[str]) -> bool:
@@ -58,29 +55,29 @@ class ExportedDetector(Predictor):
 
     def __init__(self, folder: str | os.PathLike[str], *, threads: int | None = None) -> None:
         require_extra("onnx", "Opening an export", "onnxruntime")
-        self._graph, file = Path(folder, GRAPH), Path(folder, SETTINGS)
-        try:
-            settings = json.loads(file.read_bytes())
-            if (version := settings["format_version"]) <= EXPORT_VERSION:
-                self._class_names: list[str] = list(settings["class_names"])
-                self.threshold = float(settings["threshold"])
-                self._certificate = Certificate(**own) if (own := settings.get("certificate")) else None
-                self._score, self._steps = settings["score"], settings["preprocessing"]
-                self.image_size: int = (self._steps["center_crop"] or self._steps["resize"])["height"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{str(file)!r} is missing or damaged ({error!r}). Copy or export it again.") from error
-        if version > EXPORT_VERSION:
-            raise InputError(f"{str(file)!r} has format version {version}. Upgrade hf_ood_prompt to open it.")
-        self._has_ranking = version >= 2
+        file = Path(folder, SETTINGS)
+        self._graph = Path(folder, GRAPH)
+        self._settings = read_export_settings(file)
+        self._own_rule = self._settings.rule
+        self.image_size = self._settings.image_size
         self._threads = threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
-        self._session, self._until_packing = self._open(self._graph, packed=False), IMAGES_BEFORE_PACKING
+        self._session = self._open(self._graph, packed=False)
+        self._until_packing = IMAGES_BEFORE_PACKING
         own = json.loads(self._session.get_modelmeta().custom_metadata_map.get(SETTINGS, "{}"))
-        if (len(own.get("class_names", ())), own.get("score")) != (len(self.class_names), self._score):
+        if (len(own.get("class_names", ())), own.get("score")) != (len(self.class_names), self._own_rule.score):
             raise InputError(f"{str(file)!r} and {GRAPH} come from different exports. Copy or export both again.")
 
     @property
     def class_names(self) -> list[str]:
-        return self._class_names
+        return self._settings.class_names
+
+    @property
+    def threshold(self) -> float | None:
+        return self._own_rule.threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        self.set_threshold(value)
 
     def _open(self, graph: Path | bytes, packed: bool = True) -> Any:
         import onnxruntime
@@ -100,32 +97,34 @@ class ExportedDetector(Predictor):
 
     def _open_ranking(self) -> None:
         """Protobuf merges messages that follow each other, so these bytes add model.graph.output.name to the graph."""
-        if self._has_ranking and self._session.get_outputs()[-1].name != PROBABILITIES:
+        if self._settings.has_ranking and self._session.get_outputs()[-1].name != PROBABILITIES:
             output = PROBABILITIES.encode()
             for field in (1, 12, 7):
                 output = bytes([field << 3 | 2, len(output)]) + output
-            self._session, self._until_packing = self._open(self._graph.read_bytes() + output), 0
+            self._session = self._open(self._graph.read_bytes() + output)
+            self._until_packing = 0
 
     def _rule(self, score: str | None = None) -> Rule:
-        if score not in (None, self._score):
-            raise InputError(f"This export has only the score {self._score!r}. Export again with --score {score}.")
-        return Rule(self._score, self.threshold, self._certificate)
+        own = self._own_rule.score
+        if score not in (None, own):
+            raise InputError(f"This export has only the score {own!r}. Export again with --score {score}.")
+        return self._own_rule
 
     def _choose_threshold(self, value: float, score: str) -> None:
-        if self._certificate:
+        if self._own_rule.certificate:
             warn("The certified precision does not hold for another threshold, so the model no longer asks.")
-        self.threshold = value
-        self._certificate = None
+        self._own_rule = replace(self._own_rule, threshold=value, certificate=None)
 
     def _outcomes(self, sources: Iterable[Any], score: str, batch_size: int | None, explain: bool) -> Outcomes:
         """The images run one at a time."""
         if explain:
             self._open_ranking()
         losses = Losses()
+        steps = self._settings.preprocessing
 
         def read(source: ImageSource) -> tuple[Any, Any]:
             try:
-                return as_given(source), preprocess(decode_for(source, self.image_size, losses=losses), self._steps)
+                return as_given(source), preprocess(decode_for(source, self.image_size, losses=losses), steps)
             except UnreadableImageError as error:
                 return as_given(source), error
 

@@ -2,16 +2,21 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
+from transformers import pipeline
 
 import hf_ood_prompt
 from hf_ood_prompt import InputError, Prediction, export_onnx, load_model
+from hf_ood_prompt.detection.certificate import Certificate
+from hf_ood_prompt.serving.routes import create_app
 from tests import tiny
 from tests.hub.test_storage_promise import IMAGES, SAVED
 
@@ -28,6 +33,7 @@ def test_the_example_and_the_runtime_agree_with_pytorch(backbone, photos, folder
     export = ["export", tmp_path / "model", "--output", tmp_path / "onnx"]
     result = run(*export)
     assert (result.status, result.out) == (0, "")
+    assert "holds the embedding of each thing to reject" in result.err
     assert sorted(file.name for file in (tmp_path / "onnx").iterdir()) == ["model.onnx", "onnx_config.json"]
     assert "--overwrite" in run(*export).err
 
@@ -97,6 +103,61 @@ def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores
     _, _, scores, is_ood = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixel_values": pixels})
     np.testing.assert_allclose(scores[:-1], ours, atol=0.02)
     assert is_ood.tolist() == (scores < export.threshold).tolist() and is_ood[-1]
+
+
+def photos_in(file, model):
+    """How many of the model's photos have their embedding in the graph, as a row or a column of some weight."""
+    embeddings = model.head.embeddings(model.examples.features_of(model.examples.photos)).numpy()
+    width = embeddings.shape[1]
+    weights = [onnx.numpy_helper.to_array(each) for each in onnx.load(file).graph.initializer]
+    matrices = [side for each in weights if each.ndim == 2 for side in (each, each.T)]
+    rows = np.concatenate([each[:, :width] for each in matrices if each.shape[1] >= width])
+    return int((np.abs(embeddings[:, None] - rows).max(-1).min(-1) < 1e-4).sum())
+
+
+@pytest.mark.slow
+def test_python_the_pipeline_the_server_and_the_export_decide_alike(model, folders, tmp_path, tmp_path_factory):
+    files = [*sorted(folders.test.glob("*/[01].png")), folders.unknown / "grey/0.png"]
+    scores = sorted(each.id_score for each in model.predict(files))
+    # Its bar falls between two of the accepted photos.
+    certificate = Certificate(0.9, 0.05, bar=0.3, centre=(scores[3] + scores[4]) / 2, spread=1e-4)
+    threshold = replace(model.head.thresholds["default"], certificate=certificate)
+    model._set_head(replace(model.head, thresholds={"default": threshold}))
+    file = export_onnx(model, tmp_path)
+    export = load_model(tmp_path)
+
+    def predicted(predictor):
+        return [each._asdict() | {"action": predictor.action(each)} for each in predictor.predict(files)]
+
+    def served(predictor):
+        with TestClient(create_app(predictor)) as client:
+            return [client.post("/predict", content=each.read_bytes()).json()[0] for each in files]
+
+    expected = predicted(model)
+    assert {row["action"] for row in expected} == {"accept", "ask", "reject"}
+    assert pipeline("ood-detection", model=model)(files) == served(model) == expected
+    assert served(export) == predicted(export) == [pytest.approx(row, rel=1e-3, abs=1e-3) for row in expected]
+    assert export._rule() == model._rule()  # so the app is "not sure" of the same photos
+    assert photos_in(file, model) == 0
+    assert tmp_path_factory.getbasetemp().name.encode() not in b"".join(map(Path.read_bytes, tmp_path.iterdir()))
+
+
+@pytest.mark.parametrize("score", ["knn", "mahalanobis", "Relative-Mahalanobis"])
+def test_a_score_that_would_carry_the_examples_is_refused(model, score, tmp_path):
+    with pytest.raises(InputError, match="allow it with --with-examples"):
+        export_onnx(model, tmp_path / "export", score=score)
+    assert not (tmp_path / "export").exists()
+
+
+@pytest.mark.slow
+def test_an_export_holds_photos_only_if_its_owner_asks(run, saved, model, folders, tmp_path):
+    assert "no use for the examples" in run("export", saved, "--output", tmp_path, "--with-examples").err
+    for score, flags, count in (("prototype", [], 0), ("knn", ["--with-examples"], len(model.examples.shots))):
+        result = run("export", saved, "--output", tmp_path / score, "--score", score, *flags)
+        assert result.status == 0 and ("holds the training photos" in result.err) == bool(count)
+        assert photos_in(tmp_path / score / "model.onnx", model) == count
+        found = load_model(tmp_path / score).predict(folders.unknown)
+        tiny.assert_same_predictions(found, model.predict(folders.unknown, score=score))
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])

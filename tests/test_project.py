@@ -1,16 +1,22 @@
 """The app's state, without a browser."""
 
+import io
 import json
+import shutil
+import zipfile
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
-from hf_ood_prompt import InputError
+from hf_ood_prompt import InputError, load_model
 from hf_ood_prompt.app import project as projects
 from hf_ood_prompt.app.opening import open_workspace
+from hf_ood_prompt.app.server import create_app
 from hf_ood_prompt.app.views import workspace_view
 from hf_ood_prompt.fewshot.validation import Validation
 from tests import tiny
+from tests.hub.test_storage_promise import IMAGES, SAVED
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
 
@@ -105,21 +111,75 @@ def test_an_answer_whose_model_cannot_be_saved_is_kept_and_saved_later(space, fo
     assert space.cards[""] == grey
 
 
-def test_a_new_threshold_is_shown_from_the_validation_of_its_fit(space, monkeypatch):
-    heads, validate = [], Validation.of
-    monkeypatch.setattr(Validation, "of", lambda head, **how: heads.append(head) or validate(head, **how))
-    space.set_threshold(-1.0)
-    assert workspace_view(space)["threshold"]["value"] == -1.0 and len(heads) == 1
-    kept, fresh = space.model.estimator.validation(), validate(space.model.head, default_only=True)
-    assert kept.scores["default"].tolist() == fresh.scores["default"].tolist()
+def test_a_new_threshold_is_shown_without_validating_again(space, monkeypatch):
+    fresh = Validation.of(space.model.head, space.model.examples, 0.95, default_only=True)
+    held_out = sorted(fresh.scores["default"][: fresh.calibration_count].tolist())
+    monkeypatch.setattr(Validation, "of", lambda *_, **__: pytest.fail("It validated again."))
+    value = (held_out[1] + held_out[2]) / 2
+    space.set_threshold(value)
+    shown = workspace_view(space)["threshold"]
+    assert shown["value"] == value and f"it keeps {len(held_out) - 2}." in shown["text"]
+    assert space.model.head.reference.scores == pytest.approx(held_out, abs=1e-4)
 
 
-def test_a_project_of_format_version_1_opens(space):
-    file, cards = space.project.folder / "project.json", space.cards
+@pytest.mark.parametrize(("version", "model_version"), [(1, 3), (2, 4)])
+def test_an_old_project_opens_decides_as_before_and_can_be_changed(version, model_version, folders, tmp_path):
+    folder = tmp_path / "project"
+    old = shutil.copytree(SAVED / f"v{model_version}-default", folder / "models/1")
     step = {"number": 1, "news": "", "warnings": [], "model": "1", "waiting": {}, "pool": [], "questions": []}
+    if version == 2:
+        step["unsaved"] = {}
+    saved = {"format_version": version, "origin": None, "last_number": 1, "steps": [step]}
+    (folder / "project.json").write_text(json.dumps(saved))
+    expected = [
+        pytest.approx(row, abs=1e-3)
+        for row in json.loads((old / "expected.json").read_text())["predictions"]["default"]
+    ]
+
+    space = open_workspace(folder, None, None, backbone=SAVED / "backbone")
+    cards = space.cards
+    assert list(map(list, space.model.predict(IMAGES))) == expected
+    assert workspace_view(space)["threshold"]["value"] == space.model.threshold
+    assert all(cards[name] for name in space.model.class_names)
+    grey = stored(space, folders.unknown / "grey")
+    space.add_class("stone", grey)
+    space.finish_saving()
     space.project.close()
-    file.write_text(json.dumps({"format_version": 1, "origin": None, "last_number": 1, "steps": [step]}))
-    assert open_workspace(file.parent, None, None).cards == cards
+
+    space = open_workspace(folder, None, None, backbone=SAVED / "backbone")
+    assert sorted(space.cards["stone"]) == sorted(grey)
+    assert {(each.label, each.is_ood) for each in space.model.predict(folders.unknown / "grey")} == {("stone", False)}
+    space.undo(space.project.step.number)
+    assert space.cards == cards and list(map(list, space.model.predict(IMAGES))) == expected
+
+
+def test_try_and_review_are_not_sure_of_the_same_photos(space, folders):
+    pool = [*stored(space, folders.test), *stored(space, folders.unknown / "grey")]
+    files = list(map(space.project.photo, pool))
+    space.review(pool)
+    space.set_threshold(float(np.median([each.id_score for each in space.model.predict(files)])))
+    client = TestClient(create_app(space), "http://localhost", headers={"x-app": "1"})
+    tried = [client.post("/api/try", content=file.read_bytes()).json() for file in files]
+    reviewed = client.get("/api/state").json()["sorted"]
+    assert [(each["label"], each["unsure"]) for each in tried] == [(each["label"], each["unsure"]) for each in reviewed]
+    expected = [
+        abs(each.id_score - space.model.threshold) < 0.25 or (not each.is_ood and each.confidence < 0.6)
+        for each in space.model.predict(files)
+    ]
+    assert [each["unsure"] for each in tried] == expected and set(expected) == {True, False}
+
+
+def test_the_download_has_no_examples_and_no_local_path(space, clip, folders, tmp_path, tmp_path_factory):
+    with zipfile.ZipFile(io.BytesIO(space.archive())) as archive:
+        archive.extractall(tmp_path / "download")
+    folder = tmp_path / "download/model"
+    content = b"".join(file.read_bytes() for file in folder.iterdir())
+    assert not (folder / "examples.safetensors").exists()
+    private = [tmp_path_factory.getbasetemp().name, folders.train.parent.name]
+    private += [photo.digest for photo in space.model.examples.photos]
+    assert [each for each in private if each.encode() in content] == []
+    downloaded = load_model(folder, backbone=clip)
+    assert not downloaded.has_examples and downloaded.predict(folders.test) == space.model.predict(folders.test)
 
 
 def test_an_answer_that_hurts_a_class_is_named(space, tmp_path):

@@ -54,8 +54,17 @@ class NewPhotos:
         )
 
 
+@dataclass(frozen=True)
+class Sifted:
+    """What `known_photos` gave. It takes these as they are, so that a large set is gone through once."""
+
+    images: Any
+
+
 def known_photos(images: Any, class_names: Sequence[str]) -> Any:
     """Without those whose label or class folder is `unknown`, and without labels. A list is taken as it is."""
+    if isinstance(images, Sifted):
+        return images.images
     if isinstance(images, list | tuple):
         return images
     known, unknown = split_unknown(opened_table(images), class_names)

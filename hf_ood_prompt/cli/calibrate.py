@@ -54,7 +54,7 @@ def calibrate(
 ) -> None:
     """Set the threshold again, on new photos of the known classes. Or certify a precision on labelled ones."""
     from ..analysis.answers import is_sheet
-    from ..analysis.calibration import known_photos
+    from ..analysis.calibration import Sifted, known_photos
     from ..auto import load_detector
     from ..detection.thresholds import check_tpr
 
@@ -81,11 +81,13 @@ def calibrate(
         device=device,
         inference_only=True,
     )
-    old = detector.head.threshold_value(name := detector.head.score_name(score))
+    name = detector.head.score_name(score)
+    old = detector.head.threshold_value(name)
     photos = photos if certifies else known_photos(photos, detector.class_names)
     if threshold is None:
         target = {"tpr": tpr, "fpr": fpr, "precision": precision, "unknown_share": unknown_share}
-        detector.calibrate(photos, score=score, skip_unreadable=skip_unreadable, unknown=others, **target)
+        given = photos if certifies else Sifted(photos)
+        detector.calibrate(given, score=score, skip_unreadable=skip_unreadable, unknown=others, **target)
     else:
         detector.set_threshold(threshold, score=score)
     new = detector.head.thresholds[name]

@@ -23,6 +23,10 @@ def export(
         str | None, Option(help="Set the export's threshold from new photos of the known classes.", metavar="DATA")
     ] = None,
     score: options.ScoreName = None,
+    with_examples: Annotated[
+        bool,
+        Option("--with-examples", help="Allow a --score that puts the training photos' features into the export."),
+    ] = False,
     overwrite: options.Overwrite = False,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
@@ -33,7 +37,8 @@ def export(
     from ..embedding.image_set import ImageSet
     from ..export.comparison import comparison_text
     from ..export.graph import WEIGHTS, check_export, export_onnx
-    from ..runtime import GRAPH, ExportedDetector
+    from ..formats.exports import GRAPH
+    from ..runtime import ExportedDetector
 
     for exporter in ("torch.onnx", "onnxscript"):  # They report on operators that this model does not have.
         logging.getLogger(exporter).setLevel(logging.ERROR)
@@ -48,9 +53,19 @@ def export(
         "device": "cpu",
         "dtype": "float32",
         "inference_only": True,
+        # Calibrating needs them to leave out the photos that were trained on.
+        "with_examples": score is not None or calibrate is not None,
     }
     detector = load_detector(model, **loading)
-    file = export_onnx(detector, output, score=score, overwrite=overwrite, quantize=quantize, calibration=to_calibrate)
+    file = export_onnx(
+        detector,
+        output,
+        score=score,
+        overwrite=overwrite,
+        quantize=quantize,
+        calibration=to_calibrate,
+        with_examples=with_examples,
+    )
     for each in filter(Path.is_file, (file, output / WEIGHTS)):
         say(f"Wrote {each} ({each.stat().st_size / 1e6:.0f} MB)")
     if quantize and not calibrate:

@@ -21,13 +21,17 @@ from ..detection.detector import Detector
 from ..detection.head import DEFAULT, PIXEL_SCORES, Head
 from ..detection.thresholds import check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
-from ..errors import InputError, check_choice, require_extra, warn
-from ..fewshot.head import SHOT_SCORES
+from ..errors import InputError, check_choice, quoted, require_extra, warn
+from ..formats.exports import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS
+from ..hub.shareable import Shareable
 from ..images.sources import Images
-from ..runtime import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, ExportedDetector
+from ..progress import say
+from ..runtime import ExportedDetector
 
 OUTPUTS = ("label", "confidence", "id_score", "is_ood")
 QUANTIZATIONS = ("int8",)
+# These need more of the training photos than each class's mean.
+EXAMPLE_SCORES = ("knn", "mahalanobis", "relative_mahalanobis")
 OPSET = 20
 MOST_BYTES_A_FILE = 2_000_000_000  # protobuf's limit
 WEIGHTS = f"{GRAPH}.data"
@@ -58,6 +62,21 @@ def check_export(folder: Path, overwrite: bool, quantize: str | None = None) -> 
         raise InputError(f"{str(folder)!r} already holds {GRAPH}. Choose another folder, or pass --overwrite.")
 
 
+def _check_score(name: str, with_examples: bool) -> None:
+    if name in PIXEL_SCORES:
+        raise InputError(f"The score {name!r} needs gradients or patches, so it cannot be exported. Choose another.")
+    if name in EXAMPLE_SCORES and not with_examples:
+        raise InputError(
+            f"The score {name!r} would put the training photos' features into the export, and they reveal what the "
+            "photos show. Choose another score, or allow it with --with-examples (with_examples=True in Python)."
+        )
+    if with_examples and name not in EXAMPLE_SCORES:
+        raise InputError(
+            f"An export of the score {name!r} has no use for the examples. Leave out --with-examples (with_examples= "
+            f"in Python), which is for the scores {quoted(EXAMPLE_SCORES)}."
+        )
+
+
 def export_onnx(
     model: Detector,
     folder: str | os.PathLike[str],
@@ -66,6 +85,7 @@ def export_onnx(
     overwrite: bool = False,
     quantize: str | None = None,
     calibration: Images | None = None,
+    with_examples: bool = False,
 ) -> Path:
     """Write model.onnx, and onnx_config.json with the class names and the preprocessing. `load_model` opens them.
 
@@ -77,21 +97,20 @@ def export_onnx(
         quantize: "int8" for a smaller and faster model, whose scores differ a little.
         calibration: New photos of the known classes, to set the threshold on the export's own scores. Otherwise it is
             the model's.
+        with_examples: Allow knn, mahalanobis or relative_mahalanobis, which put the training photos' features into the
+            export. Those reveal what the photos show.
 
     Returns:
         The path of model.onnx.
 
     Raises:
-        InputError: The folder is taken, the score has no threshold, or the photos are too few.
+        InputError: The folder is taken, the score has no threshold or needs `with_examples`, or the photos are too few.
     """
     folder = Path(folder)
     head, backbone = model._current_head(), model.backbone
     check_export(folder, overwrite, quantize)
     name = head.score_name(score)
-    if name in PIXEL_SCORES:
-        raise InputError(f"The score {name!r} needs gradients or patches, so it cannot be exported. Choose another.")
-    if name in SHOT_SCORES:
-        warn(f"The score {name!r} is computed from the training photos' features, so this export holds them.")
+    _check_score(name, with_examples)
     if name not in head.thresholds:
         raise InputError(f"The score {name!r} has no threshold to export. Set one with `calibrate`.")
     if backbone.device.type != "cpu" or backbone.model.dtype != torch.float32:
@@ -115,6 +134,7 @@ def export_onnx(
         "preprocessing": backbone.preprocessing_settings(),
         "quantization": quantize,
         "certificate": threshold.certificate and asdict(threshold.certificate),
+        "spread": head.rule(name).spread,
     }
     if threshold.certificate and (quantize or photos is not None):
         warn(
@@ -132,6 +152,11 @@ def export_onnx(
             file.replace(folder / file.name)
     if WEIGHTS not in {file.name for file in written}:
         (folder / WEIGHTS).unlink(missing_ok=True)  # of the export that this one replaces
+    if isinstance(model, Shareable):
+        for note in model._disclosure():
+            say(note)
+    if with_examples:
+        say(f"The export holds the training photos' features, for the score {name!r}.")
     return folder / GRAPH
 
 

@@ -1,13 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from hf_ood_prompt import InputError, OODPromptWarning, drift
+from hf_ood_prompt import InputError, OODPromptWarning, drift, load_model
 from hf_ood_prompt.analysis import monitoring
 from hf_ood_prompt.analysis.two_samples import likeness, p_values
-from hf_ood_prompt.detection.head import Head
 from tests import tiny
 
 
@@ -75,7 +75,21 @@ def test_a_missing_reference_is_refused_with_the_mend(model, folders, monkeypatc
     with pytest.raises(InputError, match="Run `calibrate`"):
         drift(model, folders.test)
     monkeypatch.undo()
-    monkeypatch.setattr(type(model.head), "calibration_photos", Head.calibration_photos)
+    model._set_head(replace(model.head, reference=None))
     with pytest.raises(InputError, match="--reference"):
         drift(model, folders.test)
     assert drift(model, folders.unknown, reference=folders.test).drifted
+
+
+def test_without_examples_the_scores_and_the_classes_are_tested(calibrated, folders, tmp_path):
+    calibrated.save_pretrained(tmp_path / "alone", with_examples=False)
+    alone = load_model(tmp_path / "alone")
+    reds = tiny.save_photos(tmp_path / "reds", {"red": tiny.KNOWN["red"]}, 20, seed=6)
+    with pytest.warns(OODPromptWarning, match="only the scores and the mix of classes"):
+        usual, strange, red = (drift(alone, each).summary() for each in (folders.test, folders.unknown, reds))
+    assert not alone.has_examples and list(usual["tests"]) == ["scores", "classes"]
+    assert not usual["drifted"] and strange["tests"]["scores"]["drifted"] and red["tests"]["classes"]["drifted"]
+    scores = [each.id_score for each in calibrated.predict(tmp_path / "usual")]
+    assert usual["photos"] == {"reference": 30, "new": 21}
+    assert usual["median_score"]["reference"] == pytest.approx(np.median(scores), abs=1e-3)
+    assert red["classes"]["red"] == pytest.approx({"reference": 1 / 3, "new": 1})

@@ -46,7 +46,7 @@ def test_figures_by_class_and_by_subfolder(model, folders, tmp_path):
 def test_a_certificate_adds_the_share_asked_and_the_precision(model, folders, tmp_path):
     threshold, middle = model.head.thresholds["default"], np.median([p.id_score for p in model.predict(folders.test)])
     certificate = Certificate(0.9, 0.05, bar=0.3, centre=float(middle), spread=0.01)
-    model.estimator.set_thresholds({"default": replace(threshold, certificate=certificate)})
+    model._set_head(replace(model.head, thresholds={"default": replace(threshold, certificate=certificate)}))
     evaluation = model.evaluate(folders.test, {"twins": folders.test / "red", "other": folders.unknown})
     frame, decisions = evaluation.to_pandas(), evaluation.summary()["decisions"]
     predictions = model.predict(list(frame["path"]))

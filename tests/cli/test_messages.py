@@ -196,7 +196,7 @@ def test_a_class_with_fewer_photos_than_shots_uses_what_it_has(train, data, run,
 @pytest.mark.slow
 def test_21000_classes_pass(clip):
     config = IDLikeConfig(class_names=[str(n) for n in range(21_000)], recipe="paper", class_specific_context=True)
-    assert len(IDLikeCLIP.from_backbone(clip, config).estimator.prompts) == 21_100
+    assert len(IDLikeCLIP.from_backbone(clip, config)._adapter.prompts) == 21_100
 
 
 def test_results_need_a_place_of_their_own(refused, train, data, saved, tmp_path):

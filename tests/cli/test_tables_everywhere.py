@@ -48,7 +48,7 @@ def test_an_update_makes_no_classes_of_numbers(mixed, run, saved, model, tmp_pat
     assert run("update", saved, "--add", mixed, "--output", tmp_path / "out").status == 0
     model.update(add=mixed)
     for each in (model, load_model(tmp_path / "out")):
-        assert each.head.support.counts.tolist() == [11] * 3 and len(each.head.examples.outliers) == 3
+        assert each.head.support.counts.tolist() == [11] * 3 and len(each.examples.outliers) == 3
 
 
 def test_compare_tells_of_a_lost_certificate(mixed, run, saved, tmp_path):

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -42,7 +43,7 @@ def test_odin_matches_its_formula_on_a_classifier_and_on_an_adapter(resnet, mode
     direct = [direct_odin(lambda x: odin.model(x).logits, odin.image_processor, f, temperature, epsilon) for f in files]
     assert odin.score(files) == pytest.approx(direct, abs=1e-5 / temperature)
 
-    model.estimator.record(odin=OdinSettings(temperature, epsilon))
+    model._set_head(replace(model.head, odin=OdinSettings(temperature, epsilon)))
     processor = model.backbone.image_processor
     direct = [direct_odin(lambda x: model(x).logits[:, :3], processor, f, temperature, epsilon) for f in files]
     with torch.inference_mode():
@@ -57,7 +58,7 @@ def test_odin_is_msp_without_temperature_and_step(resnet, model, folders):
     assert [p.id_score for p in predictions] == pytest.approx([p.confidence for p in predictions])
     assert {p.label for p in predictions} <= set("abcd") and not any(p.is_ood for p in predictions)
 
-    model.estimator.record(odin=OdinSettings(1, 0))
+    model._set_head(replace(model.head, odin=OdinSettings(1, 0)))
     scores = model.evaluate(folders.unknown / "grey", score=["odin", "msp"]).known.scores
     assert scores["odin"] == pytest.approx(scores["msp"], abs=1e-5)
 

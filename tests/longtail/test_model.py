@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -43,6 +44,22 @@ def test_it_learns_every_class_from_every_photo_and_claims_no_guarantee(trained,
     log = trained.state.log_history[0]
     terms = log["loss_in"] + 0.05 * log["loss_outlier"] + 0.05 * log["loss_tail"] + 0.1 * log["loss_head"]
     assert log["loss"] == pytest.approx(terms, abs=1e-3)
+
+
+def test_the_photos_hashes_are_in_the_examples_alone(trained, data, clip, tmp_path):
+    photos = [*(data / "train").rglob("*.png"), *(data / "outliers").rglob("*.png")]
+    hashes = [hashlib.sha256(photo.read_bytes()).hexdigest().encode() for photo in photos]
+
+    def hashes_in(folder):
+        contents = {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.is_file()}
+        counts = {name: sum(each in content for each in hashes) for name, content in contents.items()}
+        return {name: count for name, count in counts.items() if count}
+
+    assert hashes_in(trained.args.output_dir) == {"examples.safetensors": len(photos)}
+    trained.model.save_pretrained(tmp_path, with_examples=False)
+    assert hashes_in(tmp_path) == {}
+    alone = LongTailDetector.from_pretrained(tmp_path, backbone=clip)
+    assert not alone.has_examples and alone.predict(data / "test") == trained.model.predict(data / "test")
 
 
 def test_the_score_is_the_calibrated_odds_against_the_outlier_class(trained, folders):
