@@ -154,7 +154,7 @@ def test_from_an_empty_page_through_a_kill_to_a_model(page, clip, folders, tmp_p
         with page.expect_download() as download:
             page.get_by_text("Download as a zip file").click()
         zipfile.ZipFile(download.value.path()).extractall(tmp_path)
-        assert load_model(tmp_path / "model").predict(folders.test / "red/1.png")[0].label == MARKUP
+        assert load_model(tmp_path / "model", backbone=clip).predict(folders.test / "red/1.png")[0].label == MARKUP
         press(page, "Undo")
         expect(page.get_by_role("button", name="Train", exact=True)).to_be_visible()
 
@@ -253,7 +253,7 @@ def test_the_strictness_is_what_the_page_shows(page, space):
 
 
 @pytest.mark.slow
-def test_slow_work_shows_through_a_reload_and_the_push_arrives(page, space, hub, monkeypatch):
+def test_slow_work_shows_through_a_reload_and_the_push_arrives(page, space, clip, hub, monkeypatch):
     go_on, push = threading.Event(), space.model.push_to_hub
     monkeypatch.setattr(space.model, "push_to_hub", lambda *args, **more: go_on.wait(60) and push(*args, **more))
     tab(page, "Share")
@@ -266,7 +266,7 @@ def test_slow_work_shows_through_a_reload_and_the_push_arrives(page, space, hub,
     expect(page.locator("#output")).to_have_js_property("inert", True)
     go_on.set()
     expect(page.locator("body.busy")).to_have_count(0)
-    assert load_model("user/colours").class_names == space.model.class_names
+    assert load_model("user/colours", backbone=clip).class_names == space.model.class_names
 
 
 def test_a_read_only_page_names_its_classes_and_can_only_try(page, model, folders, monkeypatch):

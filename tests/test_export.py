@@ -18,7 +18,7 @@ from hf_ood_prompt import InputError, Prediction, export_onnx, load_model
 from hf_ood_prompt.detection.certificate import Certificate
 from hf_ood_prompt.serving.routes import create_app
 from tests import tiny
-from tests.hub.test_storage_promise import IMAGES, SAVED
+from tests.released import IMAGES, SAVED
 
 EXAMPLE = Path(__file__).parents[1] / "examples/predict_onnx.py"
 WITHOUT_TORCH = "import runpy, sys; sys.modules.update(torch=None, transformers=None, hf_ood_prompt=None); "

@@ -16,7 +16,7 @@ from hf_ood_prompt.app.server import create_app
 from hf_ood_prompt.app.views import workspace_view
 from hf_ood_prompt.fewshot.validation import Validation
 from tests import tiny
-from tests.hub.test_storage_promise import IMAGES, SAVED
+from tests.released import IMAGES, SAVED
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
 

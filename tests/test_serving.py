@@ -18,8 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from hf_ood_prompt import Prediction, load_model
 from hf_ood_prompt.serving.routes import create_app
 from tests import tiny
-from tests.hub.test_storage_promise import SAVED
 from tests.listening import listening
+from tests.released import SAVED
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 from hf_ood_prompt import load_model
 from hf_ood_prompt.analysis.summary import summary_text, with_interval
 from hf_ood_prompt.detection.certificate import Certificate
-from tests.hub.test_storage_promise import SAVED
+from tests.released import SAVED
 
 
 def assert_share(figures, key, hits):

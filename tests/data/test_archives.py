@@ -17,7 +17,7 @@ from hf_ood_prompt.images import archives
 from hf_ood_prompt.images.sources import image_sources
 from hf_ood_prompt.runtime import ExportedDetector
 from hf_ood_prompt.segmentation.loading import load_masked_images
-from tests.hub.test_storage_promise import SAVED
+from tests.released import SAVED
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 Image.new("RGB", (8, 8)).save(_buffer := io.BytesIO(), "PNG")
