@@ -70,12 +70,22 @@ class LongTailDetector(MeasurableDetector[LongTailHead], Shareable, nn.Module):
     def _current_head(self, distributed: bool = False) -> LongTailHead:
         """When the network or tau has changed, the thresholds lapse."""
         head = self._head or self._untrained_head(distributed)
-        pairs = zip(self.network.parameters(), head.network.parameters(), strict=True)
-        if head.tau != self.config.tau or not all(torch.equal(own.cpu(), copied) for own, copied in pairs):
+        if self._differs_from(head):
             head = replace(head, tau=self.config.tau, network=self._snapshot())
             head = replace(head, thresholds={}, policy=ThresholdPolicy(), reference=None, results=None)
         self._set_head(head)
         return head
+
+    def _differs_from(self, head: LongTailHead) -> bool:
+        pairs = zip(self.network.parameters(), head.network.parameters(), strict=True)
+        return head.tau != self.config.tau or not all(torch.equal(own.cpu(), copied) for own, copied in pairs)
+
+    @property
+    def threshold(self) -> float | None:
+        """Of the default score. There is none once the network or tau has changed."""
+        if self._head is not None and self._differs_from(self._head):
+            return None
+        return super().threshold
 
     def _untrained_head(self, distributed: bool) -> LongTailHead:
         texts = class_texts(self.config.class_names, self.config.readable_names)

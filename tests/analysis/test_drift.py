@@ -81,9 +81,9 @@ def test_a_missing_reference_is_refused_with_the_mend(model, folders, monkeypatc
     assert drift(model, folders.unknown, reference=folders.test).drifted
 
 
-def test_without_examples_the_scores_and_the_classes_are_tested(calibrated, folders, tmp_path):
+def test_without_examples_the_scores_and_the_classes_are_tested(calibrated, clip, folders, tmp_path):
     calibrated.save_pretrained(tmp_path / "alone", with_examples=False)
-    alone = load_model(tmp_path / "alone")
+    alone = load_model(tmp_path / "alone", backbone=clip)
     reds = tiny.save_photos(tmp_path / "reds", {"red": tiny.KNOWN["red"]}, 20, seed=6)
     with pytest.warns(OODPromptWarning, match="only the scores and the mix of classes"):
         usual, strange, red = (drift(alone, each).summary() for each in (folders.test, folders.unknown, reds))

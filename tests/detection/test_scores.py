@@ -74,7 +74,7 @@ def test_gl_mcm_matches_the_value_path_by_hand(backbone, folders):
         patches = patches + last.self_attn.out_proj(last.self_attn.v_proj(last.layer_norm1(patches)))
         patches = stock.visual_projection(vision.post_layernorm(patches + last.mlp(last.layer_norm2(patches))))
         whole = stock.visual_projection(output.pooler_output)
-    best = [softmax(normalize(rows, dim=-1) @ model.head.zero_shot.T, 1).max() for rows in (whole, patches)]
+    best = [softmax(normalize(rows, dim=-1) @ model._current_head().zero_shot.T, 1).max() for rows in (whole, patches)]
     cached = [model.evaluate([file], score="GL-MCM").known.scores["gl_mcm"][0] for _ in range(2)]
     with pytest.warns(OODPromptWarning, match="no threshold"):
         assert [model.predict(file, score="gl_mcm")[0].id_score, *cached] == pytest.approx([sum(best)] * 3, abs=1e-5)
