@@ -19,7 +19,8 @@ def test_train_gives_what_python_gives(run, clip, folders, model, tmp_path):
     result = run("train", folders.train, "--output", tmp_path, "--backbone", clip, "--shots", 4, *evaluation)
     assert result.status == 0
     assert result.out.startswith("ID ") and "accuracy 100.0 [" in result.out and "loss" not in result.out
-    assert len(list(tmp_path.iterdir())) == 4
+    files = "README.md adapter_config.json adapter_model.safetensors detector.safetensors examples.safetensors"
+    assert sorted(file.name for file in tmp_path.iterdir()) == files.split()
     assert IDLikeCLIP.from_pretrained(tmp_path).predict(folders.test) == model.predict(folders.test)
 
 
