@@ -10,6 +10,7 @@ from tasks import Table, Task, parser, trained
 
 from hf_ood_prompt import IDLikeCLIP, load_images
 from hf_ood_prompt.fewshot.examples import Photo
+from hf_ood_prompt.fewshot.fit import fit_terms
 from hf_ood_prompt.images.sources import image_sources
 from hf_ood_prompt.metrics import auroc
 
@@ -44,7 +45,8 @@ class Pool:
 
 
 def learn_from_answers(task: Task, model: IDLikeCLIP, name: str, seed: int, table: Table, counts: Counter) -> None:
-    pool, start = Pool(task, model.class_names, seed), model.head
+    pool = Pool(task, model.class_names, seed)
+    start = model._adapter.fitted("Answering")
     table.add("No answers", name, *pool.measure(model))
     for group in model.review(pool.photos).groups:
         folders = Counter(Path(each).parent.name for each in group)
@@ -55,7 +57,7 @@ def learn_from_answers(task: Task, model: IDLikeCLIP, name: str, seed: int, tabl
         for how, rows in (("from `review`", chosen), ("at random", drawn)):
             counts.update(answers=len(rows), wrong=pool.answer(model, rows))
             table.add(f"{count} {how}", name, *pool.measure(model))
-            model.estimator.set_head(start)
+            model._adapter.take(start)
 
 
 def add_two_classes(task: Task, whole: IDLikeCLIP, folder: Path, seed: int) -> list[list[float]]:
@@ -66,7 +68,7 @@ def add_two_classes(task: Task, whole: IDLikeCLIP, folder: Path, seed: int) -> l
     first = photos.select([row for row, label in enumerate(labels) if label not in late])
     first = first.remove_columns("label").add_column("label", [label for label in labels if label not in late])
     model, sources = trained(load_images(first), folder, seed), image_sources(photos)
-    shots = whole.head.trained_on(sources, task.train).nonzero().flatten().tolist()
+    shots = np.flatnonzero(whole._memory.seen(sources, task.train).trained_on).tolist()
     for name in late:
         model.update(add={name: [sources[row] for row in shots if labels[row] == name]})
 
@@ -84,8 +86,8 @@ def with_a_class_of_one_photo(task: Task, model: IDLikeCLIP, seed: int) -> list[
 
     def accuracies(small: int | None) -> np.ndarray:
         rows = [(row, names[k]) for k, own in enumerate(order) for row in own[: 1 if k == small else None]]
-        head = model.head.changed(photos=tuple(Photo(task.train[row], name) for row, name in rows))
-        return np.bincount(task.labels, head.classify(task.test)[0] == task.labels) / np.bincount(task.labels)
+        head = fit_terms(model.examples.with_photos(Photo(task.train[row], name) for row, name in rows))
+        return np.bincount(task.labels, head.predict(task.test).labels == task.labels) / np.bincount(task.labels)
 
     even, uneven = accuracies(None), [accuracies(k) for k in range(len(names))]
     return np.mean([(np.delete(even - each, k).max(), each[k]) for k, each in enumerate(uneven)], axis=0).tolist()

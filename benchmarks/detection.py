@@ -12,8 +12,8 @@ from torch import Tensor
 
 from hf_ood_prompt import IDLikeCLIP, load_images
 from hf_ood_prompt.data.sampling import split_shots
-from hf_ood_prompt.fewshot.examples import Photo, WordSearch
-from hf_ood_prompt.fewshot.fit import fit_head
+from hf_ood_prompt.fewshot.examples import Examples, Photo, WordSearch
+from hf_ood_prompt.fewshot.fit import fit_head, fit_terms
 from hf_ood_prompt.fewshot.head import FewShotHead
 from hf_ood_prompt.fewshot.weights import LEARNED, TERMS
 from hf_ood_prompt.fewshot.words import with_searches
@@ -22,10 +22,7 @@ from hf_ood_prompt.metrics import auroc
 ABLATIONS = {
     "without the centre": ["centre"],
     "without the focus": ["focus"],
-    "without the colours": ["colour"],
-    "without the outlines": ["edges"],
-    "without the colours and the outlines": ["colour", "edges"],
-    "without all four, on the whole photo alone": ["centre", "focus", "colour", "edges"],
+    "without both, on the whole photo alone": ["centre", "focus"],
     "without the OOD prompts and their words": ["ood_prompts", "words"],
     "without the words": ["words"],
     "without learned prompts (`--crops 0`)": LEARNED,
@@ -44,49 +41,52 @@ def near_auroc(task: Task, head: FewShotHead) -> float:
 
 
 def measure(task: Task, head: FewShotHead) -> tuple[float, float]:
-    return near_auroc(task, head), share(head.classify(task.test)[0] == task.labels)
+    return near_auroc(task, head), share(head.predict(task.test).labels == task.labels)
 
 
 def share(flags: Tensor) -> float:
     return flags.double().mean().item()
 
 
-def redrawn(task: Task, model: IDLikeCLIP, shots: int, seed: int) -> FewShotHead:
+def redrawn(task: Task, model: IDLikeCLIP, shots: int, seed: int) -> Examples:
     """Other shots, without words and without the prompts that were learned on the first ones."""
     rows = split_shots(task.train_labels.numpy(), model.class_names, shots, seed).shots
     photos = (Photo(task.train[row], model.class_names[task.train_labels[row]], guides_words=True) for row in rows)
-    examples = model.head.examples
+    examples = model.examples
     no_words = examples.candidates.at([])
-    return FewShotHead.of(examples.with_photos(photos, terms=UNLEARNED, candidates=no_words, negatives=no_words))
+    return examples.with_photos(photos, terms=UNLEARNED, candidates=no_words, negatives=no_words)
 
 
-def cut_to(head: FewShotHead, classes: Tensor) -> FewShotHead:
-    examples = head.examples
+def cut_to(examples: Examples, classes: Tensor) -> FewShotHead:
     examples = examples.without_classes([name for k, name in enumerate(examples.classes) if k not in classes])
-    return FewShotHead.of(examples.with_photos(examples.shots))
+    return fit_terms(examples.with_photos(examples.shots))
 
 
-def lead_over_plain(task: Task, head: FewShotHead, classes: Tensor) -> float:
-    known, head = task.test[torch.isin(task.labels, classes)], cut_to(head, classes)
+def lead_over_plain(task: Task, examples: Examples, classes: Tensor) -> float:
+    known = task.test[torch.isin(task.labels, classes)]
+    head = cut_to(examples, classes)
     ours, plain = (auroc(each.score(known), each.score(task.near)) for each in (head, head.changed(terms=PLAIN)))
     return ours - plain
 
 
 def variants(task: Task, model: IDLikeCLIP, seed: int) -> Iterator[tuple[str, FewShotHead]]:
-    head, estimator = model.head, model.estimator
+    head = model.head
     yield "**Default**", head
     for title, dropped in ABLATIONS.items():
         yield title, head.changed(terms=[name for name in TERMS if name not in dropped])
     if "encoder" in head.parts:
         yield "without the second encoder", head.changed(terms=[name for name in TERMS if name != "encoder"])
     yield "Plain whitened prototypes", head.changed(terms=PLAIN)
-    codes = estimator.embed_names([f"sku {417 + 13 * index:04d}" for index in range(len(head.zero_shot))])[1]
-    yield "Codes for names, `--crops 0`", head.changed(names=codes, candidates=head.mined.at([]), terms=UNLEARNED)
+    codes = model._adapter.embed_names([f"sku {417 + 13 * index:04d}" for index in range(len(head.zero_shot))])[1]
+    coded = model.examples.changed(names=codes, candidates=model.examples.candidates.at([]), terms=UNLEARNED)
+    yield "Codes for names, `--crops 0`", fit_terms(coded)
     for shots in (1, 2, 8):
-        fewer = redrawn(task, model, shots, seed).examples
-        fewer = with_searches(fewer, [WordSearch(fewer.classes, None)], estimator.config.class_texts, model.backbone)
-        yield f"`--shots {shots} --crops 0`", FewShotHead.of(fewer)
-    model.add_negatives(task.photos["near"].features["label"].names)
+        fewer = redrawn(task, model, shots, seed)
+        fewer = with_searches(
+            fewer, [WordSearch(fewer.classes, None)], model._adapter.config.class_texts, model.backbone
+        )
+        yield f"`--shots {shots} --crops 0`", fit_terms(fewer)
+    model.update(negatives=task.photos["near"].features["label"].names)
     yield "The near classes' names as negatives", model.head
 
 
@@ -117,7 +117,7 @@ def main() -> None:
         for seed in range(options.seeds):
             model = trained(photos, options.work / f"{name}-{seed}", seed, options.encoder)
             task, head = task or Task(options.data, name, model), model.head
-            alone = fit_head(head.examples.with_photos(head.examples.shots))
+            alone = fit_head(model.examples.with_photos(model.examples.shots)).head
             rules = {
                 "": model.threshold,
                 ", threshold from the shots alone": alone.threshold_value("default"),
@@ -132,9 +132,10 @@ def main() -> None:
                 results.add(title, name, *measure(task, variant))
         classes = len(model.class_names)
         for draw in range(DRAWS):
-            head, three = redrawn(task, model, 4, draw), np.random.default_rng(draw).choice(classes, 3, replace=False)
-            leads["all classes"].append(lead_over_plain(task, head, torch.arange(classes)))
-            leads["three classes"].append(lead_over_plain(task, head, torch.tensor(sorted(three))))
+            examples = redrawn(task, model, 4, draw)
+            three = np.random.default_rng(draw).choice(classes, 3, replace=False)
+            leads["all classes"].append(lead_over_plain(task, examples, torch.arange(classes)))
+            leads["three classes"].append(lead_over_plain(task, examples, torch.tensor(sorted(three))))
     results.show("Near AUROC / accuracy")
     decisions.show("The default")
     for title, each in leads.items():

@@ -21,9 +21,10 @@ for name in args.sets:
         model = trained(load_images(args.data / name / "train"), args.work / f"{name}-{seed}", seed)
         files = sorted((args.data / name / "near").glob("*/*"))
         head, kinds = model.head, np.array([file.parent.name for file in files])
-        usual, test, near = head.calibration_photos()[0], model.embed(args.data / name / "test"), model.embed(files)
+        usual = model._memory.held_out().features
+        test, near = model.embed(args.data / name / "test"), model.embed(files)
         every, size, rng = torch.cat([usual, test, near]), min(100, len(test)), np.random.default_rng(seed)
-        scores, predicted = head.score(every).numpy(), head.classify(every)[0].numpy()
+        predicted, _, scores = (column.numpy() for column in head.predict(every))
         kernel, known = likeness(head.similarity_space(every).numpy()), len(usual) + len(test)
         is_new = np.arange(len(usual) + size) >= len(usual)
         print(f"{name}: {len(usual)} calibration photos, batches of {size}")

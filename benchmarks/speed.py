@@ -142,7 +142,7 @@ def throughput(work: Path) -> None:
     backbone, rates, names = model.backbone, [], model.class_names[:1]
     tower = random_clip()[0].to(backbone.dtype)
     images = 48 if backbone.device.type == "cpu" else 4608
-    _ = model.head
+    model._current_head()  # fitted before the clock starts
 
     @torch.no_grad()
     def bare(batch: int) -> float:

@@ -79,7 +79,8 @@ def printed(load, capsys, monkeypatch):
 
 
 def test_no_script_is_left_out():
-    others = set("against_release app feeding longtail segmentation selective serving speed tasks workloads".split())  # noqa: SIM905
+    others = {"against_release", "app", "feeding", "longtail", "segmentation", "selective", "serving", "shipping"}
+    others |= {"speed", "tasks", "workloads"}
     assert {file.stem for file in SCRIPTS.glob("*.py")} == ON_A_SET.keys() | others
 
 
@@ -127,6 +128,14 @@ def test_segmentation(printed, load, data, hub, tmp_path):
 
 def test_app(printed):
     assert re.search(r"under review: [\d.]+ s", printed("app", "--classes", 3, "--photos", 30))
+
+
+def test_shipping(printed, load):
+    """Its processes would each spend seconds on imports, so they predict in this one."""
+    script = load("shipping")
+    out = printed("shipping", "--classes", 12, "--rounds", 1, in_new_process=script.predict_one)
+    shipped, whole = map(float, re.search(r"\| 12 \| ([\d.]+) MB \| ([\d.]+) MB", out).groups())
+    assert 0 < shipped < whole
 
 
 def test_against_release(printed, data, run, monkeypatch):
