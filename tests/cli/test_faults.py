@@ -7,12 +7,18 @@ import pytest
 
 from hf_ood_prompt import IDLikeCLIP, IDLikeTrainer
 from hf_ood_prompt.backbones.base import Backbone
-from hf_ood_prompt.formats.fewshot import saved_form
+from hf_ood_prompt.formats.fewshot import saved_head
 from tests.faults import at_call, at_write, run_child, start
 from tests.tiny import assert_same_predictions
 
 STATUS = {"kill": -9, "ctrl-c": 130, "full disk": 1}
-FILES = ["README.md", "adapter_config.json", "adapter_model.safetensors", "detector.safetensors"]
+FILES = [
+    "README.md",
+    "adapter_config.json",
+    "adapter_model.safetensors",
+    "detector.safetensors",
+    "examples.safetensors",
+]
 
 
 def predictions(folder, folders):
@@ -133,7 +139,7 @@ def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain,
     hub.fail_commits = False
     assert run(*result.err.partition("Push it again with: hf-ood-prompt ")[2].split()).status == 0
     pushed, kept = (IDLikeCLIP.from_pretrained(name, backbone=clip) for name in ("user/colours", retrain[-1]))
-    assert saved_form(pushed.head)[1] == saved_form(kept.head)[1]
+    assert saved_head(pushed.head)[1] == saved_head(kept.head)[1]
 
 
 def test_other_files_and_an_edited_card_are_kept(hub, retrain, run, folders):

@@ -141,7 +141,7 @@ def test_an_adapter_that_lacks_weights_or_has_another_detector(refused, copy, fo
         ({"class_names": [str(n) for n in range(100_001)]}, "to 100,000"),
         ({"class_specific_context": True, "num_ood_prompts": 9999, "num_context_tokens": 200}, "learned tokens"),
         ({"num_ood_prompts": 9999}, "others than its config describes"),
-        ({"class_names": ["a", "b"]}, "belongs to another adapter"),
+        ({"class_names": ["a", "b"]}, "are not those of detector.safetensors"),
         ({"task_type": "x"}, "damaged"),
         ({"target_modules": ["x"]}, "target_modules"),
         ({"method": "later"}, "Upgrade"),
