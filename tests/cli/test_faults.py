@@ -138,7 +138,8 @@ def test_a_failed_push_leaves_the_model_and_says_how_to_push_again(hub, retrain,
     assert result.status == 1
     hub.fail_commits = False
     assert run(*result.err.partition("Push it again with: hf-ood-prompt ")[2].split()).status == 0
-    pushed, kept = (IDLikeCLIP.from_pretrained(name, backbone=clip) for name in ("user/colours", retrain[-1]))
+    pushed = IDLikeCLIP.from_pretrained("user/colours", backbone=clip)
+    kept = IDLikeCLIP.from_pretrained(retrain[-1], with_examples=False)
     assert saved_head(pushed.head)[1] == saved_head(kept.head)[1]
 
 
