@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from ...fewshot.support import PromptScores
 from ..outputs import IDLikeOutput
+
+if TYPE_CHECKING:
+    from ...training.arguments import DetectorTrainingArguments
+    from ..data import IDLikeData
 
 LossTerms = dict[str, tuple[float, Tensor]]
 
@@ -43,7 +47,7 @@ class PromptMethod(PromptScores, ABC):
     steps: int | None = None
     decides_alone: bool = True
 
-    def batch(self, data: Any, rows: list[int], epoch: int) -> dict[str, Tensor]:
+    def batch(self, data: "IDLikeData", rows: list[int], epoch: int) -> dict[str, Tensor]:
         """What one step sees. By default, another random crop of each shot in each epoch.
 
         Args:
@@ -57,7 +61,7 @@ class PromptMethod(PromptScores, ABC):
         return data.views(rows, epoch)
 
     @abstractmethod
-    def loss(self, outputs: IDLikeOutput, batch: dict[str, Tensor], args: Any) -> LossTerms:
+    def loss(self, outputs: IDLikeOutput, batch: dict[str, Tensor], args: "DetectorTrainingArguments") -> LossTerms:
         """The terms to minimise.
 
         Args:
