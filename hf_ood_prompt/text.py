@@ -26,3 +26,11 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+class HubId(str):
+    """The name of a data set that was read from the Hub. A card may show it."""
+
+
+class FolderName(str):
+    """A name that was taken from a path, and not typed. It must not leave the machine."""

@@ -31,7 +31,7 @@ def test_a_thousand_classes_from_image_lists(run, clip, tmp_path):
     assert "readable name" not in done.err and "bare numbers" not in done.err
 
     model = IDLikeCLIP.from_pretrained(tmp_path / "model")
-    texts = model.estimator.class_texts
+    texts = model._adapter.class_texts
     assert len(texts) == 1000
     assert [texts[name] for name in ("2", "10", "657", "744")] == ["great white shark", "brambling", *["missile"] * 2]
     results = model.head.results
@@ -49,7 +49,7 @@ def test_names_by_update_and_numbers_in_a_csv(run, clip, folders, tmp_path):
         == 0
     )
     assert run("update", first, "--names", "imagenet", "--output", named).status == 0
-    texts = IDLikeCLIP.from_pretrained(named).estimator.class_texts
+    texts = IDLikeCLIP.from_pretrained(named)._adapter.class_texts
     assert texts == {"n01484850": "great white shark", "n01530575": "brambling", "n15075141": "toilet paper"}
     assert run("evaluate", named, "--id", tmp_path / "test.csv", "--json", tmp_path / "r.json").status == 0
     assert json.loads((tmp_path / "r.json").read_text())["id"]["accuracy"] == 1

@@ -14,7 +14,7 @@ from ..images.decoding import source_name
 from ..images.sources import Images
 from ..metrics import detection_metrics
 from ..metrics.bootstrap import detection_intervals, share_interval
-from ..text import printable
+from ..text import FolderName, printable
 from .own_scores import FRAME_COLUMNS
 from .scored import ScoredSet, ScoredSets, share_of
 from .summary import ROWS_PRINTED, SEEN, summary_text
@@ -93,6 +93,7 @@ class Evaluation(ScoredSets):
             del summary["classes"][ROWS_PRINTED:]
             for unknown in summary["ood"].values():
                 del unknown["folders"]
+            summary["public_names"] = [name for name in self.unknown if not isinstance(name, FolderName)]
         return summary
 
     def save_report(self, file: str | os.PathLike[str], train_images: Images | None = None) -> None:

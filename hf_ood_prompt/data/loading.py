@@ -15,6 +15,7 @@ from ..errors import InputError, check_choice, did_you_mean, quoted
 from ..images.archives import is_archive
 from ..images.decoding import has_image_header
 from ..images.files import as_folder, images_in_folder, subfolders
+from ..text import HubId
 from .columns import standard_columns
 from .folders import SPLIT_NAMES, scan_class_folders
 from .label_table import read_label_table
@@ -91,7 +92,7 @@ def open_split(
     """One split of a loaded data set or of one on the Hub, and its name."""
     if isinstance(data, str):
         name = data.removeprefix(_HUB_PREFIX)
-        return plain_dataset(_pick_split(_download(name, revision, token), split, default_split)), name
+        return plain_dataset(_pick_split(_download(name, revision, token), split, default_split)), HubId(name)
     loaded = plain_dataset(_pick_split(data, split, default_split))
     return loaded, loaded.info.dataset_name
 

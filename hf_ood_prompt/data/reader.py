@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..text import FolderName
 from .tables import names_a_table
 
 
@@ -93,12 +94,17 @@ class DataReader:
 
     def read_named(self, specs: Sequence[str] | Mapping[str, Any] | None) -> dict[str, Any]:
         """OOD sets, from NAME=DATA or DATA, or by name."""
+        from .loading import is_hub_id
+
         sets = dict(specs) if isinstance(specs, Mapping) else {}
         listed = [specs] if isinstance(specs, str | os.PathLike) else specs or []
         for spec in [] if sets else map(os.fspath, listed):
             name, _, data = spec.partition("=")
             if not data or os.path.exists(spec):
-                name, data = Path(spec).resolve().name, spec
+                data = spec
+                name = Path(spec).resolve().name
+                if not is_hub_id(without_split(spec, None)[0]):
+                    name = FolderName(name)
             if not name or name in sets:
                 raise InputError(f"Each OOD set needs a name of its own, and {spec!r} has none. Write NAME=DATA.")
             sets[name] = os.path.expanduser(data)

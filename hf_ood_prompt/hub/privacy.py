@@ -1,8 +1,9 @@
 """What a model's files may say of its owner's data and machine.
 
-A record does not tell a name that was typed from one that was taken from a folder, so no set of photos keeps its name.
+A set of photos keeps its name only if that is known to be typed, or to be a Hub id. An old record does not tell.
 """
 
+import itertools
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..text import HubId
 from .formats import ADAPTER_CONFIG, read_json
 
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -34,19 +36,25 @@ def public_training(training: Mapping[str, Any] | None) -> dict[str, Any] | None
 
 
 def public_results(results: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """The summary of an evaluation, with its sets numbered and without their subfolders."""
+    """The summary of an evaluation, without subfolders, and with a number for each set that a folder named."""
     if results is None:
         return None
     public = dict(results)
+    kept = {name for name in results.get("public_names", ()) if not _is_path(name)}
+    known = results.get("id", results).get("name")
+    known = str(known) if isinstance(known, HubId) or known in kept else KNOWN_PHOTOS
     if "name" in results:  # A segmenter is measured on one set.
-        public["name"] = KNOWN_PHOTOS
+        public["name"] = known
     if "id" in results:
-        public["id"] = {**results["id"], "name": KNOWN_PHOTOS}
+        public["id"] = {**results["id"], "name": known}
+    numbered = (f"unknown set {number}" for number in itertools.count(1))
+    unused = (name for name in numbered if name not in kept)
+    names = {name: name if name in kept else next(unused) for name in results.get("ood", ())}
     if "ood" in results:
-        numbered = {name: f"unknown set {number}" for number, name in enumerate(results["ood"], 1)}
-        public["ood"] = {numbered[name]: _without(figures, "folders") for name, figures in results["ood"].items()}
+        public["ood"] = {names[name]: _without(figures, "folders") for name, figures in results["ood"].items()}
         if "classes" in results:
-            public["classes"] = [_with_sets_renamed(row, numbered) for row in results["classes"]]
+            public["classes"] = [_with_sets_renamed(row, names) for row in results["classes"]]
+    public["public_names"] = [known, *names.values()]
     return public
 
 

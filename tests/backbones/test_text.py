@@ -48,7 +48,7 @@ def plain_path(model):
     """Every prompt padded to full length, through the stock forward, with nothing shared or recomputed."""
     tokenizer, config = model.backbone.tokenizer, model.get_base_model().config
     start = [tokenizer.bos_token_id] if config.model_type == "clip" else []
-    rows = [[*start, *prompt, tokenizer.eos_token_id] for prompt in model.estimator.prompts]
+    rows = [[*start, *prompt, tokenizer.eos_token_id] for prompt in model._adapter.prompts]
     ids = [row + [tokenizer.pad_token_id] * (config.text_config.max_position_embeddings - len(row)) for row in rows]
     return normalize(model.get_text_features(input_ids=torch.tensor(ids)).pooler_output, dim=-1)
 

@@ -40,7 +40,10 @@ class Task:
     def unknown(self):
         return self.photos(self.classes + torch.arange(3).repeat(20))
 
-    def head(self, shots=4, names="telling", held_out=0, terms=TERMS):
+    def head(self, *args, **options):
+        return fit_head(self.examples(*args, **options)).head
+
+    def examples(self, shots=4, names="telling", held_out=0, terms=TERMS):
         """Names are "telling", "codes" that fit no photo, or "misleading": they fit all photos, whatever the class."""
         own, other = self.centres[0, : self.classes], self.directions(self.classes)
         texts = {"telling": self.common[0] + own, "codes": other - self.common[0], "misleading": self.common[0] + other}
@@ -50,7 +53,7 @@ class Task:
             for role, count in ((Role.SUPPORT, shots), (Role.CALIBRATION, held_out))
             for row, label in zip(*self.known(count), strict=True)
         ]
-        examples = Examples(
+        return Examples(
             scale=30.0,
             parts={"last_layer": (0, SIZE), "middle_layer": (SIZE, 2 * SIZE)},
             terms=list(terms),
@@ -64,7 +67,6 @@ class Task:
             photos=tuple(photos),
             training={"settings": {}},
         )
-        return fit_head(examples)
 
 
 def words(embeddings):

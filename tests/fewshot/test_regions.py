@@ -14,6 +14,7 @@ from sklearn.preprocessing import normalize
 import hf_ood_prompt
 from hf_ood_prompt import export_onnx, load_model
 from hf_ood_prompt.fewshot.examples import Photo
+from hf_ood_prompt.fewshot.fit import fit_terms
 from hf_ood_prompt.fewshot.terms.regions import RegionPrototypes, fit_probe
 from tests import tiny
 from tests.fewshot.tasks import SIZE, Task
@@ -45,7 +46,7 @@ def test_a_mark_is_found_wherever_it_lies(detailed):
     unknown = detailed.embed(photos_of(["alike"], 40, 2)["alike"])
 
     def figures(head):
-        accuracy = (head.classify(known)[0] == torch.arange(3).repeat_interleave(20)).float().mean()
+        accuracy = (head.predict(known).labels == torch.arange(3).repeat_interleave(20)).float().mean()
         return np.array([accuracy, roc_auc_score([1] * 60 + [0] * 40, head.score(torch.cat([known, unknown])))])
 
     ours, whole_photo = figures(detailed.head), figures(detailed.head.changed(terms=["last_layer", "middle_layer"]))
@@ -85,7 +86,7 @@ def test_the_centre_matches_its_formula(model):
 
 
 def with_regions(task, shots, width=8):
-    examples = task.head(1).examples
+    examples = task.examples(1)
     rows, labels = task.known(shots)
     rows = torch.cat([rows, torch.randn(len(rows), 49 * width, generator=task.generator)], dim=1)
     photos = tuple(Photo(row, str(int(label))) for row, label in zip(rows, labels, strict=True))
@@ -109,7 +110,7 @@ def test_the_probe_and_the_attention_match_their_formulas(shots):
 
 def test_regions_that_tell_nothing_cost_nothing_with_a_thousand_classes():
     task = Task(1000, last=1.0)
-    head = task.head(1).of(with_regions(task, 2))
+    head = fit_terms(with_regions(task, 2))
     shares = {name: each.share for name, each in head.fusion.terms.items()}
     assert shares["focus"] < 0.01 * shares["last_layer"]
 

@@ -8,9 +8,12 @@ from sklearn.preprocessing import normalize
 from hf_ood_prompt import InputError
 from hf_ood_prompt.fewshot import weights
 from hf_ood_prompt.fewshot.examples import Photo
+from hf_ood_prompt.fewshot.fit import fit_head, fit_terms
 from hf_ood_prompt.fewshot.quality import quality_lines, quality_warnings
+from hf_ood_prompt.fewshot.support import ID_LIKE_SCORES
 from hf_ood_prompt.fewshot.terms import negatives, prototypes
-from hf_ood_prompt.formats.fewshot import head_from_saved, saved_form
+from hf_ood_prompt.formats.fewshot import head_from_saved, saved_head
+from hf_ood_prompt.hub.formats import read_record, read_tensors, write_tensors
 from tests.fewshot.tasks import SIZE, Task, words
 
 
@@ -18,7 +21,7 @@ def measure(task, head):
     """Accuracy, and AUROC on the look-alikes."""
     (known, labels), unknown = task.known(), task.unknown()
     auroc = roc_auc_score([1] * len(known) + [0] * len(unknown), head.score(torch.cat([known, unknown])))
-    return (head.classify(known)[0] == labels).double().mean().item(), auroc
+    return (head.predict(known).labels == labels).double().mean().item(), auroc
 
 
 @pytest.mark.parametrize("counts", [(3, 2, 1), (4, 3), (1, 1, 1), (3,)])
@@ -74,7 +77,7 @@ def test_a_class_of_one_photo_does_not_take_over_its_neighbour():
     for seed in range(8):
         task = Task(4, last=0.3, middle=0.3, seed=seed, pose=0.6)
         known, labels = task.known(40)
-        even, uneven = (task.head(shots, "codes").classify(known)[0] == labels for shots in (12, (1, 12, 12, 12)))
+        even, uneven = (task.head(shots, "codes").predict(known).labels == labels for shots in (12, (1, 12, 12, 12)))
         lost.append((even.float() - uneven.float()).reshape(4, 40).mean(1)[1:].max())
         found.append(uneven[:40].float().mean())
     assert np.mean(lost) <= 0.1 and np.mean(found) >= 0.5
@@ -97,7 +100,7 @@ def test_a_trial_gives_what_separate_passes_give():
     total = torch.stack([each.weight * each.term.evidence(images, head.support, present) for each in terms]).sum(0)
     without_own = total.double().masked_fill(~present, -torch.inf).amax(-1)
     torch.testing.assert_close(
-        (predicted, scores, as_look_alike), (head.classify(images)[0], head.score(images), without_own)
+        (predicted, scores, as_look_alike), (head.predict(images).labels, head.score(images), without_own)
     )
 
 
@@ -105,7 +108,7 @@ def test_an_ablation_is_a_list_of_terms():
     task = Task(last=0)
     head = task.head(names="codes")
     without = head.changed(terms=["names", "last_layer"])
-    assert set(without.fusion.contributions(task.unknown(), without.support)) <= {"names", "last_layer"}
+    assert set(without.decide(task.unknown()).terms) <= {"names", "last_layer"}
     assert measure(task, without)[1] < 0.7 < 0.97 < measure(task, head)[1]
 
 
@@ -119,27 +122,32 @@ def test_terms_that_cannot_be_used_are_refused(terms, message):
 
 def test_a_saved_head_decides_the_same_after_the_constants_are_retuned(monkeypatch):
     task = Task()
-    head = task.head()
-    photos = (*head.examples.photos, *(Photo(row, None, answered=True) for row in task.unknown()[:2]))
-    head = head.changed(candidates=words(task.directions(9)), negatives=words(task.centres[0, -1:]), photos=photos)
-    (tensors, record), images = saved_form(head), task.unknown()
+    examples = task.examples()
+    photos = (*examples.photos, *(Photo(row, None, answered=True) for row in task.unknown()[:2]))
+    examples = examples.changed(
+        candidates=words(task.directions(9)), negatives=words(task.centres[0, -1:]), photos=photos
+    )
+    head = fit_head(examples).head
+    (tensors, record), images = saved_head(head), task.unknown()
     for module, name in [(weights, "WORD_SHARE"), (prototypes, "CONTRAST"), (negatives, "MARGIN_LOGITS")]:
         monkeypatch.setattr(module, name, 0.123)
-    loaded = head_from_saved(tensors, record, head.examples.classes)
+    loaded = head_from_saved(tensors, record, ID_LIKE_SCORES)
     assert torch.equal(loaded.score(images), head.score(images))
-    assert torch.equal(loaded.class_logits(images), head.class_logits(images))
-    assert not torch.equal(loaded.changed().score(images), head.score(images))
+    assert torch.equal(loaded.decide(images).logits, head.decide(images).logits)
+    assert not torch.equal(fit_head(examples).head.score(images), head.score(images))
     record["fusion"]["words"]["kind"] = "from_the_future"
     with pytest.raises(InputError, match="Upgrade"):
-        head_from_saved(tensors, record, head.examples.classes)
+        head_from_saved(tensors, record, ID_LIKE_SCORES)
 
 
 @pytest.mark.parametrize("kind", ["candidates", "negatives"])
 def test_a_long_list_of_words_does_not_push_known_photos_down(kind):
     task = Task()
-    head, (known, _) = task.head(), task.known()
+    examples, (known, _) = task.examples(), task.known()
     texts = torch.nn.functional.normalize(0.5 * task.common[0] + task.directions(20_000), dim=-1)
-    few, many = (head.changed(**{kind: words(texts[:count])}).score(known).mean().item() for count in (5, 20_000))
+    few, many = (
+        fit_terms(examples.changed(**{kind: words(texts[:count])})).score(known).mean().item() for count in (5, 20_000)
+    )
     assert many == pytest.approx(few, abs=0.25)
 
 
@@ -177,3 +185,18 @@ def test_mahalanobis_matches_the_inverted_scatter(shots):
     np.testing.assert_allclose(head.score(images, "mahalanobis"), -distance(labels), rtol=1e-5)
     relative = distance(0 * labels) - distance(labels)
     np.testing.assert_allclose(head.score(images, "relative_mahalanobis"), relative, rtol=1e-4, atol=1e-4)
+
+
+def test_a_large_head_is_saved_in_float16_and_decides_exactly_as_before(tmp_path):
+    task = Task()
+    many = words(torch.nn.functional.normalize(0.5 * task.common[0] + task.directions(6000), dim=-1))
+    outliers = [Photo(row, None) for row in task.photos(torch.full([6000], task.classes))]
+    examples = task.examples(held_out=5)
+    head = fit_head(examples.changed(negatives=many, photos=(*examples.photos, *outliers))).head
+    write_tensors(tmp_path / "head.safetensors", *saved_head(head))
+    tensors = read_tensors(tmp_path / "head.safetensors")
+    assert tensors["negatives"].dtype == tensors["terms.outliers.outliers"].dtype == torch.float16
+    loaded = head_from_saved(tensors, read_record(tmp_path / "head.safetensors"), ID_LIKE_SCORES)
+    images = torch.cat([task.known()[0], task.unknown()])
+    torch.testing.assert_close(tuple(loaded.predict(images)), tuple(head.predict(images)), rtol=0, atol=0)
+    assert loaded.thresholds == head.thresholds

@@ -6,23 +6,23 @@ from hashlib import sha256
 
 import pytest
 
-from hf_ood_prompt.fewshot.fit import fit_and_validate
-from tests.fewshot.tasks import SIZE, Task
+from hf_ood_prompt.fewshot.fit import fit_head
+from tests.fewshot.tasks import Task
 
 
-def large(task, second_part="colour"):
-    examples = task.head(100).examples
+def large(task):
+    examples = task.examples(100)
     photos = tuple(replace(photo, digest=sha256(photo.features.numpy()).hexdigest()) for photo in examples.photos)
-    return examples.changed(parts={"last_layer": (0, SIZE), second_part: (SIZE, 2 * SIZE)}, photos=photos)
+    return examples.changed(photos=photos)
 
 
 def tried(examples):
-    return set(fit_and_validate(examples)[1].photos)
+    return set(fit_head(examples).validation.photos)
 
 
 def test_it_leaves_out_only_enough_shots():
     task = Task(10)
-    head = fit_and_validate(large(task))[0]
+    head = fit_head(large(task)).head
     assert head.quality["photos"] == head.thresholds["default"].photos == 200
     kept = (head.score(task.known(200)[0]) >= head.threshold_value("default")).double().mean()
     assert kept == pytest.approx(0.95, abs=0.03)
@@ -39,7 +39,3 @@ def test_every_shot_of_a_small_class_is_left_out():
     small = [photo for photo in examples.photos if photo.label == "0"][:4]
     photos = [*small, *(photo for photo in examples.photos if photo.label != "0")]
     assert Counter(photo.label for photo in tried(examples.with_photos(photos)))["0"] == 4
-
-
-def test_a_model_of_an_older_format_leaves_out_all_as_it_did():
-    assert len(tried(large(Task(10), "middle_layer"))) == 1000

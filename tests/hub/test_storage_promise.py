@@ -8,18 +8,18 @@ import pytest
 from PIL import Image
 
 from hf_ood_prompt import FewShotSegmenter, IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
-from hf_ood_prompt.formats.fewshot import saved_form
+from hf_ood_prompt.formats.fewshot import saved_examples, saved_head
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from tests import tiny
 
 SAVED = Path(__file__).parents[1] / "saved_models"
 IMAGES = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
+FEW_SHOT = [f"v{version}-{recipe}" for version in range(1, FORMAT_VERSION + 1) for recipe in ("default", "paper")]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_each_format_version_opens_whole(version, recipe, tmp_path):
-    folder = SAVED / f"v{version}-{recipe}"
+@pytest.mark.parametrize("name", [*FEW_SHOT, "v4-retired"])
+def test_each_format_version_opens_whole(name, tmp_path):
+    folder = SAVED / name
     expected = json.loads((folder / "expected.json").read_text())
     old = IDLikeCLIP.from_pretrained(folder, backbone=SAVED / "backbone")
     old.save_pretrained(tmp_path)
@@ -27,7 +27,7 @@ def test_each_format_version_opens_whole(version, recipe, tmp_path):
         for score, rows in expected["predictions"].items():
             for prediction, row in zip(model.predict(IMAGES, score=score), rows, strict=True):
                 assert list(prediction) == pytest.approx(row, abs=1e-3), score
-        assert list(model.head.examples.active_negatives.words) == expected["negative_words"]
+        assert list(model.examples.active_negatives.words) == expected["negative_words"]
         assert model.head.training["settings"]["shots"] == 4 and model.head.results["id"]["images"] == 21
         assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.support.prompts.numpy(), abs=1e-4)
 
@@ -52,7 +52,8 @@ def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
     model = tiny.train(backbone, photos, tmp_path, config, extras, shots=2, crops=4, keep=1, max_steps=2, tpr=0.7)
     model.save_pretrained(tmp_path / "model")
     loaded = IDLikeCLIP.from_pretrained(tmp_path / "model", inference_only=seed < 4)
-    assert saved_form(loaded.head)[1] == saved_form(model.head)[1]
+    assert saved_head(loaded.head)[1] == saved_head(model.head)[1]
+    assert saved_examples(loaded.examples)[1] == saved_examples(model.examples)[1]
     for score in model.head.scores():
         assert loaded.predict(folders.unknown, score=score) == model.predict(folders.unknown, score=score)
 
@@ -78,3 +79,16 @@ def test_a_segmenter_opens_with_its_support(version, transductive):
     assert len(np.unique(expected)) == len(model.class_names)
     # Rounding may move a pixel at an edge.
     assert (np.array(mask) != expected).sum() <= 3
+
+
+def test_an_old_model_with_a_retired_class_outliers_and_answers_can_be_changed(folders, tmp_path):
+    model = IDLikeCLIP.from_pretrained(SAVED / "v4-retired", backbone=SAVED / "backbone")
+    assert model.examples.retired and model.examples.outliers and model.head.has_answers
+    # Saving it in today's format is no change yet.
+    model.save_pretrained(tmp_path)
+    model = IDLikeCLIP.from_pretrained(tmp_path, backbone=SAVED / "backbone")
+    assert "fitted by today's rules" in str(model.update(add={"red": folders.test / "red/0.png"}))
+    answered = model.examples.answered
+    decided = [None if p.is_ood else p.label for p in model.predict_embeddings(model.examples.features_of(answered))]
+    assert decided == [photo.label if photo.label in model.class_names else None for photo in answered]
+    assert {photo.label for photo in answered} == {"green", "red", None}

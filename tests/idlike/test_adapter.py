@@ -139,7 +139,7 @@ def test_changed_prompts_set_the_thresholds_again(model):
     before = model.head.thresholds["idlike"].value
     with torch.no_grad():
         model.get_parameter(next(iter(tiny.learned(model))))[..., ::2].add_(0.1)
-    examples = model.head.examples
+    examples = model.examples
     scores = [p.id_score for p in model.predict_embeddings(examples.features_of(examples.calibration), score="idlike")]
     assert model.head.thresholds["idlike"].value == pytest.approx(min(scores), abs=1e-4) != before
 

@@ -6,6 +6,7 @@ import torch
 
 from hf_ood_prompt import IDLikeCLIP, load_images
 from hf_ood_prompt.fewshot.examples import Photo, Words
+from hf_ood_prompt.fewshot.fit import fit_terms
 from hf_ood_prompt.fewshot.weights import NEGATIVES
 from tests import tiny
 
@@ -35,12 +36,13 @@ def test_outlier_photos_lower_the_scores_of_their_kind(clip, photos, tmp_path):
 
 
 def test_a_negative_word_lowers_only_what_it_describes(model):
-    head, images = model.head, torch.eye(model.head.examples.width)[:2]
-    head.support.shots[:, :2] = head.support.null_prompt[:2] = 0
-    head = head.changed(
-        photos=tuple(Photo(row, p.label) for row, p in zip(head.support.shots, head.examples.shots, strict=True))
-    )
-    taught = head.changed(negatives=Words(("word",), torch.tensor([[0.6, -0.8] + [0] * 22])))
+    examples = model.examples
+    images = torch.eye(examples.width)[:2]
+    examples.support.shots[:, :2] = examples.null_prompt[:2] = 0
+    photos = tuple(Photo(row, p.label) for row, p in zip(examples.support.shots, examples.shots, strict=True))
+    examples = examples.changed(photos=photos)
+    head = fit_terms(examples)
+    taught = fit_terms(examples.changed(negatives=Words(("word",), torch.tensor([[0.6, -0.8] + [0] * 22]))))
     lead = head.scale * 0.6 - max(
         0, head.scale * (head.support.shots[:, :24] @ head.support.null_prompt).mean().item() + 3
     )
@@ -52,15 +54,9 @@ def test_words_added_later_equal_words_given_in_training(run, clip, saved, folde
     (tmp_path / "words.txt").write_bytes("\ufeffwolf\r\n\r\n blue sky \r\n".encode())
     words = ["--negatives", tmp_path / "words.txt"]
     trained = run("train", folders.train, "--output", tmp_path / "a", "--backbone", clip, "--shots", 4, *words)
-    later = run("calibrate", saved, folders.train, "--output", tmp_path / "b", *words)
+    later = run("update", saved, "--output", tmp_path / "b", *words)
     for result in (trained, later):
         assert result.status == 0 and "'blue sky' captures the known class 'blue_sky'" in result.err
     first, second = (IDLikeCLIP.from_pretrained(tmp_path / name) for name in "ab")
-    assert list(first.head.examples.active_negatives.words) == ["wolf", "blue sky"]
+    assert list(first.examples.active_negatives.words) == ["wolf", "blue sky"]
     assert first.predict(folders.test) == second.predict(folders.test)
-
-
-def test_add_negatives_is_an_update(model, saved, folders):
-    other = IDLikeCLIP.from_pretrained(saved)
-    model.add_negatives(["0"]), other.update(negatives=["0"])
-    assert model.predict(folders.test) == other.predict(folders.test) and model.head.thresholds["default"].guaranteed

@@ -13,7 +13,7 @@ from PIL import Image
 import hf_ood_prompt
 from hf_ood_prompt import IDLikeTrainer, IDLikeTrainingArguments, InputError, OODPromptWarning, load_model
 from hf_ood_prompt.fewshot.fit import fit_head
-from hf_ood_prompt.formats.fewshot import saved_form
+from hf_ood_prompt.formats.fewshot import saved_head
 from tests import tiny
 
 SAVED = Path(__file__).parents[1] / "saved_models"
@@ -44,10 +44,11 @@ def assert_same_model(found, expected, images):
 
 def assert_keeps_its_word(model):
     head = model.head
-    (tensors, record), (fresh_tensors, fresh_record) = map(saved_form, (head, fit_head(replace(head.examples))))
+    tensors, record = saved_head(head)
+    fresh_tensors, fresh_record = saved_head(fit_head(replace(model.examples), head.policy).head)
     assert record == fresh_record
     torch.testing.assert_close(tensors, fresh_tensors, rtol=0, atol=0)
-    examples = head.examples
+    examples = model.examples
     counted = {(photo.digest, photo.label) for photo in examples.photos if photo.role == "support"}
     assert all((photo.original, photo.label) in counted for photo in examples.photos if photo.original)
     known, unknown = map(examples.features_of, (examples.calibration, examples.unknown_calibration))
@@ -114,7 +115,7 @@ def test_any_sequence_of_verbs(saved, clip, folders, tmp_path, seed):
 
 def test_close_look_alikes_leave_the_promise_whole(model):
     threshold = model.update(unknown=drawn(ROSE, 20, 1)).threshold_after
-    examples = model.head.examples
+    examples = model.examples
     assert threshold.guaranteed and accepted(model, examples.features_of(examples.calibration)) >= 0.95
     assert accepted(model, model.embed(drawn(tiny.KNOWN["red"], 100, 2))) > 0.8
 
@@ -171,7 +172,8 @@ def test_training_further_keeps_answers_outliers_and_added_classes(model, photos
     args = IDLikeTrainingArguments(tmp_path, shots=4, max_steps=1, save_strategy="no")
     IDLikeTrainer(model, args, train_dataset=photos.select(range(12, 36))).train()
     assert decided(model, [red, grey, folders.train / "blue_sky/0.png"]) == [None, "green", None]
-    assert model.head.support.counts.tolist() == [5, 4, 4] and len(model.head.support.outliers) == 13
+    assert model.head.support.counts.tolist() == [5, 4, 4] and len(model.examples.outliers) == 1
+    assert len(model.examples.retired) == 12 and len(model.head.support.outliers) == 2
 
 
 def test_it_says_that_answers_hold_for_the_default_score(model, folders):
@@ -213,7 +215,9 @@ def test_names_and_renaming_reach_a_known_class(run, saved, clip, folders, tmp_p
     assert [p.label for p in renamed.predict(folders.test / "red")] == ["crimson"] * 7
 
 
-@pytest.mark.parametrize("kind", ["v1-default", "v1-paper", "v2-default", "v2-paper", "v3-default"])
+@pytest.mark.parametrize(
+    "kind", ["v1-default", "v1-paper", "v2-default", "v2-paper", "v3-default", "v4-default", "v4-paper"]
+)
 def test_an_old_model_keeps_its_scores_until_its_evidence_changes(kind, folders, new, decided):
     model = load_model(SAVED / kind, backbone=SAVED / "backbone")
     images = [np.array(pixels, np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
@@ -222,12 +226,14 @@ def test_an_old_model_keeps_its_scores_until_its_evidence_changes(kind, folders,
     assert model.predict(images) == [p._replace(label=p.label.replace("red", "Red")) for p in before]
     model.calibrate(folders.test)
     assert [p.id_score for p in model.predict(images)] == [p.id_score for p in before]
-    model.update(add=new.train, remove="green")
+    assert "fitted by today's rules" in str(model.update(add=new.train, remove="green"))
+    assert not {"colour", "edges"} & {*model.head.parts, *model.head.fusion.terms}
+    assert "today's rules" not in str(model.update(negatives="fox"))
     assert decided(model, new.train) == ["violet"] * 4 + ["yellow"] * 4
     assert_keeps_its_word(model)
 
 
-@pytest.mark.parametrize(("version", "answer"), [(2, "green"), (2, None), (2, "retired"), (3, "green")])
+@pytest.mark.parametrize(("version", "answer"), [(2, "green"), (2, None), (2, "retired"), (3, "green"), (4, "green")])
 def test_an_old_model_that_is_trained_further_keeps_its_answers(version, answer, folders, decided, tmp_path, recwarn):
     model = load_model(SAVED / f"v{version}-default", backbone=SAVED / "backbone", is_trainable=True)
     grey, parts = folders.unknown / "grey/0.png", model.head.parts
@@ -238,8 +244,9 @@ def test_an_old_model_that_is_trained_further_keeps_its_answers(version, answer,
     data = [{"image": image, "label": name} for name in model.class_names for image in drawn(tiny.KNOWN[name], 4, 0)]
     IDLikeTrainer(model, args, train_dataset=data).train()
     # An answer with a class is a shot, or may become one again, and its photo cannot be described anew.
-    assert any("saw less of each photo" in str(each.message) for each in recwarn) == bool(answer)
-    assert model.head.parts == parts if answer else "edges" in model.head.parts
+    sees_less = version == 2 and answer is not None
+    assert any("saw less of each photo" in str(each.message) for each in recwarn) == sees_less
+    assert list(model.head.parts) == (list(parts) if sees_less else ["last_layer", "middle_layer", "centre", "regions"])
     model.save_pretrained(tmp_path)
     assert decided(load_model(tmp_path, backbone=SAVED / "backbone"), [grey]) == [
         None if answer == "retired" else answer
@@ -289,7 +296,7 @@ def test_forgetting_says_what_the_learned_prompts_keep(model, folders):
 def test_an_update_says_which_class_got_worse(model):
     with pytest.warns(OODPromptWarning, match="made a class worse. Right and accepted: red"):
         change = model.update(add={"rose": drawn(tiny.KNOWN["red"], 30, 8)})
-    examples = model.head.examples
+    examples = model.examples
     reds = examples.features_of([photo for photo in examples.calibration if photo.label == "red"])
     right = sum(p.label == "red" and not p.is_ood for p in model.predict_embeddings(reds))
     assert f"({8} -> {right} of 8), worse" in str(change) and "green: 100% -> " in str(change)
@@ -307,7 +314,7 @@ def test_no_answered_photo_sets_a_threshold(clip, folders, tmp_path):
     model.set_adapter("default")
     args = IDLikeTrainingArguments(tmp_path, shots=2, crops=0, words=0, tpr=0.9)
     IDLikeTrainer(model, args, train_dataset=folders.test).train()
-    assert model.head.support.counts.tolist() == [7, 7, 7] and not model.head.examples.calibration
+    assert model.head.support.counts.tolist() == [7, 7, 7] and not model.examples.calibration
 
 
 def test_answering_for_unknown_calibration_photos_withdraws_their_promise(model, folders):
@@ -344,8 +351,8 @@ def test_forgetting_and_retiring_together(model, folders):
 def test_a_class_gives_back_the_words_that_name_it(model, new, folders):
     model.update(negatives="yellow", readable_names={"red": "crimson"})
     model.update(add={"yellow": new.train / "yellow"}, remove="red")
-    assert model.head.examples.active_negatives.words == ("crimson",)
+    assert model.examples.active_negatives.words == ("crimson",)
     model.calibrate([folders.test / "green", folders.test / "blue_sky", new.test / "yellow"])
     model.update(forget=new.train / "yellow", classes="red")
-    assert model.head.examples.active_negatives.words == ("yellow",)
-    assert model.estimator.class_texts == {"blue_sky": "blue sky", "green": "green", "red": "crimson"}
+    assert model.examples.active_negatives.words == ("yellow",)
+    assert model._adapter.class_texts == {"blue_sky": "blue sky", "green": "green", "red": "crimson"}

@@ -38,16 +38,11 @@ def test_new_classes_make_a_whole_adapter_and_others_keep_their_shots(
 
 def test_a_retired_class_is_rejected_and_can_come_back(model, folders, decided):
     model.update(remove=["red"])
-    assert decided(model, folders.test / "red") == [None] * 7 and list(model.head.examples.active_negatives.words) == [
-        "red"
-    ]
+    assert decided(model, folders.test / "red") == [None] * 7 and list(model.examples.active_negatives.words) == ["red"]
     assert model.explain(folders.test / "red/0.png")[0].against.kind == "outlier"
     change = model.update(classes="red")
     assert "12 photos of a class that was retired are its shots again" in str(change)
-    assert (
-        decided(model, folders.test / "red").count("red") >= 6
-        and list(model.head.examples.active_negatives.words) == []
-    )
+    assert decided(model, folders.test / "red").count("red") >= 6 and list(model.examples.active_negatives.words) == []
 
 
 def test_every_correction_holds_however_unlikely_and_for_a_copy(model, folders, decided, tmp_path):
@@ -84,7 +79,7 @@ def test_the_guarantee_is_claimed_only_where_it_holds(model, folders, new):
     threshold = model.update(add=new.train, unknown=folders.unknown).threshold_after
     assert (threshold.guaranteed, threshold.photos, threshold.without) == (True, 24, ["violet", "yellow"])
     assert threshold.value == pytest.approx(
-        model.head.score(model.head.examples.features_of(model.head.examples.calibration)).min().item(), abs=1e-4
+        model.head.score(model.examples.features_of(model.examples.calibration)).min().item(), abs=1e-4
     )
     held_out = [
         file for file in sorted(folders.train.glob("red/*")) if model.explain(file)[0].nearest.similarity < 0.99999
@@ -186,9 +181,9 @@ def test_a_kill_during_update_leaves_a_whole_model(saved, new, tmp_path, number)
 
 
 def test_a_push_can_leave_out_the_held_out_photos(hub, run, saved, model, folders):
-    assert run("push", saved, "user/colours", "--no-held-out").status == 0
+    assert run("push", saved, "user/colours", "--with-examples", "--no-held-out").status == 0
     pushed = load_model("user/colours")
-    assert (len(pushed.head.examples.photos), len(load_model(saved).head.examples.photos)) == (12, 36)
+    assert (len(pushed.examples.photos), len(load_model(saved).examples.photos)) == (12, 36)
     assert pushed.predict(folders.test) == model.predict(folders.test)
     assert not pushed.update(tpr=0.9).threshold_after.guaranteed
 
