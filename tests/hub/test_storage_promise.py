@@ -10,11 +10,14 @@ from PIL import Image
 from hf_ood_prompt import FewShotSegmenter, IDLikeCLIP, LongTailDetector, SelectiveZeroShot, load_images
 from hf_ood_prompt.formats.fewshot import saved_examples, saved_head
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
+from hf_ood_prompt.hub.privacy import public_record
 from tests import tiny
 
 SAVED = Path(__file__).parents[1] / "saved_models"
 IMAGES = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
 FEW_SHOT = [f"v{version}-{recipe}" for version in range(1, FORMAT_VERSION + 1) for recipe in ("default", "paper")]
+# An update drops the results that were measured before it.
+UPDATED_LAST = ("v4-retired", "v5-default")
 
 
 @pytest.mark.parametrize("name", [*FEW_SHOT, "v4-retired"])
@@ -28,7 +31,11 @@ def test_each_format_version_opens_whole(name, tmp_path):
             for prediction, row in zip(model.predict(IMAGES, score=score), rows, strict=True):
                 assert list(prediction) == pytest.approx(row, abs=1e-3), score
         assert list(model.examples.active_negatives.words) == expected["negative_words"]
-        assert model.head.training["settings"]["shots"] == 4 and model.head.results["id"]["images"] == 21
+        assert model.head.training["settings"]["shots"] == 4
+        if name in UPDATED_LAST:
+            assert model.head.results is None
+        else:
+            assert model.head.results["id"]["images"] == 21
         assert model.encode_prompts().detach().numpy() == pytest.approx(model.head.support.prompts.numpy(), abs=1e-4)
 
 
@@ -52,7 +59,7 @@ def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
     model = tiny.train(backbone, photos, tmp_path, config, extras, shots=2, crops=4, keep=1, max_steps=2, tpr=0.7)
     model.save_pretrained(tmp_path / "model")
     loaded = IDLikeCLIP.from_pretrained(tmp_path / "model", inference_only=seed < 4)
-    assert saved_head(loaded.head)[1] == saved_head(model.head)[1]
+    assert public_record(saved_head(loaded.head)[1]) == public_record(saved_head(model.head)[1])
     assert saved_examples(loaded.examples)[1] == saved_examples(model.examples)[1]
     for score in model.head.scores():
         assert loaded.predict(folders.unknown, score=score) == model.predict(folders.unknown, score=score)

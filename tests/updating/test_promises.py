@@ -183,10 +183,10 @@ def test_it_says_that_answers_hold_for_the_default_score(model, folders):
 
 
 def test_the_card_follows_the_threshold(model, folders, tmp_path):
-    for value, share in ((-1e4, "100.0"), (50, "0.0")):
+    for value, shown in ((-1e4, "-10000.0000"), (50, "50.0000")):
         model.set_threshold(value)
         model.save_pretrained(tmp_path)
-        assert f" {share}% accepted" in (tmp_path / "README.md").read_text()
+        assert f"its score is at least {shown}." in (tmp_path / "README.md").read_text()
 
 
 def test_the_choice_of_threshold_outlasts_an_update(model, folders):
