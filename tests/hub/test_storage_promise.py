@@ -59,7 +59,9 @@ def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
     model = tiny.train(backbone, photos, tmp_path, config, extras, shots=2, crops=4, keep=1, max_steps=2, tpr=0.7)
     model.save_pretrained(tmp_path / "model")
     loaded = IDLikeCLIP.from_pretrained(tmp_path / "model", inference_only=seed < 4)
-    assert public_record(saved_head(loaded.head)[1]) == public_record(saved_head(model.head)[1])
+    found, expected = (public_record(saved_head(each.head)[1]) for each in (loaded, model))
+    # Only a head that was read from a file has the checksum of its examples.
+    assert found | {"examples": None} == expected
     assert saved_examples(loaded.examples)[1] == saved_examples(model.examples)[1]
     for score in model.head.scores():
         assert loaded.predict(folders.unknown, score=score) == model.predict(folders.unknown, score=score)

@@ -46,7 +46,12 @@ def assert_keeps_its_word(model):
     head = model.head
     tensors, record = saved_head(head)
     fresh_tensors, fresh_record = saved_head(fit_head(replace(model.examples), head.policy).head)
-    assert record == fresh_record
+    # No fit makes these: the checksum of a file, and ODIN's tuned settings.
+    carried = ["examples", "odin"]
+    if head.reference is not None and not model.examples.calibration:
+        # `forget_held_out` keeps what was measured on those photos.
+        carried += ["thresholds", "reference", "quality", "training"]
+    assert record == fresh_record | {name: record[name] for name in carried}
     torch.testing.assert_close(tensors, fresh_tensors, rtol=0, atol=0)
     examples = model.examples
     counted = {(photo.digest, photo.label) for photo in examples.photos if photo.role == "support"}
