@@ -1,7 +1,9 @@
 """How often `drift` raises the alarm on 100 photos, by the share of look-alikes among them.
 
-The reference is the model's calibration set. Each batch is drawn without repeats from the test photos and the
-look-alikes. A set with fewer than 100 test photos gives batches of as many as it has."""
+The calibration and test photos are pooled, and each run splits the pool at random into a reference and a batch, so
+that a batch without look-alikes has not drifted. The reference is as large as the calibration set, and a set with fewer
+than 100 test photos gives batches of as many as it has. The last row keeps the data set's own split instead. Its alarms
+are not false where the test photos were taken apart from the training photos."""
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from hf_ood_prompt.analysis.paired import FALSE_ALARMS
 from hf_ood_prompt.analysis.two_samples import likeness, p_values
 
 SHARES = (0, 0.05, 0.1, 0.15, 0.2, 0.3)
+OWN_SPLIT = "none, test against calibration photos"
 
 command = parser(__doc__)
 command.add_argument("--batches", type=int, default=20)
@@ -28,12 +31,16 @@ for name in args.sets:
         kernel, known = likeness(head.similarity_space(every).numpy()), len(usual) + len(test)
         is_new = np.arange(len(usual) + size) >= len(usual)
         print(f"{name}: {len(usual)} calibration photos, batches of {size}")
-        for row, share in [("any look-alikes", s) for s in SHARES] + [("one look-alike", s) for s in SHARES[1:3]]:
+        mixes = [(f"{share:.0%}, any look-alikes" if share else "none", share) for share in SHARES]
+        mixes += [(f"{share:.0%}, one look-alike", share) for share in SHARES[1:3]]
+        for row, share in [*mixes, (OWN_SPLIT, 0)]:
             for _ in range(args.batches):
-                pool = np.flatnonzero((kinds == rng.choice(kinds)) | (row == "any look-alikes"))
+                pool = np.flatnonzero((kinds == rng.choice(kinds)) | row.endswith("any look-alikes"))
                 strangers = known + rng.choice(pool, round(share * size), replace=False)
-                own = len(usual) + rng.choice(len(test), size - len(strangers), replace=False)
-                rows = np.r_[: len(usual), own, strangers]
+                order = rng.permutation(known)
+                if row == OWN_SPLIT:
+                    order = np.r_[: len(usual), order[order >= len(usual)]]
+                rows = np.r_[order[: len(is_new) - len(strangers)], strangers]
                 p = p_values(is_new, scores[rows], predicted[rows], kernel[np.ix_(rows, rows)], FALSE_ALARMS)
-                table.add(f"{share:.0%}, {row}" if share else "none", name, min(p.values()) <= FALSE_ALARMS)
+                table.add(row, name, min(p.values()) <= FALSE_ALARMS)
 table.show("Alarms")

@@ -12,8 +12,8 @@ from .registration import register_plugins
 if TYPE_CHECKING:
     from .analysis.comparison import Comparison as Comparison
     from .analysis.comparison import compare as compare
+    from .analysis.drift_result import Drift as Drift
     from .analysis.evaluation import Evaluation as Evaluation
-    from .analysis.monitoring import Drift as Drift
     from .analysis.monitoring import drift as drift
     from .analysis.review import Question as Question
     from .analysis.review import Review as Review
@@ -61,7 +61,7 @@ _HOMES = {
     "Change": "fewshot.change",
     "Comparison": "analysis.comparison",
     "CropMiner": "mining.miner",
-    "Drift": "analysis.monitoring",
+    "Drift": "analysis.drift_result",
     "Evaluation": "analysis.evaluation",
     "Explanation": "detection.explanation",
     "ExportedDetector": "runtime",

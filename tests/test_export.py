@@ -196,7 +196,7 @@ def test_commands_that_need_the_saved_model_say_so_with_or_without_torch(absent,
         ["push", export, "user/m"],
         ["words", export],
         ["update", export, "--remove", "red"],
-        *([name, export, data] for name in ("calibrate", "drift")),
+        ["calibrate", export, data],
         ["segment", "predict", export, data, "--output", str(tmp_path)],
     ]
     causes = ["is an export, which can only predict"] * len(commands) + ["Give the folder that holds it"]
@@ -206,7 +206,7 @@ def test_commands_that_need_the_saved_model_say_so_with_or_without_torch(absent,
         causes.append("needs the full install")
     command = [sys.executable, "-c", EACH_COMMAND, json.dumps(commands), *absent]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.stdout.split() == ["1"] * len(commands), result.stderr
+    assert result.stdout.split() == ["2" if each[0] == "compare" else "1" for each in commands], result.stderr
     assert all(cause in line for cause, line in zip(causes, result.stderr.splitlines(), strict=True)), result.stderr
 
 

@@ -10,17 +10,42 @@ import numpy as np
 
 from ..data.labels import own_spelling
 from ..detection.detector import Detector
+from ..detection.memory import Seen
+from ..embedding.copies import originals
+from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, quoted, warn
 from ..images.decoding import source_name
 from ..images.sources import Images
 from ..text import percent, printable, table
-from .paired import FALSE_ALARMS, Difference, auroc_difference, check_false_alarms, share_difference, verdicts
+from .paired import (
+    FALSE_ALARMS,
+    MOST_LOST,
+    Difference,
+    auroc_difference,
+    check_false_alarms,
+    fewest_changes,
+    share_difference,
+    verdicts,
+)
 from .summary import flattery
 
 SUMMARY_VERSION = 1
 CLASSES_PRINTED, CLASSES_SHOWN, PHOTOS_SHOWN = 15, 200, 16
+# A loss of this size is no pass, even where the photos are too few to make it clear.
+LARGE_LOSS = 0.2
 TITLES = {"accuracy": "accuracy", "known_kept": "known kept", "unknown_accepted": "unknown accepted", "auroc": "AUROC"}
+NO_THRESHOLD = "A model has no threshold, so what the two accept is not compared. Set one with `calibrate`."
+
+
+@dataclass
+class Decided:
+    """One set as one model decides it."""
+
+    labels: np.ndarray
+    scores: np.ndarray
+    accepted: np.ndarray
+    seen: Seen
 
 
 @dataclass
@@ -32,6 +57,8 @@ class Paired:
     scores: np.ndarray
     accepted: np.ndarray
     right: np.ndarray
+    left_out: dict[str, int]
+    """How many files were unreadable, trained on, or copies."""
 
 
 class Comparison:
@@ -42,12 +69,18 @@ class Comparison:
     ) -> None:
         self._classes, self._sets, self._has_thresholds = classes, sets, has_thresholds
         self._false_alarms, self._notes = false_alarms, notes
-        if not (found := list(self._differences())):
-            raise InputError("There is nothing to compare. Give photos with labels, or a set to reject with --ood.")
+        found = list(self._differences())
+        if not found:
+            raise InputError("There is nothing to compare. Give photos with labels, and a set to reject with --ood.")
         self._figures: list[dict[str, Any]] = [
             _figure(*each) | {"verdict": verdict}
             for each, verdict in zip(found, verdicts([each[2] for each in found], false_alarms), strict=True)
         ]
+        if len(sets) == 1:
+            # Accepting everything keeps every known photo, so without unknown photos that is no gain.
+            for figure in self._figures:
+                if (figure["name"], figure["verdict"]) == ("known_kept", "better"):
+                    figure["verdict"] = "unclear"
         labels = sets[0].images.labels
         present = () if labels is None else zip(*np.unique(labels, return_counts=True), strict=True)
         self._by_class: list[dict[str, Any]] = [
@@ -69,6 +102,28 @@ class Comparison:
                 yield "unknown_accepted", each.images.name, share_difference(old, new, higher_is_better=False)
             yield "auroc", each.images.name, auroc_difference(known.scores[:, rows], each.scores)
 
+    def _doubts(self) -> Iterator[str]:
+        """The reasons why these photos cannot show that the new model is no worse."""
+        known, *unknown = self._sets
+        fewest = fewest_changes(len(self._figures), self._false_alarms)
+        if not unknown:
+            yield "No unknown photos were given, so a model that accepts everything would pass. Add some with --ood."
+        relabelled = int((known.predicted[0] != known.predicted[1]).sum())
+        if known.images.labels is None and relabelled >= fewest:
+            yield f"The models give {relabelled} known photos different labels. Give the right ones, a folder a class."
+        for each in self._sets:
+            count = len(each.images.sources)
+            unreadable = each.left_out["unreadable"]
+            files = count + sum(each.left_out.values())
+            if unreadable > MOST_LOST * files:
+                yield f"Of the {files:,} files of {each.images.name!r}, {unreadable:,} cannot be read. Replace them."
+            if count < fewest:
+                yield f"The set {each.images.name!r} has {count} usable photos, and it takes {fewest} to show any loss."
+        for figure in self._figures:
+            loss = figure["change"] if figure["name"] == "unknown_accepted" else -figure["change"]
+            if loss > LARGE_LOSS:
+                yield f"It is {percent(loss)} points worse in {_title(figure)}, which may be chance. Add photos."
+
     @property
     def worse(self) -> bool:
         """Whether the new model is clearly worse in any figure, even if it is better in another."""
@@ -82,7 +137,10 @@ class Comparison:
             "worse": self.worse,
             "verdict": "mixed" if len(found) > 1 else next(iter(found), "unclear"),
             "false_alarms": self._false_alarms,
-            "sets": [{"name": each.images.name, "photos": len(each.images.sources)} for each in self._sets],
+            "sets": [
+                {"name": each.images.name, "photos": len(each.images.sources), "left_out": each.left_out}
+                for each in self._sets
+            ],
             "figures": self._figures,
             "classes": self._by_class,
             **{
@@ -178,12 +236,13 @@ def compare(
     """Measure two models on the same photos, each with its own default score and threshold.
 
     Classes are matched by name. A photo of a class that one model lacks counts as wrong there, in every figure.
+    Photos that either model was trained on are left out, and copies count once.
 
     Args:
         old: The model in use, from `load_model` or `fit`.
         new: The one that may replace it. Its classes and backbone may differ.
         id_images: Photos of the known classes. With labels, they also give the accuracy.
-        ood_images: Sets to reject, by name.
+        ood_images: Sets to reject, by name. Without one, the new model can fail but cannot pass.
         false_alarms: How often, at most, a model that is no worse in any figure may be called clearly worse.
         skip_unreadable: Count and skip corrupt images, instead of stopping.
 
@@ -191,7 +250,8 @@ def compare(
         The changes, and in `worse` whether the new model is clearly worse.
 
     Raises:
-        InputError: A label is a class of neither model, or an image cannot be read.
+        InputError: A label is a class of neither model, or an image cannot be read. Or the new model is not
+            clearly worse, but the photos cannot show that all is well: too few are usable, or none is unknown.
     """
     check_false_alarms(false_alarms)
     if not (isinstance(old, Detector) and isinstance(new, Detector)):
@@ -204,24 +264,59 @@ def compare(
     sets = [ImageSet.of(id_images, "id", classes, skip_unreadable)]
     sets += [ImageSet.of(images, name, None, skip_unreadable) for name, images in ood_images.items()]
     notes: list[str] = []
-    before = list(_decided("old", old, old.class_names, classes, sets, notes))
-    after = list(_decided("new", new, spelled, classes, sets, notes))
-    has_thresholds, paired = None not in (old.threshold, new.threshold), []
+    before = [_decided("old", old, old.class_names, classes, images, notes) for images in sets]
+    after = [_decided("new", new, spelled, classes, images, notes) for images in sets]
+    has_thresholds = None not in (old.threshold, new.threshold)
     if not has_thresholds:
-        notes.append("A model has no threshold, so what the two accept is not compared. Set one with `calibrate`.")
+        notes.append(NO_THRESHOLD)
     if any(certified := [model._rule().certificate is not None for model in (old, new)]):
         notes.append("Photos that a model asks about count as accepted here, since only the thresholds are compared.")
         if not certified[1]:
             notes.append("The old model has a certified precision, and the new one never asks. Certify it too.")
-    for images, *both in zip(sets, before, after, strict=True):
-        predicted, scores, accepted = map(np.stack, zip(*both, strict=True))
-        accepted |= not has_thresholds
-        right = accepted if images is sets[0] else ~accepted
-        labelled_right = images.labels is None or predicted == images.labels
-        paired.append(Paired(images, predicted, scores, accepted, right & labelled_right))
+    paired = [
+        _paired(images, both, images is sets[0], has_thresholds, notes)
+        for images, *both in zip(sets, before, after, strict=True)
+    ]
     for note in notes:
         warn(note)
-    return Comparison(classes, paired, has_thresholds, false_alarms, notes)
+    found = Comparison(classes, paired, has_thresholds, false_alarms, notes)
+    doubts = list(found._doubts())
+    if (old.threshold is None) != (new.threshold is None):
+        doubts.append(NO_THRESHOLD)
+    if doubts and not found.worse:
+        raise InputError("\n".join(["Cannot judge the new model.", *doubts]))
+    return found
+
+
+def _paired(images: ImageSet, both: list[Decided], is_known: bool, has_thresholds: bool, notes: list[str]) -> Paired:
+    """Of the photos that are a fair test of both models."""
+    trained_on = both[0].seen.trained_on | both[1].seen.trained_on
+    if trained_on.all():
+        raise InputError(f"All the photos of {images.name!r} were trained on. Give ones that neither model has seen.")
+    is_first = originals(images.sketches, images.labels) == np.arange(len(trained_on))
+    rows = np.flatnonzero(is_first & ~trained_on)
+    if not len(rows):
+        raise InputError(f"The set {images.name!r} has only training photos and their copies. Give other photos.")
+    trained = int(trained_on.sum())
+    copies = len(trained_on) - trained - len(rows)
+    if trained:
+        notes.append(f"{trained} photos of {images.name!r} were trained on by one of the models, and are left out.")
+    if copies:
+        notes.append(f"{copies} photos of {images.name!r} are copies of others, and count only once.")
+    for age, each in zip(("old", "new"), both, strict=True):
+        counts = {"calibrated_on": int(each.seen.calibrated_on[rows].sum())}
+        notes += flattery(counts, None if is_known else images.name, f"the {age} model")
+
+    labels = None if images.labels is None else images.labels[rows]
+    predicted = np.stack([each.labels[rows] for each in both])
+    scores = np.stack([each.scores[rows] for each in both])
+    accepted = np.stack([each.accepted[rows] for each in both]) | (not has_thresholds)
+    right = accepted if is_known else ~accepted
+    if labels is not None:
+        right = right & (predicted == labels)
+    fair = ImageSet(images.name, Subset(images.sources, rows), labels, images.skipped)
+    left_out = {"unreadable": images.skipped, "trained_on": trained, "copies": copies}
+    return Paired(fair, predicted, scores, accepted, right, left_out)
 
 
 def _spelled(name: str, old: Detector[Any], new: Detector[Any]) -> str:
@@ -229,21 +324,16 @@ def _spelled(name: str, old: Detector[Any], new: Detector[Any]) -> str:
 
 
 def _decided(
-    age: str, model: Detector[Any], own: Sequence[str], classes: list[str], sets: list[ImageSet], notes: list[str]
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    age: str, model: Detector[Any], own: Sequence[str], classes: list[str], images: ImageSet, notes: list[str]
+) -> Decided:
     head = model._current_head()
-    embedder = model.embedder()
-    cut = model.threshold
     ids = np.array([classes.index(name) for name in own])
-    for images in sets:
-        features = replace(images).features(embedder)  # A set keeps its features, and the backbones may differ.
-        seen = model._memory.seen(images.sources, features).counts()
-        notes += flattery(seen, None if images is sets[0] else images.name, f"the {age} model")
-        predicted = model._predicted(head, head.score_name(None), images.sources, features, use_cache=True)
-        scores = predicted.scores.numpy()
-        accepted = scores >= (-np.inf if cut is None else cut)
-        if images.labels is not None and (lacking := ~np.isin(images.labels, ids)).any():
-            names = quoted([classes[k] for k in np.unique(images.labels[lacking])])
-            notes.append(f"The {age} model has no class {names}, so {lacking.sum()} photos count as wrong there.")
-            scores = np.where(lacking, -np.inf, scores)
-        yield ids[predicted.labels.numpy()], scores, accepted
+    features = replace(images).features(model.embedder())  # A set keeps its features, and the backbones may differ.
+    predicted = model._predicted(head, head.score_name(None), images.sources, features, use_cache=True)
+    scores = predicted.scores.numpy()
+    accepted = scores >= (-np.inf if model.threshold is None else model.threshold)
+    if images.labels is not None and (lacking := ~np.isin(images.labels, ids)).any():
+        names = quoted([classes[k] for k in np.unique(images.labels[lacking])])
+        notes.append(f"The {age} model has no class {names}, so {lacking.sum()} photos count as wrong there.")
+        scores = np.where(lacking, -np.inf, scores)
+    return Decided(ids[predicted.labels.numpy()], scores, accepted, model._memory.seen(images.sources, features))

@@ -3,10 +3,14 @@
 All but `is_new` is computed on the two sets pooled, so each test is exact, however few the photos.
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from scipy.stats import monte_carlo_test, rankdata
+from scipy.stats import binomtest, monte_carlo_test, rankdata
+
+from .paired import share_below
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
@@ -21,6 +25,32 @@ def likeness(space: np.ndarray) -> np.ndarray:
     kernel = np.square((space @ space.T).clip(min=0), dtype=np.float32)
     np.fill_diagonal(kernel, 0)
     return kernel
+
+
+def sizes(is_new: np.ndarray, scores: np.ndarray, predicted: np.ndarray, kernel: np.ndarray | None) -> dict[str, float]:
+    """How large the change is. No change gives about 0.5 for the scores and features, and near 0 for the classes."""
+    weights = np.where(is_new, 1 / is_new.sum(), -1 / (~is_new).sum())
+    found = {
+        "scores": float(share_below(scores[~is_new], scores[is_new]).mean()),
+        "classes": float(abs(np.bincount(predicted, weights)).sum() / 2),  # the total variation distance
+    }
+    if kernel is not None and is_new.sum() > 1:
+        # How much more each photo is like the other new photos than like the other reference photos.
+        to_new = kernel[:, is_new].sum(1) / (is_new.sum() - is_new)
+        to_usual = kernel[:, ~is_new].sum(1) / ((~is_new).sum() - ~is_new)
+        witness = to_new - to_usual
+        found["features"] = float(share_below(witness[is_new], witness[~is_new]).mean())
+    return found
+
+
+def share_change(usual: np.ndarray, new: np.ndarray) -> dict[str, Any]:
+    """Of a yes or no for each photo of two sets, with Newcombe's 95% interval."""
+    before, after = float(usual.mean()), float(new.mean())
+    first, second = (binomtest(int(each.sum()), len(each)).proportion_ci(method="wilson") for each in (usual, new))
+    change = after - before
+    low = change - math.hypot(after - second.low, first.high - before)
+    high = change + math.hypot(second.high - after, before - first.low)
+    return {"reference": before, "new": after, "change": change, "interval": [low, high]}
 
 
 def p_values(

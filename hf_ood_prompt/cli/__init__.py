@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -76,17 +77,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
+    words = sys.argv[1:] if arguments is None else arguments
+    # For these commands, the status 1 is the alarm, and no failure may look like it.
+    gives_verdict = bool(words) and words[0] in monitor.COMMANDS
+    failure = monitor.CANNOT_JUDGE if gives_verdict else 1
     try:
+        if gives_verdict:
+            monitor.remove_results(words)
         with warnings.catch_warnings():
             warnings.simplefilter("always", OODPromptWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
             app(arguments, prog_name="hf-ood-prompt")
     except (InputError, OSError) as error:
         say(f"Error: {error}")
-        sys.exit(1)
+        sys.exit(failure)
     except ModuleNotFoundError as error:  # where only requirements-runtime.txt is installed
         say(
             f"Error: {error}. This needs the full install: run `pip install .` in the project's folder. "
             "Without it, you can only run `predict` or `serve` on a folder that `export` wrote."
         )
-        sys.exit(1)
+        sys.exit(failure)
+    except Exception:
+        if not gives_verdict:
+            raise
+        traceback.print_exc()
+        sys.exit(failure)

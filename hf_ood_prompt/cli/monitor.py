@@ -1,15 +1,53 @@
 """The commands whose exit status can gate a release, or raise an alarm."""
 
+import os
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from ..data.reader import DataReader
-from ..errors import check_writable
+from ..errors import InputError, check_writable
 from . import options
 from .output import show_evaluation
 
 FalseAlarms = Annotated[float, Option(help="How often, at most, chance alone may give the status 1.", metavar="SHARE")]
+COMMANDS = ("compare", "drift")
+CANNOT_JUDGE = 2
+
+
+def remove_results(arguments: Sequence[str]) -> None:
+    """So that no earlier verdict passes for this run's. It reads the raw arguments, since parsing them may fail."""
+    if "--help" in arguments:
+        return
+    words = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--") else [each])]
+    results, inputs = [], []
+    for flag, word in pairwise(words):
+        if flag in ("--json", "--report"):
+            results.append(Path(word))
+        else:
+            inputs += [word, word.partition("=")[2]]
+    stale = [file for file in results if os.path.isfile(file)]
+    for file in stale:
+        if any(os.path.exists(each) and file.samefile(each) for each in inputs):
+            raise InputError(f"{str(file)!r} is an input, and a result would replace it. Choose another file.")
+    for file in stale:
+        if file.is_symlink():
+            file.write_bytes(b"")  # The link stays, since the result is written through it.
+        else:
+            file.unlink(missing_ok=True)
+
+
+def _show(found: object, json_file: Path | None, report: Path | None) -> None:
+    try:
+        show_evaluation(found, json_file, report)
+    except BaseException as error:
+        remove_results([f"--json={file}" for file in (json_file, report) if file])
+        if isinstance(error, BrokenPipeError):  # Typer would give it the alarm's status.
+            raise Exit(CANNOT_JUDGE) from error
+        raise
 
 
 def compare(
@@ -32,7 +70,7 @@ def compare(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Measure two models on the same photos. The status is 1 when NEW is clearly worse."""
+    """Measure two models on the same photos. The status is 1 when NEW is clearly worse, and 2 if it cannot judge."""
     old, new = options.saved_model(old), options.saved_model(new)
     from ..analysis import comparison
     from ..auto import load_detector
@@ -56,17 +94,18 @@ def compare(
     found = comparison.compare(
         before, after, known, unknown, false_alarms=false_alarms, skip_unreadable=skip_unreadable
     )
-    show_evaluation(found, json_file, report)
+    _show(found, json_file, report)
     raise Exit(int(found.worse))
 
 
 def drift(
-    model: options.Model,
-    paths: options.Paths,
+    model: options.ModelOrExport,
+    paths: Annotated[list[str], Argument(help="Images, folders to search, or the server's log.", metavar="PATH...")],
     json_file: options.JsonFile = None,
     report: options.Report = None,
     reference: Annotated[
-        str | None, Option(help="Usual photos, not trained on. [default: the calibration photos]", metavar="DATA")
+        str | None,
+        Option(help="Usual photos, not trained on, or a log. [default: the calibration photos]", metavar="DATA"),
     ] = None,
     false_alarms: FalseAlarms = 0.05,
     root: options.Root = None,
@@ -76,16 +115,20 @@ def drift(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Check, without labels, whether photos differ from the calibration photos. The status is 1 when they do."""
+    """Check whether photos differ from the calibration photos. The status is 1 if so, and 2 if it cannot judge."""
     from ..analysis import monitoring
-    from ..auto import load_detector
+    from ..analysis.server_log import logs_among
+    from ..auto import load_predictor
 
     check_writable(json_file, report)
     reader = DataReader(root=root)
-    photos, usual = reader.read_images(paths, "test"), reader.read_images([reference], "test") if reference else None
-    detector = load_detector(
+    photos = logs_among(paths) or reader.read_images(paths, "test")
+    usual = None
+    if reference is not None:
+        usual = logs_among(reference) or reader.read_images([reference], "test")
+    detector = load_predictor(
         model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
     found = monitoring.drift(detector, photos, reference=usual, false_alarms=false_alarms)
-    show_evaluation(found, json_file, report)
+    _show(found, json_file, report)
     raise Exit(int(found.drifted))

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -64,7 +65,66 @@ def test_models_may_differ_in_classes_and_backbone(model, siglip, photos, folder
     summary = found.summary()
     assert found.worse and summary["figures"][0]["new"] == pytest.approx(2 / 3)
     assert summary["classes"][0]["name"] == "green" and len(summary["classes"]) == 3
-    with pytest.warns(OODPromptWarning, match="were trained on.*flatter the (old|new) model"):
-        compare(model, model, folders.train)
     with pytest.raises(InputError, match="needs two detectors"):
         compare(model, "out", folders.test)
+
+
+def plain_delong(known, unknown):
+    """The p-value for a loss, from every pair of photos."""
+    wins = np.diff((known[:, :, None] > unknown[:, None, :]).astype(float), axis=0)[0]
+    variance = wins.mean(1).var(ddof=1) / len(wins) + wins.mean(0).var(ddof=1) / wins.shape[1]
+    return norm.cdf(wins.mean() / np.sqrt(variance + 1e-18))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "least", "most"), [(0.98, 0.91, 0.95, 1), (0.98, 0.98, 0, 0.05), (0.8, 0.8, 0, 0.075)]
+)
+def test_the_auroc_has_the_power_of_delongs_test(old, new, least, most):
+    """The last bound is 5%, with two standard errors of 300 runs."""
+    rng = np.random.default_rng(0)
+    means = np.sqrt(2) * norm.ppf([[old], [new]])
+    alarms = []
+    for _ in range(300):
+        scores = np.sqrt(0.9) * rng.normal(size=220) + np.sqrt(0.1) * rng.normal(size=(2, 220))
+        known, unknown = scores[:, :200] + means, scores[:, 200:]
+        alarms.append([auroc_difference(known, unknown).p_worse <= 0.05, plain_delong(known, unknown) <= 0.05])
+    ours, plain = np.mean(alarms, axis=0)
+    assert least <= ours <= most and ours == pytest.approx(plain, abs=0.03)
+
+
+def test_what_was_not_checked_does_not_pass(saved, folders, run, tmp_path):
+    for name, value in (("lax", -1e5), ("strict", 1e5)):
+        model = load_model(saved)
+        model.set_threshold(value)
+        model.save_pretrained(tmp_path / name)
+    done = run("compare", tmp_path / "strict", tmp_path / "lax", "--id", folders.test)
+    assert done.status == 2 and "--ood" in done.err and "better" not in done.out
+    assert run("compare", saved, tmp_path / "strict", "--id", folders.test).status == 1
+
+    cut = shutil.copytree(folders.test, tmp_path / "cut")
+    for file in cut.glob("*/[1-9].png"):
+        file.write_bytes(file.read_bytes()[:60])
+    done = run("compare", saved, tmp_path / "strict", "--id", cut, "--ood", folders.unknown, "--skip-unreadable")
+    assert done.status == 2
+    assert all(cause in done.err for cause in ("18 cannot be read", "3 usable photos", "points worse in known kept"))
+
+
+def test_swapped_labels_do_not_pass_on_photos_without_labels(model, saved, folders):
+    swapped = load_model(saved)
+    for old, new in (("red", "spare"), ("green", "red"), ("spare", "green")):
+        swapped.update(rename={old: new})
+    with pytest.raises(InputError, match="14 known photos different labels"):
+        compare(model, swapped, sorted(folders.test.glob("*/*")), {"other": folders.unknown})
+
+
+def test_photos_that_either_model_learned_are_left_out(model, saved, folders, tmp_path):
+    taught = load_model(saved)
+    taught.update(unknown=folders.unknown)
+    fresh = tiny.save_photos(tmp_path / "fresh", tiny.UNKNOWN, 5, seed=9)
+    for pair in ((model, taught), (taught, model)):
+        with pytest.warns(OODPromptWarning, match="10 photos of 'other' were trained on"):
+            sets = compare(*pair, folders.train, {"other": [folders.unknown, fresh, fresh]}).summary()["sets"]
+        assert [each["photos"] for each in sets] == [24, 10]
+        assert sets[1]["left_out"] == {"unreadable": 0, "trained_on": 10, "copies": 10}
+    with pytest.raises(InputError, match="were trained on"):
+        compare(model, taught, folders.test, {"other": folders.unknown})
