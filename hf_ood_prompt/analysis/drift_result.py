@@ -127,10 +127,11 @@ class Drift:
     def _effects(self) -> Iterator[str]:
         rejected, asked = self._summary["rejected"], self._summary["asked"]
         if rejected:
+            change = 100 * rejected["change"]
             low, high = (100 * each for each in rejected["interval"])
             yield (
                 f"The model rejects {percent(rejected['new'])}% of them, and {percent(rejected['reference'])}% of the "
-                f"reference: a change of {100 * rejected['change']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})."
+                f"reference: a change of {change:+.1f} points (95% interval {low:+.1f} to {high:+.1f})."
             )
         if asked:
             before = "" if asked["reference"] is None else f", and {percent(asked['reference'])}% of the reference"

@@ -174,7 +174,7 @@ def test_a_log_is_tested_like_its_photos(calibrated, folders, tmp_path, monkeypa
 
     foreign = log.read_text().replace(calibrated.fingerprint, "another")
     (tmp_path / "other.jsonl").write_text(foreign)
-    with pytest.raises(InputError, match="no decision of this model.*another"):
+    with pytest.raises(InputError, match=r"no decision of this model.*another"):
         drift(calibrated, tmp_path / "other.jsonl")
     with pytest.raises(InputError, match="Give logs or photos"):
         drift(calibrated, [log, folders.test])
