@@ -53,7 +53,8 @@ def test_a_folder_called_unknown_holds_photos_to_reject_everywhere(run, clip, mo
         assert (each.class_names, len(each.head.support.outliers)) == (list(tiny.KNOWN), 5)
     run("longtail", "train", data, "--backbone", clip, "--epochs", 1, "--output", tmp_path / "tail")
     tail = load_model(tmp_path / "tail")
-    assert (tail.class_names, len(tail.head.outlier_digests)) == (list(tiny.KNOWN), 5)
+    outliers = len(tail._photo_digests) - tail.head.training["photos"]
+    assert (tail.class_names, outliers) == (list(tiny.KNOWN), 5)
 
 
 @pytest.mark.parametrize("name", ["none", "None_of_these", "other", "unkown"])

@@ -59,7 +59,10 @@ def test_locoops_loss_by_hand():
 
 
 def test_both_baselines_see_the_same_crop_in_an_epoch(clip, photos, tmp_path):
-    plain, local = (tiny.make_trainer(clip, photos, tmp_path, {"recipe": r}, crops=3).data for r in ("coop", "locoop"))
+    trainers = [tiny.make_trainer(clip, photos, tmp_path, {"recipe": r}, crops=3) for r in ("coop", "locoop")]
+    for trainer in trainers:
+        trainer.embed_photos()
+    plain, local = (trainer.data for trainer in trainers)
     views = [[data.views([0, 5], epoch)["id_embeds"].cpu() for epoch in range(4)] for data in (plain, local)]
     torch.testing.assert_close(*views, atol=2e-3, rtol=0)
     assert torch.equal(views[0][0], views[0][3]) and not torch.equal(views[0][0], views[0][1])

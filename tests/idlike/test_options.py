@@ -29,7 +29,7 @@ def test_embed_gives_the_last_and_the_middle_layer_and_decides_as_predict(backbo
     features = model.embed(files)
     tokens = layer_norm(stock.hidden_states[1][:, -16:], (32,)).mT.reshape(-1, 32, 4, 4)
     regions = adaptive_avg_pool2d(tokens, 7).flatten(2).mT.flatten(1) / 32**0.5
-    summary, _, pooled, _ = features.tensor_split([-32 - 1568 - 1238, -1568 - 1238, -1238], dim=1)
+    summary, _, pooled = features.tensor_split([-32 - 1568, -1568], dim=1)
     torch.testing.assert_close(summary, torch.cat([normalize(stock.pooler_output), normalize(middle)], 1))
     torch.testing.assert_close(pooled, regions, atol=1e-3, rtol=0)
     for score in ("default", "knn"):

@@ -180,9 +180,9 @@ def test_a_kill_during_update_leaves_a_whole_model(saved, new, tmp_path, number)
     assert (len(model.class_names), len(model.head.support.shots)) in ([(3, 12)] if number < 4 else [(3, 12), (5, 20)])
 
 
-def test_a_push_can_leave_out_the_held_out_photos(hub, run, saved, model, folders):
+def test_a_push_can_leave_out_the_held_out_photos(hub, run, saved, model, clip, folders):
     assert run("push", saved, "user/colours", "--with-examples", "--no-held-out").status == 0
-    pushed = load_model("user/colours")
+    pushed = load_model("user/colours", backbone=clip)
     assert (len(pushed.examples.photos), len(load_model(saved).examples.photos)) == (12, 36)
     assert pushed.predict(folders.test) == model.predict(folders.test)
     assert not pushed.update(tpr=0.9).threshold_after.guaranteed
@@ -205,7 +205,7 @@ def test_names_alone_decide_by_the_stated_rule(run, clip, folders, tmp_path):
     )
     lead = name - torch.maximum(negative, (blank + 3 + torch.maximum(word, blank + 3)) / 2)
     scores = (
-        head.score(torch.nn.functional.pad(images, (0, head.examples.width - 24))) - head.thresholds["default"].value
+        head.score(torch.nn.functional.pad(images, (0, head.parts["regions"][1] - 24))) - head.thresholds["default"].value
     )
     torch.testing.assert_close(scores.float(), lead / 2.5, atol=1e-3, rtol=0)
 
