@@ -106,8 +106,9 @@ class MeasurableDetector(Detector[H]):
             return self._score(head, score, photos.sources, photos.features).tolist() if photos else []
 
         names = dict.fromkeys([*head.scores(), *filter(head.has_score, old.thresholds), name])
-        samples = {each: Sample(scores_of(known, each), scores_of(others, each)) for each in names}
         labels, _, scores = head.predict(known.features)
+        without = self._classes_without(labels.tolist())
+        samples = {each: Sample(scores_of(known, each), scores_of(others, each), without=without) for each in names}
         self._set_head(replace(head, reference=Reference.of(labels, scores)))
         self._set_thresholds(policy, thresholds_for(policy, samples), old)
         return self.head.thresholds[name]
@@ -136,6 +137,10 @@ class MeasurableDetector(Detector[H]):
 
     def _hold_out(self, known: NewPhotos, unknown: NewPhotos | None, policy: ThresholdPolicy) -> None:
         """Keep these as the calibration sets, where the model keeps any."""
+
+    def _classes_without(self, guesses: Sequence[int]) -> list[str]:
+        """Those that the threshold's promise names as having no calibration photo."""
+        return []
 
     def _certify(
         self, images: Images, unknown: Images | None, name: str, precision: float, share: float | None, skip: bool

@@ -83,6 +83,10 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
             remember_sketches(digests, new.sketches[rows])
         self._adapter.take(fit_head(earlier.examples.calibrated_on(photos), policy, earlier))
 
+    def _classes_without(self, guesses: Sequence[int]) -> list[str]:
+        covered = set(guesses)
+        return [name for label, name in enumerate(self.class_names) if label not in covered]
+
     def update(
         self,
         add: "Data | Mapping[str, Images] | None" = None,

@@ -205,7 +205,8 @@ def test_names_alone_decide_by_the_stated_rule(run, clip, folders, tmp_path):
     )
     lead = name - torch.maximum(negative, (blank + 3 + torch.maximum(word, blank + 3)) / 2)
     scores = (
-        head.score(torch.nn.functional.pad(images, (0, head.parts["regions"][1] - 24))) - head.thresholds["default"].value
+        head.score(torch.nn.functional.pad(images, (0, head.parts["regions"][1] - 24)))
+        - head.thresholds["default"].value
     )
     torch.testing.assert_close(scores.float(), lead / 2.5, atol=1e-3, rtol=0)
 
