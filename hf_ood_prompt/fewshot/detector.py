@@ -21,7 +21,7 @@ from .answers import Answers, answered_photos
 from .change import Change
 from .disclosure import disclosure
 from .examples import Examples, Photo, Role
-from .fit import Fitted, fit_head
+from .fit import Fitted, fit_head, rejecting_retired
 from .head import FewShotHead
 from .memory import ExampleMemory
 from .update import Update
@@ -82,6 +82,11 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
             photos += [Photo(*each, Role.CALIBRATION) for each in zip(features, labels, digests, strict=True)]
             remember_sketches(digests, new.sketches[rows])
         self._adapter.take(fit_head(earlier.examples.calibrated_on(photos), policy, earlier))
+
+    def _choose_threshold(self, value: float, score: str) -> None:
+        super()._choose_threshold(value, score)
+        if self.has_examples:
+            self._set_head(rejecting_retired(self.head, self.examples))
 
     def _classes_without(self, guesses: Sequence[int]) -> list[str]:
         covered = set(guesses)

@@ -1,5 +1,6 @@
 """From examples to a head. This is the only place where a few-shot model is fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,9 +57,7 @@ def fit_head(
         if earlier:
             head = replace(head, odin=earlier.head.odin)
 
-    retired = set(examples.retired)
-    answers = [photo for photo in examples.answered if photo not in retired]
-    head = replace(head, corrections=Corrections.fit(answers, examples))
+    head = _with_answers(head, examples)
 
     validation = Validation.of(head, examples, policy.tpr)
     if earlier and has_same_terms and examples.has_photos_of(earlier.examples) and policy == head.policy:
@@ -67,8 +66,7 @@ def fit_head(
         thresholds = thresholds_for(policy, threshold_samples(head, examples, validation, crops))
         head = replace(head, policy=policy, thresholds=thresholds, reference=_reference(examples, validation))
 
-    if stubborn := _still_accepted(head, examples):
-        head = replace(head, corrections=Corrections.fit([*answers, *stubborn], examples))
+    head = rejecting_retired(head, examples)
 
     if examples.training is not None:
         head = replace(head, quality=estimate_quality(head, examples, validation))
@@ -96,6 +94,20 @@ def fit_terms(examples: Examples) -> FewShotHead:
         corrections=Corrections.fit([], examples),
         support=support,
     )
+
+
+def rejecting_retired(head: FewShotHead, examples: Examples) -> FewShotHead:
+    """With an answer for each retired photo that the threshold, as it now is, would accept."""
+    if not examples.retired:
+        return head
+    head = _with_answers(head, examples)
+    return _with_answers(head, examples, _still_accepted(head, examples))
+
+
+def _with_answers(head: FewShotHead, examples: Examples, of_retired: Sequence[Photo] = ()) -> FewShotHead:
+    retired = set(examples.retired)
+    answers = [photo for photo in examples.answered if photo not in retired]
+    return replace(head, corrections=Corrections.fit([*answers, *of_retired], examples))
 
 
 def training_record(head: FewShotHead, examples: Examples) -> dict[str, Any] | None:
