@@ -49,6 +49,7 @@ def files(tmp_path_factory):
     folders |= {"shop/new": ({"kiwi": (150, 120, 40)}, 4), "shop/camera": (fruit | tiny.UNKNOWN, 3)}
     folders |= {"validation/known": (fruit, 1), "validation/unknown": (tiny.UNKNOWN, 1)}
     folders |= {"photos/seen": (selective.COLOURS, 2), "photos/unseen": (selective.UNSEEN, 2)}
+    folders |= {"photos/recent": (fruit, 7)}
     for seed, (name, (colours, count)) in enumerate(folders.items()):
         tiny.save_photos(root / name, colours, count, seed)
     for name, source in (("a.jpg", "apple"), ("b.jpg", "lemon")):

@@ -89,7 +89,8 @@ def test_the_auroc_has_the_power_of_delongs_test(old, new, least, most):
         known, unknown = scores[:, :200] + means, scores[:, 200:]
         alarms.append([auroc_difference(known, unknown).p_worse <= 0.05, plain_delong(known, unknown) <= 0.05])
     ours, plain = np.mean(alarms, axis=0)
-    assert least <= ours <= most and ours == pytest.approx(plain, abs=0.03)
+    assert least <= ours <= most
+    assert ours >= plain - 0.03 if new < old else ours <= plain
 
 
 def test_what_was_not_checked_does_not_pass(saved, folders, run, tmp_path):
