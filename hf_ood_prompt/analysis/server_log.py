@@ -82,7 +82,7 @@ def logged_batch(model: Predictor, logs: Sequence[Path], seen: Collection[str], 
         found = f" Its lines are of {quoted(others)}." if others else ""
         raise InputError(
             f"The log has no decision of this model, {fingerprint!r}.{found} Give the model or export that was "
-            "served, and the file that `serve --log` wrote."
+            "served, with any --threshold, and the file that `serve --log` wrote."
         )
 
     distinct = {entry["sha256"]: entry for entry in entries}

@@ -108,6 +108,7 @@ def drift(
         Option(help="Usual photos, not trained on, or a log. [default: the calibration photos]", metavar="DATA"),
     ] = None,
     false_alarms: FalseAlarms = 0.05,
+    threshold: Annotated[float | None, Option(help="The one that `serve --threshold` was given.")] = None,
     root: options.Root = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
@@ -129,6 +130,8 @@ def drift(
     detector = load_predictor(
         model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
+    if threshold is not None:
+        detector.set_threshold(threshold)
     found = monitoring.drift(detector, photos, reference=usual, false_alarms=false_alarms)
     _show(found, json_file, report)
     raise Exit(int(found.drifted))

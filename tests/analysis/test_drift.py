@@ -210,5 +210,9 @@ def test_train_certify_export_serve_and_monitor(clip, folders, run, tmp_path):
     for command in ([export, log], [model, log], [export, folders.test], [model, folders.test]):
         done = run("drift", *command)
         assert done.status == 0 and "It asks about" in done.out, done.out + done.err
+    with pytest.warns(OODPromptWarning, match="no longer asks"):
+        (lax := load_model(export)).set_threshold(-100)
+    other = serve(lax, tmp_path / "lax.log", folders.test)
+    assert [run("drift", export, other, *flags).status for flags in ([], ["--threshold=-100"])] == [2, 0]
     serve(served, log, tiny.save_photos(tmp_path / "strange", tiny.UNKNOWN, 15, seed=8))
     assert [run("drift", each, log).status for each in (export, model)] == [1, 1]
