@@ -116,7 +116,8 @@ def _own_reference(model: Any, head: Any, notes: list[str]) -> Batch:
     if lacking:
         notes.append(f"The model labels no calibration photo as {quoted(lacking)}, so such photos count as a change.")
     held_out = None if head is None else model._memory.held_out()
-    if held_out and len(held_out.digests) >= FEWEST_REFERENCE:
+    # Certifying may have taken the reference from other photos than those that are held out.
+    if held_out and len(held_out.digests) == count:
         from .photo_batches import feature_batch
 
         return replace(feature_batch(model, held_out.features), digests=held_out.digests)
