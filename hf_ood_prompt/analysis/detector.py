@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from .. import defaults
 from ..detection.detector import Detector, H
-from ..detection.head import DEFAULT, ODIN_SCORE, Reference
+from ..detection.head import DEFAULT, ODIN_SCORE
 from ..detection.odin import EPSILONS, TEMPERATURES, OdinSettings
 from ..detection.policy import Sample, ThresholdPolicy, thresholds_for
+from ..detection.reference import Reference
 from ..detection.thresholds import Threshold, check_enough_photos, check_enough_unknown
 from ..embedding.embedder import ImageEmbedder
 from ..embedding.image_set import ImageSet, with_unknown_apart

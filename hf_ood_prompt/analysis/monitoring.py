@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ..detection.detector import Detector
-from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head, Reference
+from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head
+from ..detection.reference import Reference
 from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet, opened_table
 from ..errors import InputError, quoted, warn

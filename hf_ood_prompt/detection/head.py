@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from ..errors import check_choice
 from .explanation import Against, Attention
 from .odin import OdinSettings
 from .policy import ThresholdPolicy
+from .reference import Reference
 from .rule import Rule
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
@@ -35,20 +36,6 @@ class Predicted(NamedTuple):
     labels: Tensor
     confidences: Tensor
     scores: Tensor
-
-
-@dataclass(frozen=True)
-class Reference:
-    """How usual photos are decided, for `drift`. The two lists are sorted apart, so that no row is one photo's."""
-
-    scores: list[float]
-    labels: list[int]
-    is_fair: bool = True
-    """Whether the photos are a random sample."""
-
-    @classmethod
-    def of(cls, labels: Tensor, scores: Tensor, is_fair: bool = True) -> Self:
-        return cls(sorted(scores.tolist()), sorted(labels.tolist()), is_fair)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

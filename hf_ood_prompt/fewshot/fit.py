@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..detection.head import DEFAULT, Reference
+from ..detection.head import DEFAULT
 from ..detection.policy import ThresholdPolicy, thresholds_for
+from ..detection.reference import Reference
 from ..detection.thresholds import Threshold
 from .corrections import Corrections
 from .examples import Examples, Photo

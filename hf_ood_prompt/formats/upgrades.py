@@ -12,9 +12,10 @@ from torch import Tensor
 
 from .. import defaults
 from ..backbones.features import LAST_LAYER
-from ..detection.head import DEFAULT, Reference
+from ..detection.head import DEFAULT
 from ..detection.odin import OdinSettings
 from ..detection.policy import ThresholdPolicy
+from ..detection.reference import Reference
 from ..detection.thresholds import Threshold
 from ..fewshot.corrections import Corrections
 from ..fewshot.examples import UNKNOWN, Examples, Photo, Role, WordSearch
