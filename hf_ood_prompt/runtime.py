@@ -1,8 +1,8 @@
 """Predicting from an export, with NumPy, Pillow and ONNX Runtime alone."""
 
-import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,7 @@ from PIL import Image
 from .detection.predictor import Outcome, Outcomes, Predictor
 from .detection.rule import Rule
 from .errors import InputError, require_extra, warn
-from .formats.exports import GRAPH, PROBABILITIES, SETTINGS, read_export_settings
+from .formats.exports import GRAPH, PROBABILITIES, SETTINGS, check_parts, file_checksum, read_export_settings
 from .images.decoding import ImageSource, UnreadableImageError, as_given
 from .images.losses import Losses
 from .images.threads import map_ahead, runs_of
@@ -48,6 +48,7 @@ class ExportedDetector(Predictor):
     Attributes:
         threshold: An image is accepted from this score on.
         image_size: The side of the square that the model sees.
+        reference: How usual photos are decided, for `drift`. None where the export has no such record.
 
     Raises:
         InputError: The export is damaged, or of a newer format.
@@ -63,9 +64,8 @@ class ExportedDetector(Predictor):
         self._threads = threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
         self._session = self._open(self._graph, packed=False)
         self._until_packing = IMAGES_BEFORE_PACKING
-        own = json.loads(self._session.get_modelmeta().custom_metadata_map.get(SETTINGS, "{}"))
-        if (len(own.get("class_names", ())), own.get("score")) != (len(self.class_names), self._own_rule.score):
-            raise InputError(f"{str(file)!r} and {GRAPH} come from different exports. Copy or export both again.")
+        check_parts(Path(folder), self._settings, self._session.get_modelmeta().custom_metadata_map)
+        self.reference = self._settings.reference
 
     @property
     def class_names(self) -> list[str]:
@@ -95,13 +95,19 @@ class ExportedDetector(Predictor):
                 f"{str(self._graph)!r} is missing or damaged ({error}). Copy or export it again."
             ) from error
 
+    def _reopen(self, graph: Path | bytes) -> None:
+        """The folder may hold another export by now, whose graph must not meet these names."""
+        session = self._open(graph)
+        check_parts(self._graph.parent, self._settings, session.get_modelmeta().custom_metadata_map)
+        self._session = session
+
     def _open_ranking(self) -> None:
         """Protobuf merges messages that follow each other, so these bytes add model.graph.output.name to the graph."""
         if self._settings.has_ranking and self._session.get_outputs()[-1].name != PROBABILITIES:
             output = PROBABILITIES.encode()
             for field in (1, 12, 7):
                 output = bytes([field << 3 | 2, len(output)]) + output
-            self._session = self._open(self._graph.read_bytes() + output)
+            self._reopen(self._graph.read_bytes() + output)
             self._until_packing = 0
 
     def _rule(self, score: str | None = None) -> Rule:
@@ -109,6 +115,9 @@ class ExportedDetector(Predictor):
         if score not in (None, own):
             raise InputError(f"This export has only the score {own!r}. Export again with --score {score}.")
         return self._own_rule
+
+    def _identity(self) -> tuple[str, Rule]:
+        return self._settings.checksum or file_checksum(self._graph), self._own_rule
 
     def _choose_threshold(self, value: float, score: str) -> None:
         if self._own_rule.certificate:
@@ -134,7 +143,8 @@ class ExportedDetector(Predictor):
     def _outcome(self, pixels: np.ndarray) -> Outcome:
         self._until_packing -= 1
         if self._until_packing == 0:
-            self._session = self._open(self._graph)
+            with suppress(InputError):  # The session that is open is slower, but right.
+                self._reopen(self._graph)
         label, confidence, score, _, *ranking = self._session.run(None, {"pixel_values": pixels[None]})
         return Outcome(label.item(), confidence.item(), score.item(), ranking[0][0] if ranking else None)
 

@@ -82,6 +82,10 @@ def test_the_files_are_as_the_manual_says(model, folders, tmp_path, monkeypatch)
     assert types == {"label": "INT64", "confidence": "FLOAT", "id_score": "DOUBLE", "is_ood": "BOOL"}
     assert (tmp_path / "model.onnx.data").is_file()
     assert load_model(tmp_path).explain(folders.test / "red/0.png")[0].label == "red"
+    data = (tmp_path / "model.onnx.data").read_bytes()
+    (tmp_path / "model.onnx.data").write_bytes(data[:-4] + bytes(4))
+    with pytest.raises(InputError, match="damaged, or of another export"):
+        load_model(tmp_path)
     monkeypatch.undo()
     export_onnx(model, tmp_path, overwrite=True)
     assert not (tmp_path / "model.onnx.data").exists()
@@ -97,6 +101,7 @@ def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores
     assert sum(each.data_type == onnx.TensorProto.INT8 for each in graph.initializer) == 2 * 6
     ours, theirs = ([p.id_score for p in each.predict(folders.test)] for each in (export, model))
     assert 0 < np.abs(np.subtract(ours, theirs)).max() < 0.3 * np.std(theirs)
+    assert export.fingerprint != model.fingerprint and export.reference.scores == sorted(ours)
     assert export.threshold == min(ours)  # the first of 21 + 1 ranks
     files = [*sorted(folders.test.glob("*/*.png")), folders.unknown / "grey/0.png"]
     pixels = model.backbone.preprocess([Image.open(file) for file in files]).numpy()
@@ -139,6 +144,16 @@ def test_python_the_pipeline_the_server_and_the_export_decide_alike(model, folde
     assert served(export) == predicted(export) == [pytest.approx(row, abs=1e-2) for row in expected]
     assert export._rule() == model._rule()  # so the app is "not sure" of the same photos
     assert photos_in(file, model) == 0
+    assert (export.fingerprint, export.reference) == (model.fingerprint, model.head.reference)
+    asked = next(each for each, row in zip(files, expected, strict=True) if row["action"] == "ask")
+    with TestClient(create_app(export)) as client:
+        assert client.get("/health").json() == {"status": "ok", "model": model.fingerprint}
+        ranking = client.post("/", content=asked.read_bytes()).json()
+        assert client.post("/?top_k=1", content=asked.read_bytes()).json() == [{"label": "unsure", "score": 0.5}]
+    assert [each["label"] for each in ranking[:2]] == ["unsure", asked.parent.name]
+    assert sum(each["score"] for each in ranking) == pytest.approx(1)
+    export.set_threshold(-9)
+    assert export.fingerprint != model.fingerprint
     assert tmp_path_factory.getbasetemp().name.encode() not in b"".join(map(Path.read_bytes, tmp_path.iterdir()))
 
 
@@ -160,7 +175,7 @@ def test_an_export_holds_photos_only_if_its_owner_asks(run, saved, model, folder
         tiny.assert_same_predictions(found, model.predict(folders.unknown, score=score))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     for number, pixels in enumerate(IMAGES):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")
@@ -168,7 +183,9 @@ def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     command = [sys.executable, "-c", f"{absent}from hf_ood_prompt.cli import main; main()", "predict"]
     flags = [SAVED / f"v{version}-export", tmp_path, "--format", "jsonl", "--top-k", "2"]
     rows = map(json.loads, subprocess.check_output([*command, *flags]).splitlines())
-    expected = json.loads((SAVED / f"v{version}-default/expected.json").read_text())["predictions"]["default"]
+    expected = json.loads((SAVED / f"v{5 if version == 4 else version}-default/expected.json").read_text())[
+        "predictions"
+    ]["default"]
     for row, own in zip(rows, expected, strict=True):
         assert [row[name] for name in Prediction._fields] == pytest.approx(own, abs=1e-3)
         assert (row["top"][0]["label"], len(row["top"])) == (row["label"], min(version, 2))

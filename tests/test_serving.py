@@ -136,7 +136,7 @@ def test_metrics_and_the_log_count_each_decision(model, folders, red, monkeypatc
     assert found["request_seconds_count", "/"] == found["request_seconds_count", "/predict"] == 1
     lines = {line["path"]: line for line in map(json.loads, log.getvalue().splitlines())}
     assert lines.keys() == {None, "r", "g"} and lines["g"].pop("time") and answers[1]["action"] == "reject"
-    assert lines["g"] == answers[1] | {"sha256": hashlib.sha256(grey).hexdigest()}
+    assert lines["g"] == answers[1] | {"sha256": hashlib.sha256(grey).hexdigest(), "model": model.fingerprint}
 
 
 def test_a_full_disk_costs_lines_and_no_answers(model, red, capsys):

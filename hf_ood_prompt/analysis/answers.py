@@ -12,6 +12,7 @@ from ..data.tables import read_table
 from ..data.unknown import means_unknown, sounds_unknown
 from ..errors import InputError, quoted, warn
 from ..text import as_cell
+from ..writing import replacing_file
 
 ANSWER_HEADERS = ("answer", "answers")
 COLUMNS = ("path", "guess", "answer")
@@ -32,8 +33,10 @@ def write_answers(file: str | os.PathLike[str], rows: Sequence[tuple[str | None,
     check_new_sheet(file, overwrite)
     if not all(path for path, _ in rows):
         raise InputError("A sheet lists files, and these images are in memory. Give their answers to `update` itself.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+    with (
+        replacing_file(file) as scratch,
+        scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
+    ):
         csv.writer(stream).writerows(
             [COLUMNS, *([os.path.abspath(str(path)), as_cell(guess), ""] for path, guess in rows)]
         )

@@ -1,11 +1,10 @@
 """Setting a trained detector's thresholds on new photos."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -15,10 +14,9 @@ from ..data.unknown import class_or_unknown, split_unknown
 from ..detection.certificate import Certificate
 from ..detection.head import Predicted
 from ..detection.memory import Memory
-from ..detection.thresholds import Threshold
 from ..embedding.copies import Identities, check_photos, originals, sketches_of
 from ..embedding.embedder import ImageEmbedder, Subset
-from ..embedding.image_set import ImageSet, opened_table, with_unknown_apart
+from ..embedding.image_set import ImageSet, opened_table, with_labels, with_unknown_apart
 from ..errors import InputError, quoted, warn
 from ..images.decoding import ImageSource, source_path
 from ..images.sources import image_sources
@@ -59,19 +57,38 @@ class Sifted:
     """What `known_photos` gave. It takes these as they are, so that a large set is gone through once."""
 
     images: Any
+    labelled: Any = None
+    """The same rows with their labels, where they came with any."""
+
+    def labels_of(self, readable: ImageSet, new: NewPhotos, class_names: Sequence[str]) -> np.ndarray:
+        """By the labels, or else by each file's folder. -1 stands for a photo that names no class of the model."""
+        if self.labelled is not None:
+            try:
+                table = with_labels(self.labelled)
+                if "label" in getattr(table, "column_names", ()):
+                    return label_ids(table, class_names)[cast(Subset, readable.sources).rows][new.rows]
+            except InputError:  # Calibrating needs no labels, so they may be anything.
+                return np.full(len(new.rows), -1)
+        folders = [Path(source_path(source) or "").parent.name for source in new.sources]
+        ids = {name: index for index, name in enumerate(class_names)}
+        found = {name: ids.get(own_spelling(name, class_names), -1) for name in set(folders) if name.strip()}
+        return np.array([found.get(name, -1) for name in folders])
 
 
-def known_photos(images: Any, class_names: Sequence[str]) -> Any:
-    """Without those whose label or class folder is `unknown`, and without labels. A list is taken as it is."""
+def known_photos(images: Any, class_names: Sequence[str]) -> Sifted:
+    """Without those whose label or class folder is `unknown`. A list is taken as it is."""
     if isinstance(images, Sifted):
-        return images.images
-    if isinstance(images, list | tuple):
         return images
+    if isinstance(images, list | tuple):
+        return Sifted(images, images if images and isinstance(images[0], Mapping) else None)
     known, unknown = split_unknown(opened_table(images), class_names)
     if unknown is not None:
         warn(f"Left out {len(unknown)} photos that are labelled as being of no class. See --unknown.")
     sources = image_sources(known)
-    whole = known.select_columns("image") if "image" in getattr(known, "column_names", ()) else sources
+    columns = getattr(known, "column_names", None) or ()
+    whole = Sifted(
+        known.select_columns("image") if "image" in columns else sources, known if "label" in columns else None
+    )
     files = list(map(source_path, sources))
     paths = [Path(file).absolute().parent for file in files if file]
     if not paths or len(paths) < len(files) or len({path.anchor for path in paths}) > 1:
@@ -83,24 +100,7 @@ def known_photos(images: Any, class_names: Sequence[str]) -> Any:
     if len(rows) in (0, len(folders)):
         return whole
     warn(f"Left out {len(folders) - len(rows)} photos in {quoted(rejects)}, which are of no class. See --unknown.")
-    return [sources[row] for row in rows]
-
-
-def warn_if_mixed(scores: Tensor, old: Threshold | None) -> bool:
-    """Unknown photos among those that set a threshold pull it down until they are accepted."""
-    if old is None or not len(scores):
-        return False
-    if old.chosen or old.fpr is not None:
-        return False  # It may reject any share of known photos.
-    rejected, expected = int((scores < old.value).sum()), 1 - old.tpr
-    # Three standard errors, and no less than a share that matters.
-    if is_mixed := rejected / len(scores) > expected + max(0.1, 3 * math.sqrt(expected * old.tpr / len(scores))):
-        warn(
-            f"The old threshold rejects {rejected} of these {len(scores)} photos, where about {percent(expected)}% of "
-            "known ones would be. If some are of unknown things, the new threshold will accept such things: calibrate "
-            "on photos of the known classes only, and give mixed ones to `review`."
-        )
-    return is_mixed
+    return Sifted([sources[row] for row in rows])
 
 
 def labelled_sample(images: Any, unknown: Any, class_names: Sequence[str], skip_unreadable: bool) -> ImageSet:

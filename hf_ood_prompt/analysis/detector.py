@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from .. import defaults
 from ..detection.detector import Detector, H
 from ..detection.head import DEFAULT, ODIN_SCORE
@@ -15,11 +17,12 @@ from ..detection.odin import EPSILONS, TEMPERATURES, OdinSettings
 from ..detection.policy import Sample, ThresholdPolicy, thresholds_for
 from ..detection.reference import Reference
 from ..detection.thresholds import Threshold, check_enough_photos, check_enough_unknown
-from ..embedding.embedder import ImageEmbedder
+from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, with_unknown_apart
-from ..errors import InputError, check_range, warn
+from ..errors import InputError, check_range, quoted, warn
 from ..images.sources import Images, image_sources
-from .calibration import NewPhotos, certificate_for, known_photos, labelled_sample, warn_if_mixed
+from .calibration import NewPhotos, certificate_for, known_photos, labelled_sample
+from .mixed import check_known
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .review import MOST_CLUSTERED, Review, review_images
 
@@ -58,6 +61,7 @@ class MeasurableDetector(Detector[H]):
         fpr: float | None = None,
         precision: float | None = None,
         unknown_share: float | None = None,
+        all_known: bool = False,
     ) -> Threshold:
         """Set every score's threshold on new photos. A slow score is included if it is named, or has one already.
 
@@ -74,19 +78,23 @@ class MeasurableDetector(Detector[H]):
             fpr: One like those is then accepted with at most this probability. By default 0.05.
             precision: How often accepted answers must be right. Wrong labels and unknown photos both count as wrong.
             unknown_share: The share of unknown photos to expect, for `precision`. By default, that among these.
+            all_known: Vouch that every one of `images` is of a known class, even if many look unknown to the model.
 
         Returns:
             The threshold of `score`, with any `certificate`. With `unknown` and no `precision`, its `tpr` is the share
             of `images` that it keeps.
 
         Raises:
-            InputError: The photos are too few for the share asked.
+            InputError: The photos are too few for the share asked, or many look unknown and no labels show otherwise.
+                The model is then as it was.
         """
         old = self._current_head()
         name = old.score_name(score)
         if precision is not None:
             if (tpr, fpr) != (None, None):
                 raise InputError("precision leaves the threshold as it is. Set that first, with tpr or fpr alone.")
+            if all_known:
+                raise InputError("precision goes by the labels, so it has no use for all_known. Leave that out.")
             return self._certify(images, unknown, name, precision, unknown_share, skip_unreadable)
         if unknown_share is not None:
             raise InputError("unknown_share is about a certified precision. Give precision as well.")
@@ -95,15 +103,12 @@ class MeasurableDetector(Detector[H]):
         if unknown is not None and fpr is None:
             fpr = defaults.FPR
         policy = ThresholdPolicy(defaults.TPR if tpr is None else float(str(tpr)), fpr)
-        known, others = self._calibration_photos(images, unknown, policy, skip_unreadable)
-        old_scores = self._score(old, name, known.sources, known.features)
-        policy = replace(policy, doubted=warn_if_mixed(old_scores, old.thresholds.get(name)))
+        known, given_labels, others = self._calibration_photos(images, unknown, policy, skip_unreadable)
+        policy = replace(policy, doubted=check_known(old, known.features, given_labels, all_known))
         self._hold_out(known, others, policy)
         head = self.head
 
         def scores_of(photos: NewPhotos | None, score: str) -> list[float]:
-            if photos is known and score == name and score not in head.scores():
-                return old_scores.tolist()  # A slow score does not depend on the calibration set.
             return self._score(head, score, photos.sources, photos.features).tolist() if photos else []
 
         names = dict.fromkeys([*head.scores(), *filter(head.has_score, old.thresholds), name])
@@ -116,11 +121,11 @@ class MeasurableDetector(Detector[H]):
 
     def _calibration_photos(
         self, images: Images, unknown: Images | None, policy: ThresholdPolicy, skip_unreadable: bool
-    ) -> tuple[NewPhotos, NewPhotos | None]:
-        """The known and the unknown ones. They are counted before they are encoded, and again without the copies."""
+    ) -> tuple[NewPhotos, np.ndarray, NewPhotos | None]:
+        """The known ones, their labels, and the unknown ones. They are counted before encoding, and without copies."""
         memory, embedder = self._memory, self.embedder()
         given = known_photos(images, self.class_names)
-        known_set = ImageSet.of(given, "calibration photos", skip_unreadable=skip_unreadable)
+        known_set = ImageSet.of(given.images, "calibration photos", skip_unreadable=skip_unreadable)
         others = None
         if policy.fpr is None:
             check_enough_photos(len(known_set.sources), policy.tpr)
@@ -134,7 +139,7 @@ class MeasurableDetector(Detector[H]):
             raise InputError("All these photos were trained on. Give new photos of the known classes.")
         if policy.fpr is None:
             check_enough_photos(len(known.features), policy.tpr)
-        return known, others
+        return known, given.labels_of(known_set, known, self.class_names), others
 
     def _hold_out(self, known: NewPhotos, unknown: NewPhotos | None, policy: ThresholdPolicy) -> None:
         """Keep these as the calibration sets, where the model keeps any."""
@@ -161,6 +166,9 @@ class MeasurableDetector(Detector[H]):
         predicted = self._predicted(head, name, new.sources, new.features)
         certificate = certificate_for(memory, name, predicted, labels, precision, share)
         threshold = replace(head.thresholds[name], certificate=certificate)
+        if head.reference is None or not head.reference.is_fair:
+            guesses, _, scores = head.predict(new.features[labels >= 0])
+            head = replace(head, reference=Reference.of(guesses, scores))
         self._set_head(replace(head, thresholds={**head.thresholds, name: threshold}))
         return threshold
 
@@ -202,7 +210,7 @@ class MeasurableDetector(Detector[H]):
         score: ScoreChoice = None,
         skip_unreadable: bool = False,
     ) -> Evaluation:
-        """Measure accuracy and detection, beside the zero-shot baselines.
+        """Measure accuracy and detection, beside the zero-shot baselines. Photos that were trained on are left out.
 
         Args:
             id_images: Photos of the known classes. With labels, they also give the accuracy.
@@ -215,7 +223,8 @@ class MeasurableDetector(Detector[H]):
             Each image's scores, and the figures.
 
         Raises:
-            InputError: A label is no class of the model, an image cannot be read, or a score is at fault.
+            InputError: A label is no class of the model, an image cannot be read, a score is at fault, or all photos
+                of a set were trained on.
         """
         names, own = chosen_scores(score, self._current_head())
         if ood_images is not None and not isinstance(ood_images, Mapping):
@@ -224,6 +233,11 @@ class MeasurableDetector(Detector[H]):
         sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
         sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in ood_images.items()]
         evaluation = self._evaluate(sets, names, self.embedder(), own=own)
+        if evaluation.untested:
+            raise InputError(
+                f"All photos of {quoted(evaluation.untested)} were trained on, or are copies of training photos, so "
+                "they cannot test the model. Give other photos."
+            )
         self._warn_of_seen(evaluation)
         return replace(evaluation, brief=False)
 
@@ -250,6 +264,14 @@ class MeasurableDetector(Detector[H]):
 
         def scored(images: ImageSet) -> ScoredSet:
             features = images.features(embedder, distributed)
+            seen = memory.seen(images.sources, features)
+            # A run must not fail at its end, so a set with nothing else stays whole, and is `untested`.
+            left_out = 0 if seen.trained_on.all() else int(seen.trained_on.sum())
+            if left_out:
+                rows = np.flatnonzero(~seen.trained_on)
+                labels = None if images.labels is None else images.labels[rows]
+                images = ImageSet(images.name, Subset(images.sources, rows), labels, images.skipped)
+                features = features[rows]
             predicted = head.predict(features)
             values = {}
             for name in dict.fromkeys([*scores, *BASELINES]):
@@ -265,7 +287,8 @@ class MeasurableDetector(Detector[H]):
                 predicted.confidences.numpy(),
                 values,
                 lambda row: self._attention(head, features[row, None]),
-                **memory.seen(images.sources, features).counts(),
+                left_out=left_out,
+                **seen.counts(),
             )
 
         known, *unknown = map(scored, sets)

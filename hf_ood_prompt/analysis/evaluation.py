@@ -152,7 +152,7 @@ class Evaluation(ScoredSets):
 
     def _counts(self, scored: ScoredSet) -> dict[str, Any]:
         counts = {"images": len(scored.predicted), "skipped": scored.images.skipped}
-        counts |= {reason: getattr(scored, reason) for reason in (*SEEN, "unchecked")}
+        counts |= {reason: getattr(scored, reason) for reason in (*SEEN, "unchecked", "left_out")}
         asked = share_of("asked", self._actions(scored) == ASK) if self._asks else {}
         return counts | share_of("accepted", self._accepted(scored)) | asked
 

@@ -38,6 +38,8 @@ class ScoredSet:
     calibrated_on: int = 0
     unchecked: int = 0
     """The model's own photos whose copies cannot be recognised on this machine."""
+    left_out: int = 0
+    """Photos that were given, but are not among the rows because they were trained on."""
 
     @property
     def correct(self) -> np.ndarray | None:
@@ -59,6 +61,12 @@ class ScoredSets:
     @property
     def threshold(self) -> Threshold | None:
         return self.thresholds.get(self.score)
+
+    @property
+    def untested(self) -> list[str]:
+        """The sets that hold nothing but training photos."""
+        sets = (self.known, *self.unknown.values())
+        return [each.images.name for each in sets if each.trained_on > each.left_out]
 
     def _accepted(self, scored: ScoredSet, score: str | None = None) -> np.ndarray | None:
         threshold = self.thresholds.get(score := self.score if score is None else score)

@@ -27,11 +27,14 @@ SEEN = {
 def flattery(counts: Mapping[str, Any], ood_name: str | None = None, model: str = "the model") -> list[str]:
     """A warning for each reason why some photos of a set are no fair test."""
     photos = "the ID photos" if ood_name is None else f"the images of {ood_name!r}"
-    return [
-        f"{counts[key]} of {photos} {reason}. Such photos make the figures flatter {model}. Test on other photos."
-        for key, reason in SEEN.items()
-        if counts.get(key)
-    ]
+    messages = []
+    for key, reason in SEEN.items():
+        if key == "trained_on" and counts.get("left_out"):
+            messages.append(f"{counts[key]} of {photos} {reason}. They are left out of the figures.")
+        elif counts.get(key):
+            advice = f"Such photos make the figures flatter {model}. Test on other photos."
+            messages.append(f"{counts[key]} of {photos} {reason}. {advice}")
+    return messages
 
 
 def unchecked_text(summary: Mapping[str, Any]) -> str:
@@ -116,6 +119,8 @@ def card_figures(summary: Mapping[str, Any]) -> list[EvalResult]:
 def summary_text(summary: Mapping[str, Any]) -> str:
     def counts(images: Mapping[str, Any]) -> str:
         skipped = f" ({images['skipped']} unreadable ones skipped)" if images["skipped"] else ""
+        if images.get("left_out"):
+            skipped += f" ({images['left_out']} more were trained on, and are left out)"
         shares = [
             f", {key} {ranged(images, key)}" for key in ("accepted", "asked", "accuracy") if images.get(key) is not None
         ]

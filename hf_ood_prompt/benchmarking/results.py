@@ -13,6 +13,7 @@ from typing import Any
 from ..errors import check_choice
 from ..hub.cards import as_text
 from ..text import as_cell, percent
+from ..writing import replacing_file
 
 BENCHMARK_VERSION = 1
 METRICS = {"auroc": "AUROC", "fpr_at_tpr": "FPR95", "accuracy": "Accuracy"}
@@ -106,7 +107,8 @@ class Benchmark:
                 axes.set_yticks(range(len(scores)), scores)
                 axes.grid(alpha=0.3)
             figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-            figure.savefig(file, dpi=150)
+            with replacing_file(file) as scratch:
+                figure.savefig(scratch, dpi=150, format=scratch.suffix[1:] or "png")
 
 
 def _figures(run: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:

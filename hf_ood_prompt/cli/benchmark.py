@@ -7,6 +7,7 @@ from .. import defaults
 from ..data.reader import DataReader, read_names
 from ..errors import InputError, check_choice, check_writable
 from ..progress import say
+from ..writing import write_whole
 from . import options
 
 
@@ -79,10 +80,8 @@ def benchmark(
     )
     print(results)
     say(f"In percent: the mean and standard deviation over {seeds} seed(s). FPR95 takes known photos as positive.")
-    for file in filter(None, (json_file, csv, markdown, plot)):
-        file.parent.mkdir(parents=True, exist_ok=True)
     for target, text in ((json_file, results.to_json()), (csv, results.to_csv()), (markdown, str(results))):
         if target:
-            target.write_text(text.rstrip("\n") + "\n", encoding="utf-8")
+            write_whole(target, text.rstrip("\n") + "\n")
     if plot:
         results.save_plot(plot)

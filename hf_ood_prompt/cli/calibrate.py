@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -35,6 +35,7 @@ def calibrate(
         float | None, Option(help="The share of unknown photos to expect, for --precision. [default: as in the data]")
     ] = None,
     threshold: options.ThresholdValue = None,
+    all_known: options.AllKnown = False,
     score: Annotated[
         str | None,
         Option(help="The score to report on. The slow ones, odin and gl_mcm, get a threshold only if you name them."),
@@ -54,7 +55,7 @@ def calibrate(
 ) -> None:
     """Set the threshold again, on new photos of the known classes. Or certify a precision on labelled ones."""
     from ..analysis.answers import is_sheet
-    from ..analysis.calibration import Sifted, known_photos
+    from ..analysis.calibration import known_photos
     from ..auto import load_detector
     from ..detection.thresholds import check_tpr
 
@@ -64,13 +65,15 @@ def calibrate(
         raise InputError(
             "--threshold gives the value itself, which contradicts --tpr, --unknown, --fpr and --precision."
         )
+    if all_known and (threshold is not None or precision is not None):
+        raise InputError("--all-known has no use beside --threshold or --precision. Leave it out.")
     folder = _destination(model, output, overwrite)
     reader, certifies = DataReader(image_column, label_column, root), precision is not None
     if is_sheet(data) and not certifies:
         raise InputError(f"{data!r} is a sheet of answers. Give --precision with it, or give it to `update --answers`.")
     if is_sheet(data) and (split or label_column):
         raise InputError(f"{data!r} is a sheet of answers, so --split and --label-column do not apply. Leave them out.")
-    photos = data if is_sheet(data) else (reader.read if certifies else reader.read_with_any_labels)(data, split)
+    photos: Any = data if is_sheet(data) else (reader.read if certifies else reader.read_with_any_labels)(data, split)
     others = reader.read(unknown, labelled=False) if unknown else None
     detector = load_detector(
         model,
@@ -86,8 +89,9 @@ def calibrate(
     photos = photos if certifies else known_photos(photos, detector.class_names)
     if threshold is None:
         target = {"tpr": tpr, "fpr": fpr, "precision": precision, "unknown_share": unknown_share}
-        given = photos if certifies else Sifted(photos)
-        detector.calibrate(given, score=score, skip_unreadable=skip_unreadable, unknown=others, **target)
+        detector.calibrate(
+            photos, score=score, skip_unreadable=skip_unreadable, unknown=others, all_known=all_known, **target
+        )
     else:
         detector.set_threshold(threshold, score=score)
     new = detector.head.thresholds[name]
@@ -99,7 +103,9 @@ def calibrate(
         return say(f"Saved the model in {folder}")
     lines = [f"Threshold {'none' if old is None else format(old, '.6g')} -> {new.value:.6g}. {new.promise()}"]
     with warnings.catch_warnings(action="ignore"):  # Calibrating has given them.
-        scored = detector.evaluate(photos, others and {"unknown": others}, score=name, skip_unreadable=skip_unreadable)
+        scored = detector.evaluate(
+            photos.images, others and {"unknown": others}, score=name, skip_unreadable=skip_unreadable
+        )
     for kind, photos in {"given as known" if new.doubted else "known": scored.known, **scored.unknown}.items():
         scores = photos.scores[name]
         shares = ("-" if cut is None else f"{percent((scores >= cut).mean())}%" for cut in (old, new.value))

@@ -22,6 +22,7 @@ def export(
     calibrate: Annotated[
         str | None, Option(help="Set the export's threshold from new photos of the known classes.", metavar="DATA")
     ] = None,
+    all_known: options.AllKnown = False,
     score: options.ScoreName = None,
     with_examples: Annotated[
         bool,
@@ -36,8 +37,8 @@ def export(
     from ..auto import load_detector
     from ..embedding.image_set import ImageSet
     from ..export.comparison import comparison_text
-    from ..export.graph import WEIGHTS, check_export, export_onnx
-    from ..formats.exports import GRAPH
+    from ..export.graph import check_export, export_onnx
+    from ..formats.exports import GRAPH, WEIGHTS
     from ..runtime import ExportedDetector
 
     for exporter in ("torch.onnx", "onnxscript"):  # They report on operators that this model does not have.
@@ -65,6 +66,7 @@ def export(
         quantize=quantize,
         calibration=to_calibrate,
         with_examples=with_examples,
+        all_known=all_known,
     )
     for each in filter(Path.is_file, (file, output / WEIGHTS)):
         say(f"Wrote {each} ({each.stat().st_size / 1e6:.0f} MB)")

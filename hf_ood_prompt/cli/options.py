@@ -49,6 +49,10 @@ Classes = Annotated[
 ThresholdValue = Annotated[
     float | None, Option("--threshold", help="Accept images whose score is at least X.", metavar="X")
 ]
+AllKnown = Annotated[
+    bool,
+    Option("--all-known", help="Vouch that all calibration photos are of known classes, even if many look unknown."),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what DIR holds from an earlier run.")]
 Output = Annotated[Path, Option(help="The folder for the model.", metavar="DIR")]
 NewBackbone = Annotated[str | None, Option(help="A CLIP or SigLIP model: its Hub id or folder.")]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..text import as_cell, printable
+from ..writing import write_whole
 
 
 class Format(StrEnum):
@@ -68,9 +69,7 @@ def stream_rows(rows: Iterable[Mapping[str, Any]], widths: Mapping[str, int], fo
 
 def show_evaluation(evaluation: Any, json_file: Path | None, report: Path | None, **report_options: Any) -> None:
     print(evaluation)
-    for file in filter(None, (json_file, report)):
-        file.parent.mkdir(parents=True, exist_ok=True)
     if json_file:
-        json_file.write_text(json.dumps(evaluation.summary(), indent=2) + "\n")
+        write_whole(json_file, json.dumps(evaluation.summary(), indent=2) + "\n")
     if report:
         evaluation.save_report(report, **report_options)

@@ -127,6 +127,10 @@ class Detector(Predictor, Generic[H]):
         head = self._current_head()
         return head.rule(head.score_name(score))
 
+    def _identity(self) -> tuple[str, Rule]:
+        head = self.head
+        return head.checksum(), head.rule(head.score_name(None))
+
     def _rule_to_predict(self, score: str | None) -> Rule:
         rule = super()._rule_to_predict(score)
         if rule.score != DEFAULT and self.head.has_answers:

@@ -1,5 +1,7 @@
 """All that a decision needs beside the image's features."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -63,6 +65,18 @@ class Head(ABC):
     @abstractmethod
     def training_logits(self, features: Tensor) -> Tensor:
         """[N, K + the outputs for outliers], as the model's `forward` gives them."""
+
+    @abstractmethod
+    def deciding_numbers(self) -> tuple[Mapping[str, Tensor], Any]:
+        """All that `decide` reads: tensors by name, and the rest as JSON."""
+
+    def checksum(self) -> str:
+        """The same after saving and loading, on any device, and with or without the examples."""
+        tensors, rest = self.deciding_numbers()
+        digest = hashlib.sha256(json.dumps([self.scale, rest], sort_keys=True, default=float).encode())
+        for name in sorted(tensors):
+            digest.update(tensors[name].detach().float().numpy().astype("<f4").tobytes())
+        return digest.hexdigest()
 
     @property
     def has_answers(self) -> bool:

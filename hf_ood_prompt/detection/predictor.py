@@ -1,9 +1,11 @@
 """From a model's numbers to a label, a score and an action. Every way to predict goes through here, without torch."""
 
+import hashlib
+import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +54,21 @@ class Predictor(ABC):
     @abstractmethod
     def _outcomes(self, sources: Iterable[Any], score: str, batch_size: int | None, explain: bool) -> Outcomes:
         """Each image as it was given, in order, with its outcome or its error."""
+
+    @abstractmethod
+    def _identity(self) -> tuple[str, Rule]:
+        """A checksum of the numbers that decide, and the rule of the default score."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Twelve hex digits that change with the classes, the fitted numbers, the threshold or the certificate.
+
+        Copies of a model share them. So does its export, unless that is quantized, recalibrated or of another score.
+        """
+        checksum, rule = self._identity()
+        facts = [checksum, list(self.class_names), rule.score, rule.threshold]
+        certificate = rule.certificate and asdict(rule.certificate)
+        return hashlib.sha256(json.dumps([facts, certificate]).encode()).hexdigest()[:12]
 
     def _rule_to_predict(self, score: str | None) -> Rule:
         rule = self._rule(score)

@@ -15,14 +15,16 @@ import torch
 from torch import Tensor, nn
 
 from .. import defaults
-from ..analysis.calibration import NewPhotos, known_photos, warn_if_mixed
+from ..analysis.calibration import NewPhotos, known_photos
+from ..analysis.mixed import check_known
 from ..backbones.features import FeatureExtractor
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT, PIXEL_SCORES, Head
+from ..detection.reference import Reference
 from ..detection.thresholds import check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_choice, quoted, require_extra, warn
-from ..formats.exports import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS
+from ..formats.exports import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, WEIGHTS, WEIGHTS_CHECKSUM, file_checksum
 from ..hub.shareable import Shareable
 from ..images.sources import Images
 from ..progress import say
@@ -34,7 +36,6 @@ QUANTIZATIONS = ("int8",)
 EXAMPLE_SCORES = ("knn", "mahalanobis", "relative_mahalanobis")
 OPSET = 20
 MOST_BYTES_A_FILE = 2_000_000_000  # protobuf's limit
-WEIGHTS = f"{GRAPH}.data"
 
 
 class _PixelsToDecision(nn.Module):
@@ -86,6 +87,7 @@ def export_onnx(
     quantize: str | None = None,
     calibration: Images | None = None,
     with_examples: bool = False,
+    all_known: bool = False,
 ) -> Path:
     """Write model.onnx, and onnx_config.json with the class names and the preprocessing. `load_model` opens them.
 
@@ -99,16 +101,20 @@ def export_onnx(
             the model's.
         with_examples: Allow knn, mahalanobis or relative_mahalanobis, which put the training photos' features into the
             export. Those reveal what the photos show.
+        all_known: Vouch that every photo of `calibration` is of a known class, even if many look unknown to the model.
 
     Returns:
         The path of model.onnx.
 
     Raises:
-        InputError: The folder is taken, the score has no threshold or needs `with_examples`, or the photos are too few.
+        InputError: The folder is taken, the score has no threshold or needs `with_examples`, or the photos are too few
+            or seem to include unknown things.
     """
     folder = Path(folder)
     head, backbone = model._current_head(), model.backbone
     check_export(folder, overwrite, quantize)
+    if all_known and calibration is None:
+        raise InputError("--all-known (all_known= in Python) is about the photos of --calibrate. Give those as well.")
     name = head.score_name(score)
     _check_score(name, with_examples)
     if name not in head.thresholds:
@@ -118,10 +124,13 @@ def export_onnx(
     threshold, photos = head.thresholds[name], None
     tpr = threshold.tpr if 0 < threshold.tpr < 1 else defaults.TPR
     if calibration is not None:
-        given = ImageSet.of(known_photos(calibration, model.class_names), "calibration photos")
-        new = NewPhotos.among(given, model._memory, model.embedder())
-        check_enough_photos(len(photos := new.sources), tpr)
-        warn_if_mixed(head.score(new.features, name), threshold)
+        given = known_photos(calibration, model.class_names)
+        readable = ImageSet.of(given.images, "calibration photos")
+        new = NewPhotos.among(readable, model._memory, model.embedder())
+        photos = new.sources
+        check_enough_photos(len(photos), tpr)
+        check_known(head, new.features, given.labels_of(readable, new, model.class_names), all_known)
+    reference = _reference(model, name)
     graph = _traced(model, name)
     if quantize:
         from .quantization import quantize_towers
@@ -135,6 +144,8 @@ def export_onnx(
         "quantization": quantize,
         "certificate": threshold.certificate and asdict(threshold.certificate),
         "spread": head.rule(name).spread,
+        "checksum": head.checksum() + (f" {quantize}" if quantize else ""),
+        "reference": reference and asdict(reference),
     }
     if threshold.certificate and (quantize or photos is not None):
         warn(
@@ -145,7 +156,10 @@ def export_onnx(
     with TemporaryDirectory(dir=folder, prefix=".exporting") as scratch:
         _save(graph, settings | {"threshold": threshold.value}, Path(scratch))
         if photos is not None:
-            scores = [each.id_score for each in ExportedDetector(scratch).predict(photos)]
+            predictions = ExportedDetector(scratch).predict(photos)
+            scores = np.array([each.id_score for each in predictions])
+            labels = np.array([model.class_names.index(each.label) for each in predictions])
+            settings["reference"] = asdict(Reference.of(labels, scores))
             _save(graph, settings | {"threshold": conformal_threshold(scores, tpr).value}, Path(scratch))
         written = sorted(Path(scratch).iterdir(), key=lambda file: file.name == GRAPH)
         for file in written:
@@ -158,6 +172,18 @@ def export_onnx(
     if with_examples:
         say(f"The export holds the training photos' features, for the score {name!r}.")
     return folder / GRAPH
+
+
+def _reference(model: Detector, score: str) -> Reference | None:
+    """In the exported score. The head's own is in the default one."""
+    head = model.head
+    if score == DEFAULT or head.reference is None:
+        return head.reference
+    held_out = model._memory.held_out()
+    if held_out is None or not len(held_out.features):
+        return None
+    labels = head.predict(held_out.features).labels
+    return Reference.of(labels, head.score(held_out.features, score), head.reference.is_fair)
 
 
 def _traced(model: Detector, score: str) -> Any:
@@ -196,4 +222,6 @@ def _save(model: Any, settings: dict[str, Any], folder: Path) -> None:
     model.metadata_props[SETTINGS] = json.dumps(settings)
     size = sum(each.const_value.nbytes for each in model.graph.initializers.values())
     ir.save(model, folder / GRAPH, external_data=WEIGHTS if size > MOST_BYTES_A_FILE else None)
+    if size > MOST_BYTES_A_FILE:
+        settings = settings | {WEIGHTS_CHECKSUM: file_checksum(folder / WEIGHTS)}
     (folder / SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -93,6 +93,15 @@ class FewShotHead(Head):
     def patch_score(self) -> tuple[Tensor, Score] | None:
         method = self.texts.method
         return (self.texts.prompts[: len(self.classes)], method.patch_score) if method.scores_patches else None
+
+    def deciding_numbers(self) -> tuple[dict[str, Tensor], Any]:
+        tensors, fusion = self.fusion.saved()
+        numbers: dict[str, float] = {}
+        for part in (self.texts, self.corrections):
+            values = {each.name: getattr(part, each.name) for each in fields(part)}
+            tensors |= {name: value for name, value in values.items() if isinstance(value, Tensor)}
+            numbers |= {name: value for name, value in values.items() if isinstance(value, float)}
+        return tensors, [fusion, numbers]
 
     def is_standardised(self, score: str) -> bool:
         return self.is_fused and score == DEFAULT

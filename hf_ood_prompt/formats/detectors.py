@@ -11,6 +11,7 @@ from ..fewshot.head import FewShotHead
 from ..fewshot.support import PromptScores
 from ..hub.formats import ADAPTER_CONFIG, DETECTOR, RESTORE
 from ..hub.weights import read_examples, reading_detector
+from .class_order import check_class_order
 from .fewshot import check_shapes, examples_from_saved, head_from_saved, with_examples
 from .upgrades import upgraded
 
@@ -24,6 +25,7 @@ def read_few_shot(
     examples = None
     with reading_detector(folder) as (_, tensors, record):
         if config.format_version < FIRST_WITH_EXAMPLES_APART:
+            check_class_order(folder, record)
             fitted = upgraded(config.format_version, tensors, record, config.class_names, method)
             head, examples = fitted.head, fitted.examples
         else:
@@ -44,6 +46,7 @@ def long_tail_records(
     folder: Path, record: dict[str, Any], wants_examples: bool
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """The head's record, and that of the examples: the photos' hashes, and the boxes of some crops."""
+    check_class_order(folder, record)
     if "shot_digests" not in record:
         saved = read_examples(folder, record) if wants_examples else None
         return record, saved[1] if saved else None

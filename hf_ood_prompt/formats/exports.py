@@ -1,17 +1,22 @@
 """An export's settings file, in every version. This imports no torch."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..detection.certificate import Certificate
+from ..detection.reference import Reference
 from ..detection.rule import Rule
 from ..errors import InputError
 
-EXPORT_VERSION = 3
+EXPORT_VERSION = 4
 GRAPH = "model.onnx"
+WEIGHTS = f"{GRAPH}.data"
 SETTINGS = "onnx_config.json"
+WEIGHTS_CHECKSUM = "data_sha256"
+"""Of `WEIGHTS`, which are written with the graph. So this alone is not in the graph's copy of the settings."""
 PROBABILITIES = "probabilities"
 """A value within the graph, since format version 2."""
 
@@ -24,6 +29,30 @@ class ExportSettings:
     image_size: int
     has_ranking: bool
     """Whether the graph names its `PROBABILITIES`."""
+    reference: Reference | None
+    checksum: str | None
+    """Of the numbers that decide, since format version 4."""
+    saved: dict[str, Any]
+
+
+def file_checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def check_parts(folder: Path, settings: ExportSettings, metadata: dict[str, str]) -> None:
+    """The files are replaced and copied one by one. `metadata` is the graph's, which has a copy of the settings."""
+    copy = json.loads(metadata.get(SETTINGS, "{}"))
+    differing = [name for name in copy if copy[name] != settings.saved.get(name)]
+    if differing or not copy:
+        raise InputError(
+            f"{str(folder / SETTINGS)!r} and {GRAPH} come from different exports, or one was edited: they differ in "
+            f"{', '.join(differing) or 'everything'}. Copy or export both again. "
+            "For another threshold, give --threshold."
+        )
+    expected = settings.saved.get(WEIGHTS_CHECKSUM)
+    if expected and not ((folder / WEIGHTS).is_file() and file_checksum(folder / WEIGHTS) == expected):
+        raise InputError(f"{str(folder / WEIGHTS)!r} is damaged, or of another export. Copy or export all files again.")
 
 
 def read_export_settings(file: Path) -> ExportSettings:
@@ -46,4 +75,7 @@ def _settings(saved: dict[str, Any]) -> ExportSettings:
         preprocessing=steps,
         image_size=(steps["center_crop"] or steps["resize"])["height"],
         has_ranking=saved["format_version"] >= 2,
+        reference=Reference(**saved["reference"]) if saved.get("reference") else None,
+        checksum=saved.get("checksum"),
+        saved=saved,
     )

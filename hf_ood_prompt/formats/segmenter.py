@@ -9,6 +9,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..hub.formats import DETECTOR, EXAMPLES, RESTORE, read_record, read_tensors, write_tensors
 from ..hub.weights import write_weights
+from .class_order import check_class_order
 
 
 @dataclass
@@ -40,6 +41,7 @@ def read_segmenter(
     folder: Path, tensors: dict[str, Tensor], record: dict[str, Any], with_examples: bool
 ) -> SavedSegmenter:
     """`tensors` and `record` are those of the detector's file, which up to version 4 also held the examples."""
+    check_class_order(folder, record)
     saved = SavedSegmenter({name: record[name] for name in ("training", "adaptation", "results")}, tensors)
     if saved.record["adaptation"]:
         saved.digests = saved.record["adaptation"].pop("digests", [])

@@ -9,13 +9,15 @@ from typing import Any
 
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, quoted
 from .formats import (
+    ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     DETECTOR,
     EXAMPLES,
     RESTORE,
     plain_number,
+    read_json,
     read_record,
     read_tensors,
     write_tensors,
@@ -24,6 +26,8 @@ from .privacy import public_record
 
 Tensors = dict[str, Tensor]
 Saved = tuple[Tensors, dict[str, Any]]
+# The config's lists that say what the rows of the tensors stand for.
+ROW_NAMES = ("class_names", "attribute_names", "base", "novel")
 
 
 def write_examples(folder: Path, examples: Saved) -> str:
@@ -52,13 +56,14 @@ def _digest_of_examples(tensors: Tensors, record: dict[str, Any]) -> str:
 
 
 def write_weights(folder: Path, weights: Tensors, detector: Saved | None) -> None:
-    """`detector` is its tensors and its record; a checkpoint has none."""
+    """`detector` is its tensors and its record; a checkpoint has none. The config must be there already."""
     write_tensors(folder / ADAPTER_WEIGHTS, weights, {"with_detector": detector is not None})
     if detector:
         write_tensors(
             folder / DETECTOR,
             detector[0],
-            public_record(detector[1]) | {"digests": [_digest(weights), _digest(detector[0])]},
+            public_record(detector[1])
+            | {"digests": [_digest(weights), _digest(detector[0])], "rows": _row_names(folder)},
         )
 
 
@@ -74,11 +79,27 @@ def reading_detector(folder: Path) -> Iterator[tuple[Tensors, Tensors, dict[str,
     try:
         if record["digests"] != [_digest(weights), _digest(tensors)]:
             raise ValueError(f"its checksums are not those of its numbers and of {ADAPTER_WEIGHTS}")
+        _check_row_names(folder, record.get("rows", {}))
         yield weights, tensors, record
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"{str(file)!r} is damaged, or belongs to another adapter ({error}). {RESTORE}") from error
+
+
+def _row_names(folder: Path) -> dict[str, list[str]]:
+    config = read_json(folder / ADAPTER_CONFIG)
+    return {key: config[key] for key in ROW_NAMES if key in config}
+
+
+def _check_row_names(folder: Path, saved: Mapping[str, list[str]]) -> None:
+    found = _row_names(folder)
+    for key, names in saved.items():
+        if found.get(key) != names:
+            raise InputError(
+                f"The {key} in {str(folder / ADAPTER_CONFIG)!r} are not those of {DETECTOR}, which has "
+                f"{quoted(names)}. Put them back. To rename a class of a few-shot model, use `update --rename`."
+            )
 
 
 def _digest(weights: Mapping[str, Tensor]) -> str:

@@ -34,6 +34,9 @@ class LongTailHead(Head):
         score = scores.log_odds(logits[:, :-1], logits[:, -1:]) if self.outlier_class else scores.max_softmax(logits)
         return Decisions(logits[:, : len(self.counts)], score, {DEFAULT: score})
 
+    def deciding_numbers(self) -> tuple[dict[str, Tensor], Any]:
+        return self.network.state_dict(), [self.counts, float(self.tau), self.outlier_class]
+
     def class_groups(self) -> dict[str, list[int]]:
         return {
             name: [k for k, own in enumerate(self.groups) if own == group] for group, name in enumerate(GROUP_NAMES)

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..text import percent, printable
+from ..writing import write_whole
 
 
 @cache
@@ -18,4 +19,4 @@ def page_templates() -> Environment:
 
 
 def write_page(file: Path, template: str, **facts: Any) -> None:
-    file.write_text(page_templates().get_template(template).render(**facts), encoding="utf-8")
+    write_whole(file, page_templates().get_template(template).render(**facts))

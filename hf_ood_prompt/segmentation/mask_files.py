@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image, PngImagePlugin
 
 from ..errors import InputError, quoted
+from ..writing import replacing_file
 
 _MARK = ("Software", "hf_ood_prompt")
 
@@ -43,11 +44,10 @@ def plan_mask_files(photos: Iterable[Path], folder: Path, overwrite: bool) -> di
 
 def save_mask(mask: Image.Image, file: Path) -> None:
     """Whole or not at all."""
-    info, scratch = PngImagePlugin.PngInfo(), file.with_name(f".{file.name}")
+    info = PngImagePlugin.PngInfo()
     info.add_text(*_MARK)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    mask.save(scratch, "PNG", pnginfo=info)
-    scratch.replace(file)
+    with replacing_file(file) as scratch:
+        mask.save(scratch, "PNG", pnginfo=info)
 
 
 def _is_prediction(file: Path) -> bool:

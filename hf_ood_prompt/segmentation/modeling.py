@@ -296,12 +296,21 @@ class FewShotSegmenter(Shareable, nn.Module):
         """
         tuner = self._tuner() if transductive else None
         photos = MaskedPhotos.of(data, len(self.class_names), skip_unreadable, colours=self.config.colours)
+        if not self._rows_beyond_support(photos):
+            raise InputError("All these photos are the model's support, so they cannot test it. Give other photos.")
         return self._evaluate(photos, tuner)
 
-    def _evaluate(self, photos: MaskedPhotos, tuner: Tuner | None = None) -> SegmentationEvaluation:
+    def _rows_beyond_support(self, photos: MaskedPhotos) -> list[int]:
         shots = set(self._support_digests)
-        if repeated := sum(photo in shots for photo, _ in photos.digests):
-            warn(f"{repeated} of these photos are the model's support, so the figures are too good. Leave them out.")
+        return [row for row, (photo, _) in enumerate(photos.digests) if photo not in shots]
+
+    def _evaluate(self, photos: MaskedPhotos, tuner: Tuner | None = None) -> SegmentationEvaluation:
+        rows = self._rows_beyond_support(photos)
+        if not rows:  # An adaptation must not fail at its end.
+            warn("All these photos are the model's support, so the figures are too good. Test on other photos.")
+        elif len(rows) < len(photos):
+            warn(f"{len(photos) - len(rows)} of these photos are the model's support, and are left out of the figures.")
+            photos = photos.select(rows)
         evaluation = SegmentationEvaluation(self.config, photos, transductive=tuner is not None)
         for row, (_, photo) in enumerate(self._reader().stream(photos.images, "Segmenting")):
             if isinstance(photo, UnreadableImageError):

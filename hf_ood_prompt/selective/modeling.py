@@ -20,6 +20,7 @@ from ..detection.prediction import raise_unreadable
 from ..embedding.embedder import ImageEmbedder
 from ..embedding.image_set import ImageSet, warn_of_shared_photos, with_labels
 from ..errors import InputError, check_choice, check_range, quoted
+from ..formats.class_order import check_class_order
 from ..hub.cards import write_card
 from ..hub.configs import ModelConfig
 from ..hub.formats import CARD
@@ -172,6 +173,7 @@ class SelectiveZeroShot(Shareable):
             saved_backbone(config, backbone, inference_only and not config.uses_names, **options) as loaded,
             reading_detector(folder) as (weights, tensors, record),
         ):
+            check_class_order(folder, record)
             head = AttributeHead(**{name: weight.numpy() for name, weight in weights.items()})
             if head.to_attributes.shape != (len(config.attribute_names), loaded.embedding_size):
                 raise ValueError("its sizes are not those of the config")

@@ -25,6 +25,7 @@ class Monitor:
     def __init__(self, model: Any, log: BinaryIO | None) -> None:
         self.registry, self._log, self._failing, self._torn = CollectorRegistry(), log, False, False
         self._labels = {name: printable(name) for name in model.class_names[:MOST_LABELS]}
+        self.fingerprint: str = model.fingerprint
         self._threshold = model.threshold or 0.0
         own: dict[str, Any] = {"namespace": "hf_ood_prompt", "registry": self.registry}
         self.decisions = Counter("decisions", "Images decided.", ["action", "label"], **own)
@@ -44,7 +45,7 @@ class Monitor:
         if self._log is None:
             return
         entry = {"time": datetime.now(UTC).isoformat(), "path": upload.name and shortened(upload.name)}
-        entry |= {"sha256": hashlib.sha256(upload.content).hexdigest(), **answer}
+        entry |= {"sha256": hashlib.sha256(upload.content).hexdigest(), **answer, "model": self.fingerprint}
         line = ("\n" * self._torn + json.dumps(entry) + "\n").encode()
         try:
             while line:  # A disk that fills up takes part of a line.

@@ -21,6 +21,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException as Refusal
 
 from .. import __version__, defaults
+from ..detection.certificate import ASK
 from ..detection.explanation import Explanation, Ranked
 from ..detection.prediction import Prediction
 from ..errors import InputError, did_you_mean, warn
@@ -34,6 +35,7 @@ from .monitor import Monitor
 from .uploads import OPENAPI_BODY, Room, read_uploads
 
 UNKNOWN = "unknown"
+UNSURE = "unsure"
 HUB_TOP_K = 5
 PARAMETERS = ("top_k", "function_to_apply")
 # A small file can unpack to gigabytes.
@@ -68,10 +70,18 @@ class Predicted(BaseModel):
 
 
 def hub_ranking(result: Explanation, top_k: int) -> list[dict[str, Any]]:
-    """For a rejected image, "unknown" takes from a half to all of the score, by how far it is under the threshold."""
-    unknown = 1 / (1 + math.exp(result.margin or 0)) if result.is_ood else 0.0
-    classes = [{"label": each.label, "score": (1 - unknown) * each.confidence} for each in result.top]
-    return ([{"label": UNKNOWN, "score": unknown}] * bool(result.is_ood) + classes)[:top_k]
+    """The format has no action, so an image that is not accepted has another label before its classes.
+
+    "unknown" takes from a half to all of the score, by how far the image is under the threshold. "unsure" takes half.
+    """
+    verdicts = {}
+    if result.is_ood:
+        verdicts[UNKNOWN] = 1 / (1 + math.exp(result.margin or 0))
+    elif result.action == ASK:
+        verdicts[UNSURE] = 0.5
+    rest = 1 - sum(verdicts.values())
+    ranking = [*verdicts.items(), *((each.label, rest * each.confidence) for each in result.top)]
+    return [{"label": label, "score": score} for label, score in ranking[:top_k]]
 
 
 def checked_origin(origin: str) -> str:
@@ -158,6 +168,11 @@ def create_app(
             f"One class is named {UNKNOWN!r}, and `POST /` gives the same label to a rejected image. "
             "Use `POST /predict` to tell them apart."
         )
+    if model._rule().certificate and UNSURE in model.class_names:
+        warn(
+            f"One class is named {UNSURE!r}, and `POST /` gives the same label to an image whose action is ask. "
+            "Use `POST /predict` to tell them apart."
+        )
     monitor = Monitor(model, log)
     service, max_bytes = _Service(model, max_queue, monitor), round(max_mb * 1e6)
     service.batcher.submit(Image.new("RGB", (32, 32)), 1).result()  # Loads what the first request would wait for.
@@ -217,8 +232,8 @@ def create_app(
 
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """Answers once the model is loaded. It needs no token."""
-        return {"status": "ok"}
+        """Answers once the model is loaded, and gives its fingerprint. It needs no token."""
+        return {"status": "ok", "model": monitor.fingerprint}
 
     @app.get("/metrics", dependencies=guard, response_class=Response)
     async def metrics(request: Request) -> Response:
@@ -228,7 +243,7 @@ def create_app(
 
     @app.post("/", response_model=list[LabelScore], responses=REFUSALS, **shared)
     async def classify(request: Request) -> Any:
-        """Ranks the classes for one image, in the Hub's format. For a rejected image, `unknown` comes first."""
+        """Ranks the classes for one image, in the Hub's format. `unknown` or `unsure` leads if it is not accepted."""
         async with received(request) as (uploads, top_k):
             if len(uploads) > 1:
                 raise HTTPException(400, f"This route takes one image, not {len(uploads)}. Send several to /predict.")

@@ -20,6 +20,7 @@ from ..images.decoding import ImageSource, source_name
 from ..images.sources import image_sources, readable_rows
 from ..mining.miner import MinedCrops, mine_crops
 from ..text import as_cell
+from ..writing import replacing_file
 
 # Copies that a draw brings to light are dropped, and the photos are drawn again.
 MOST_DRAWS = 10
@@ -168,8 +169,10 @@ class TrainingPhotos:
 
     def write_list(self, file: Path, class_names: Sequence[str]) -> None:
         """A CSV of the photos that take part: path, label, and "shot" or "held out"."""
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        with (
+            replacing_file(file) as scratch,
+            scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
+        ):
             writer = csv.writer(stream)
             writer.writerow(["path", "label", "role"])
             for role, photos in (("shot", self.shots), ("held out", self.held_out)):

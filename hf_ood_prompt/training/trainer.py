@@ -103,7 +103,8 @@ class DetectorTrainer(BaseTrainer):
         if self._eval_sets:
             evaluation = self.evaluation()
             self.model._warn_of_seen(evaluation)
-            self.model._set_head(replace(self.model.head, results=evaluation.summary()))
+            results = None if evaluation.untested else evaluation.summary()  # The card must not flatter the model.
+            self.model._set_head(replace(self.model.head, results=results))
 
     def _conclude(self) -> None:
         self.fit_head()

@@ -5,8 +5,9 @@ import warnings
 import pytest
 from PIL import Image
 
-from hf_ood_prompt import compare, load_model
+from hf_ood_prompt import InputError, compare, load_model
 from hf_ood_prompt.errors import OODPromptWarning
+from hf_ood_prompt.images.decoding import content_digest
 
 
 def as_jpeg(folder, into, size):
@@ -47,4 +48,21 @@ def test_a_long_tail_model_knows_copies_too(run, clip, folders, tmp_path):
     result = run("longtail", "train", folders.test, "--backbone", clip, "--output", tmp_path / "model", "--epochs", 1)
     assert result.status == 0, result.err
     copies = as_jpeg(folders.test, tmp_path / "copies", (48, 40))
-    assert "21 of the ID photos were trained on" in run("evaluate", tmp_path / "model", "--id", copies).err
+    result = run("evaluate", tmp_path / "model", "--id", copies)
+    assert result.status == 1 and "were trained on, or are copies" in result.err and not result.out
+
+
+@pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
+def test_training_photos_are_left_out_of_the_figures(model, folders):
+    shots = {photo.digest for photo in model.examples.shots}
+    files = sorted(folders.train.glob("*/*.png"))
+    others = [file for file in files if content_digest(file) not in shots]
+    evaluation = model.evaluate(folders.train, {"mixed": [*files, folders.unknown]})
+    table = evaluation.to_pandas().query("known")
+    assert list(table.path) == list(map(str, others)) and list(table.label) == [file.parent.name for file in others]
+    assert list(table.default) == pytest.approx([each.id_score for each in model.predict(others)], abs=1e-3)
+    summary = evaluation.summary()
+    assert (summary["id"]["images"], summary["id"]["left_out"], summary["ood"]["mixed"]["images"]) == (24, 12, 34)
+    assert "24 images (12 more were trained on, and are left out)" in str(evaluation)
+    with pytest.raises(InputError, match="cannot test the model"):
+        model.evaluate(sorted(set(files) - set(others)))

@@ -92,11 +92,6 @@ def test_a_threshold_against_unknown_photos(run, saved, model, folders, tmp_path
         model.calibrate(folders.test, fpr=0.1)
 
 
-def test_calibrating_on_mixed_photos_warns(model, folders):
-    with pytest.warns(OODPromptWarning, match=r"old threshold rejects 1\d of these 31"):
-        model.calibrate([folders.test, folders.unknown])
-
-
 def test_rows_that_predict_rejected_are_no_known_photos(run, saved, model, folders, tmp_path):
     sheet = tmp_path / "sorted.csv"
     sheet.write_text(run("predict", saved, folders.test, folders.unknown, "gone.png", "--format", "csv").out)

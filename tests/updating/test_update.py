@@ -61,7 +61,7 @@ def test_an_outlier_given_in_training_is_itself_rejected(clip, photos, folders, 
     photo = folders.test / "red/0.png"
     model = tiny.train(clip, photos, tmp_path, trainer={"outlier_dataset": [photo]}, max_steps=1)
     assert decided(model, photo) == [None]
-    with pytest.warns(OODPromptWarning, match="1 of the images of 'near' were trained on"):
+    with pytest.raises(InputError, match="All photos of 'near' were trained on"):
         model.evaluate(folders.test / "green", {"near": [photo]})
 
 
