@@ -1,9 +1,11 @@
 """All that a decision needs beside the image's features."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from ..errors import check_choice
 from .explanation import Against, Attention
 from .odin import OdinSettings
 from .policy import ThresholdPolicy
+from .reference import Reference
 from .rule import Rule
 from .scores import energy, logit_gap, max_logit, max_softmax
 from .thresholds import Threshold
@@ -35,20 +38,6 @@ class Predicted(NamedTuple):
     labels: Tensor
     confidences: Tensor
     scores: Tensor
-
-
-@dataclass(frozen=True)
-class Reference:
-    """How usual photos are decided, for `drift`. The two lists are sorted apart, so that no row is one photo's."""
-
-    scores: list[float]
-    labels: list[int]
-    is_fair: bool = True
-    """Whether the photos are a random sample."""
-
-    @classmethod
-    def of(cls, labels: Tensor, scores: Tensor, is_fair: bool = True) -> Self:
-        return cls(sorted(scores.tolist()), sorted(labels.tolist()), is_fair)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,6 +65,18 @@ class Head(ABC):
     @abstractmethod
     def training_logits(self, features: Tensor) -> Tensor:
         """[N, K + the outputs for outliers], as the model's `forward` gives them."""
+
+    @abstractmethod
+    def deciding_numbers(self) -> tuple[Mapping[str, Tensor], Any]:
+        """All that `decide` reads: tensors by name, and the rest as JSON."""
+
+    def checksum(self) -> str:
+        """The same after saving and loading, on any device, and with or without the examples."""
+        tensors, rest = self.deciding_numbers()
+        digest = hashlib.sha256(json.dumps([self.scale, rest], sort_keys=True, default=float).encode())
+        for name in sorted(tensors):
+            digest.update(tensors[name].detach().float().numpy().astype("<f4").tobytes())
+        return digest.hexdigest()
 
     @property
     def has_answers(self) -> bool:
