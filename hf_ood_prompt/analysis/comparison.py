@@ -111,13 +111,14 @@ class Comparison:
         relabelled = int((known.predicted[0] != known.predicted[1]).sum())
         if known.images.labels is None and relabelled >= fewest:
             yield f"The models give {relabelled} known photos different labels. Give the right ones, a folder a class."
+        largest = max(unknown, key=lambda each: len(each.images.sources), default=None)
         for each in self._sets:
             count = len(each.images.sources)
             unreadable = each.left_out["unreadable"]
             files = count + sum(each.left_out.values())
             if unreadable > MOST_LOST * files:
                 yield f"Of the {files:,} files of {each.images.name!r}, {unreadable:,} cannot be read. Replace them."
-            if count < fewest:
+            if count < fewest and (each is known or each is largest):
                 yield f"The set {each.images.name!r} has {count} usable photos, and it takes {fewest} to show any loss."
         for figure in self._figures:
             loss = figure["change"] if figure["name"] == "unknown_accepted" else -figure["change"]

@@ -183,7 +183,7 @@ def test_a_log_is_tested_like_its_photos(calibrated, folders, tmp_path, monkeypa
         drift(calibrated, tmp_path / "frozen.log")
 
     log.write_text(log.read_text() + foreign + '{"label": "re\n[1]\n')
-    serve(calibrated, log, folders.train, folders.unknown)
+    serve(calibrated, log, folders.train, tiny.save_photos(tmp_path / "strange", tiny.UNKNOWN, 20, seed=8))
     with pytest.warns(OODPromptWarning, match="21 of the photos are lines of another model"):
         found = drift(calibrated, log)
     assert found.drifted

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hf_ood_prompt import compare, drift, load_model
+from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
 
@@ -37,10 +38,12 @@ def test_nor_that_of_an_export(mixed, run, saved, model, folders, tmp_path):
     assert load_model(tmp_path / "out").threshold == pytest.approx(lowest, abs=1e-2)
 
 
-def test_python_takes_the_path(mixed, model):
+def test_python_takes_the_path(mixed, model, tmp_path):
     summary = model.evaluate(mixed).summary()
     assert (summary["id"]["images"], summary["id"]["accuracy"], summary["ood"]["unknown"]["images"]) == (21, 1, 3)
-    assert not compare(model, model, mixed).worse and drift(model, mixed).summary()["photos"]["new"] == 24
+    more = {"more": tiny.save_photos(tmp_path / "more", tiny.UNKNOWN, 5, seed=9)}
+    assert [each["photos"] for each in compare(model, model, mixed, more).summary()["sets"]] == [21, 10, 3]
+    assert drift(model, mixed).summary()["photos"]["new"] == 24
     assert model.calibrate(mixed, precision=0.7).certificate.photos == 24
 
 
@@ -51,9 +54,11 @@ def test_an_update_makes_no_classes_of_numbers(mixed, run, saved, model, tmp_pat
         assert each.head.support.counts.tolist() == [11] * 3 and len(each.examples.outliers) == 3
 
 
-def test_compare_tells_of_a_lost_certificate(mixed, run, saved, tmp_path):
+def test_compare_tells_of_a_lost_certificate(mixed, run, saved, folders, tmp_path):
     run("calibrate", saved, mixed, "--precision", 0.7, "--output", tmp_path / "old")
-    result = run("compare", tmp_path / "old", saved, "--id", mixed, "--json", tmp_path / "found.json")
+    result = run(
+        "compare", tmp_path / "old", saved, "--id", mixed, "--ood", folders.unknown, "--json", tmp_path / "found.json"
+    )
     assert "never asks" in result.err and "never asks" in str(json.loads((tmp_path / "found.json").read_text()))
 
 
