@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 _INVISIBLE = ("Cc", "Cs", "Zl", "Zp")
 _DIRECTION_MARKS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -11,6 +12,17 @@ def printable(text: str) -> str:
     return "".join(
         ascii(c)[1:-1] if unicodedata.category(c) in _INVISIBLE or c in _DIRECTION_MARKS else c for c in text
     )
+
+
+def with_whole_characters(saved: Any) -> Any:
+    """JSON content with each lone surrogate spelled out. Earlier releases saved names that are refused now."""
+    if isinstance(saved, str):
+        return saved.encode(errors="backslashreplace").decode()
+    if isinstance(saved, list):
+        return [with_whole_characters(each) for each in saved]
+    if isinstance(saved, dict):
+        return {with_whole_characters(key): with_whole_characters(value) for key, value in saved.items()}
+    return saved
 
 
 def as_cell(text: str) -> str:

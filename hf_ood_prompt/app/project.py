@@ -6,7 +6,6 @@ project.json is replaced last and in one move, so a kill leaves the project as i
 import hashlib
 import json
 import os
-import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,8 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..images.decoding import decode_image
+from ..text import with_whole_characters
+from .models import Models
 
 PROJECT_VERSION = 2
 MOST_UNDONE = 50
@@ -42,29 +43,46 @@ class Project:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._file = folder.absolute(), folder.absolute() / "project.json"
-        if not self._file.exists() and folder.is_dir() and any(file.name[0] != "." for file in folder.iterdir()):
-            raise InputError(f"{str(folder)!r} holds other files, and no project. Choose an empty folder.")
+        self._read()  # before the lock's file is made in what may be someone else's folder
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._lock = FileLock(self.folder / ".lock", thread_local=False)
             self._lock.acquire(timeout=0)
-            saved = json.loads(self._file.read_bytes()) if self._file.exists() else {}
-            if saved.get("format_version", 1) > PROJECT_VERSION:
-                raise InputError(f"The project {str(folder)!r} is of a newer format. Upgrade hf_ood_prompt to open it.")
-            self.steps = [Step(**step) for step in saved.get("steps", [{}])]
         except Timeout as error:
             raise InputError(
                 f"Another app is working on {str(folder)!r}. Close it, or give another --project."
             ) from error
-        except (json.JSONDecodeError, TypeError, AttributeError) as error:
-            raise InputError(f"{str(self._file)!r} is damaged ({error}). Restore it from a backup.") from error
+        saved = self._read()
+        self.steps: list[Step] = saved["steps"]
         self.origin: str | None = saved.get("origin")
         """The model that it was started from."""
         self.file_names: dict[str, str] = saved.get("file_names", {})
-        self._last_number: int = saved.get("last_number", 0)
-        self._write(self.steps)
+        self.stamps: dict[str, str | None] = saved.get("stamps", {})
+        """What each folder outside held, when the project last read or saved a model there."""
+        made = {step.model: saved.get("models", {}).get(step.model) for step in self.steps if step.model}
+        self.models = Models(self.folder / "models", made)
+        self._last_number: int = saved["last_number"]
+        if not self._file.exists():
+            self._write(self.steps)
         for part in ("photos", "pictures", "models"):
             (self.folder / part).mkdir(exist_ok=True)
+
+    def _read(self) -> dict[str, Any]:
+        if not self._file.exists():
+            if self.folder.is_dir() and any(file.name[0] != "." for file in self.folder.iterdir()):
+                raise InputError(f"{str(self.folder)!r} holds other files, and no project. Choose an empty folder.")
+            return {"steps": [Step()], "last_number": 0}
+        try:
+            saved = json.loads(self._file.read_bytes())
+            if saved["format_version"] <= PROJECT_VERSION:
+                return _checked(saved)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, IsADirectoryError) as error:
+            raise InputError(
+                f"{str(self._file)!r} is damaged, or is not this app's file. Nothing was changed. Choose an empty "
+                "folder. If this was a project, restore that file from a backup, or give the last of its models/ as "
+                "MODEL with another --project."
+            ) from error
+        raise InputError(f"The project {str(self.folder)!r} is of a newer format. Upgrade hf_ood_prompt to open it.")
 
     def close(self) -> None:
         self._lock.release()
@@ -93,9 +111,6 @@ class Project:
         self.file_names[digest] = file_name
         return digest
 
-    def model_folder(self, step: Step) -> Path | None:
-        return self.folder / "models" / step.model if step.model else None
-
     def commit(self, model: Any = None, is_first: bool = False, **changes: Any) -> None:
         """One more step, with a `model` if that has changed. Numbers are never used twice."""
         self._last_number += 1
@@ -108,21 +123,49 @@ class Project:
         self._write([*self.steps[:-1], self._saved(self.step, model)])
 
     def _saved(self, step: Step, model: Any) -> Step:
-        step = replace(step, model=str(step.number), unsaved={})
-        model.save_pretrained(self.model_folder(step))
-        return step
+        return replace(step, model=self.models.save(model, step.number), unsaved={})
 
-    def undo(self) -> None:
-        self._write(self.steps[:-1])
+    def go_back(self, steps: list[Step], damaged: list[str]) -> None:
+        """To earlier `steps`. Where `damaged` models force that, they stay, and so does the list of all steps."""
+        if damaged:
+            copy = self.folder / f"project-{os.urandom(4).hex()}.json"
+            _replace(copy, self._file.read_bytes())
+            for name in damaged:
+                self.models.made.pop(name, None)
+            news = "A saved model is damaged, so the app went back to the last one that works."
+            warning = f"Repeat the changes since then. The damaged model stays, and {copy.name} lists those changes."
+            steps = [*steps[:-1], replace(steps[-1], news=news, warnings=[warning])]
+        self._write(steps)
+
+    def note_stamp(self, folder: Path, stamp: str | None) -> None:
+        self.stamps[str(folder)] = stamp
+        self._write(self.steps)
 
     def _write(self, steps: list[Step]) -> None:
-        facts = {"format_version": PROJECT_VERSION, "origin": self.origin, "last_number": self._last_number}
-        saved = {**facts, "steps": list(map(vars, steps)), "file_names": dict(self.file_names)}
+        saved = {
+            "format_version": PROJECT_VERSION,
+            "origin": self.origin,
+            "last_number": self._last_number,
+            "steps": list(map(vars, steps)),
+            "file_names": dict(self.file_names),
+            "stamps": self.stamps,
+            "models": self.models.made,
+        }
         _replace(self._file, json.dumps(saved).encode())
         self.steps = steps
-        for folder in (self.folder / "models").glob("*"):
-            if folder.name not in {step.model for step in steps}:
-                shutil.rmtree(folder, ignore_errors=True)
+        self.models.keep_only({step.model for step in steps})
+
+
+def _checked(saved: dict[str, Any]) -> dict[str, Any]:
+    """Other programs have a project.json too."""
+    steps = [Step(**step) for step in with_whole_characters(saved["steps"])]
+    if not steps or not isinstance(saved["last_number"], int):
+        raise ValueError("It has no steps.")
+    if not all(step.model is None or step.model.isdecimal() for step in steps):
+        raise ValueError("It names a model outside the project.")
+    if not all(isinstance(saved.get(key, {}), dict) for key in ("file_names", "stamps", "models")):
+        raise ValueError("One of its tables is none.")
+    return saved | {"steps": steps}
 
 
 def _replace(file: Path, content: bytes) -> None:

@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
+import json
+import mimetypes
 import re
 import secrets
-import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import ValidationError, validate_call
 from starlette.exceptions import HTTPException as Refusal
 
-from ..errors import InputError, OODPromptWarning
+from ..errors import InputError
 from ..images.decoding import UnreadableImageError
+from ..images.losses import Losses
 from ..images.views import decode_for
 from ..progress import reporting_to
-from ..serving.uploads import read_uploads
+from ..serving.uploads import Room, read_body, read_uploads
+from .notices import in_plain_words, noticing
 from .project import MAX_PIXELS
 from .views import verdict_view, workspace_view
 from .workspace import Workspace
@@ -31,30 +34,49 @@ ACTIONS = (
     *("undo", "review", "save", "push"),
 )
 MAX_BYTES, MAX_WAITING = 64_000_000, 8
+# Enough to name 100,000 photos.
+MAX_ACTION_BYTES = 8_000_000
 # In seconds. It lets the page ask about the photo on screen first.
 SAVING_DELAY = 0.2
 STAGES = {"Encoding text": "Reading names", "Finding look-alike words": "Reading names", "Training": "Learning"}
-HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'",
+POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors"
+EDITOR_HEADERS = {
+    "Content-Security-Policy": f"{POLICY} 'none'",
+    "X-Frame-Options": "DENY",
     "X-Content-Type-Options": "nosniff",
 }
+# The Hub shows a Space in a frame.
+READ_ONLY_HEADERS = {"Content-Security-Policy": f"{POLICY} https://huggingface.co", "X-Content-Type-Options": "nosniff"}
+# Windows takes these from its registry, where a script is often plain text, which no browser runs.
+MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".jpg": "image/jpeg"}
+MISTYPED = "Something is missing or mistyped. Check it, and try again."
+LOCAL_HOSTS = ("127.0.0.1", "localhost", "[::1]")
+
+
+class _Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        """In ASCII, since a path or a mistyped name may hold what UTF-8 cannot write."""
+        return json.dumps(content, allow_nan=False).encode()
 
 
 class _Worker:
     def __init__(self) -> None:
         self.thread, self.waiting = ThreadPoolExecutor(1), 0
+        self.room = Room(MAX_WAITING * MAX_BYTES)
         self.busy: dict[str, Any] | None = None
 
-    @contextmanager
-    def place(self) -> Iterator[None]:
-        """For a photo, from before its bytes are read."""
-        if self.waiting >= MAX_WAITING:
-            raise HTTPException(503, "Many photos are waiting. Try again in a moment.", {"Retry-After": "1"})
-        self.waiting += 1
-        try:
-            yield
-        finally:
-            self.waiting -= 1
+    @asynccontextmanager
+    async def photo_of(self, request: Request) -> AsyncIterator[bytes]:
+        """A photo waits only once it has arrived, so that silent connections keep nobody out."""
+        with self.room.share() as hold:
+            uploads, _ = await read_uploads(request, MAX_BYTES, hold)
+            if self.waiting >= MAX_WAITING:
+                raise HTTPException(503, "Many photos are waiting. Try again in a moment.", {"Retry-After": "1"})
+            self.waiting += 1
+            try:
+                yield uploads[0].content
+            finally:
+                self.waiting -= 1
 
     async def run(self, work: Callable[[], Any]) -> Any:
         def report(share: float, stage: str) -> None:
@@ -63,8 +85,7 @@ class _Worker:
         def reported() -> Any:
             self.busy = {"text": "Working", "share": None}
             try:
-                # The package's warnings speak to programmers. The page has its own words for those that matter.
-                with warnings.catch_warnings(action="ignore", category=OODPromptWarning), reporting_to(report):
+                with reporting_to(report):
                     return work()
             finally:
                 self.busy = None
@@ -75,41 +96,51 @@ class _Worker:
 
 def create_app(space: Workspace | None, model: Any = None, password: str | None = None, local: bool = True) -> FastAPI:
     """An editor of `space`; or with None, a page on which visitors can only try `model`."""
-    app, worker = FastAPI(openapi_url=None), _Worker()
+    app = FastAPI(openapi_url=None, default_response_class=_Json)
+    worker = _Worker()
+    for suffix, media_type in MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
 
-    @app.middleware("http")
-    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    def refusal(request: Request) -> Response | None:
         if password and not _knows(password, request):
             return Response("Give the password. Any user name will do.", 401, {"WWW-Authenticate": "Basic"})
         # Otherwise another site could reach a local page under a host name of its own, or post a form to it.
-        is_rebound = space and local and request.url.hostname not in ("127.0.0.1", "localhost", "::1")
-        if (is_rebound and not password) or (request.method == "POST" and "x-app" not in request.headers):
-            return JSONResponse({"error": "Only the app's own page may do that."}, 403)
-        response = await proceed(request)
-        response.headers.update(HEADERS)
+        host = _host_of(request)
+        is_rebound = space and local and not password and host not in LOCAL_HOSTS
+        if host is None or is_rebound or (request.method == "POST" and "x-app" not in request.headers):
+            return _Json({"error": "Only the app's own page may do that."}, 403)
+        return None
+
+    @app.middleware("http")
+    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = refusal(request) or await proceed(request)
+        response.headers.update(EDITOR_HEADERS if space else READ_ONLY_HEADERS)
         return response
 
     @app.exception_handler(Refusal)
     async def refused(_: Request, error: Refusal) -> JSONResponse:
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+        return _Json({"error": error.detail}, error.status_code, error.headers)
 
     @app.exception_handler(InputError)
     @app.exception_handler(OSError)
     async def failed(_: Request, error: Exception) -> JSONResponse:
         if isinstance(error, UnreadableImageError):
-            return JSONResponse({"error": f"it cannot be used as a photo: {error.reason}"}, 400)
-        return JSONResponse({"error": re.sub(r" ?\([^()]*(--|=)[^()]*\)", "", str(error))}, 400)
+            return _Json({"error": f"it cannot be used as a photo: {error.reason}"}, 400)
+        return _Json({"error": in_plain_words(str(error), space.project.file_names if space else {})}, 400)
 
     @app.post("/api/try")
     async def try_photo(request: Request) -> Any:
         def decide(content: bytes) -> dict[str, Any]:
             own = space.trained if space else model
-            image = decode_for(content, own.image_size, MAX_PIXELS)
-            return verdict_view(own.explain(image, top_k=5)[0], own._rule(), image)
+            with noticing({}) as notices:
+                losses = Losses(quiet=True)
+                image = decode_for(content, own.image_size, MAX_PIXELS, losses)
+                verdict = verdict_view(own.explain(image, top_k=5)[0], own._rule(), image)
+            notices += [in_plain_words(kind.format("This photo"), {}) for kind in sorted(losses.kinds)]
+            return verdict | {"notices": notices}
 
-        with worker.place():
-            uploads, _ = await read_uploads(request, MAX_BYTES)
-            return await worker.run(lambda: decide(uploads[0].content))
+        async with worker.photo_of(request) as content:
+            return await worker.run(lambda: decide(content))
 
     if space:
         _add_editing(app, space, worker)
@@ -120,7 +151,7 @@ def create_app(space: Workspace | None, model: Any = None, password: str | None 
 
 
 def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
-    view = worker.thread.submit(workspace_view, space).result()
+    view = worker.thread.submit(workspace_view, space).result() | {"notices": []}
 
     @app.get("/api/state")
     async def state(known: int = -1) -> Any:
@@ -129,9 +160,8 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
 
     @app.post("/api/photos")
     async def store(request: Request, name: str = "") -> Any:
-        with worker.place():
-            uploads, _ = await read_uploads(request, MAX_BYTES)
-            return {"photo": await asyncio.to_thread(space.project.store, uploads[0].content, name)}
+        async with worker.photo_of(request) as content:
+            return {"photo": await asyncio.to_thread(space.project.store, content, name)}
 
     @app.get("/api/pictures/{digest}")
     async def picture(digest: str) -> Response:
@@ -140,19 +170,22 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
         return FileResponse(space.project.picture(digest), headers={"Cache-Control": "private, max-age=86400"})
 
     @app.post("/api/do/{action}")
-    async def act(action: str, arguments: dict[str, Any]) -> Any:
-        def work() -> Any:
+    async def act(action: str, request: Request) -> Any:
+        def work(arguments: dict[str, Any]) -> Any:
             nonlocal view
-            try:
-                message = validate_call(getattr(space, action))(**arguments)
-            except ValidationError as error:
-                raise HTTPException(400, "Something is missing or mistyped. Check it, and try again.") from error
-            view = workspace_view(space)
+            with noticing(space.project.file_names) as notices:
+                try:
+                    message = validate_call(getattr(space, action))(**arguments)
+                except ValidationError as error:
+                    raise HTTPException(400, MISTYPED) from error
+                view = workspace_view(space) | {"notices": notices}
             return view | {"message": message, "busy": None}
 
         if action not in ACTIONS:
             raise HTTPException(404, "There is no such action.")
-        result = await worker.run(work)
+        with worker.room.share() as hold:
+            arguments = _arguments_in(await read_body(request, MAX_ACTION_BYTES, hold))
+            result = await worker.run(lambda: work(arguments))
         # While the user reads the result. If this fails, the next step tries again, and says why.
         asyncio.get_running_loop().call_later(SAVING_DELAY, worker.thread.submit, space.finish_saving)
         return result
@@ -164,6 +197,21 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
     @app.get("/api/sorted.csv")
     async def table() -> Response:
         return Response((await worker.run(space.table)).encode("utf-8-sig", "replace"), media_type="text/csv")
+
+
+def _arguments_in(body: bytes) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        arguments = json.loads(body)
+        if isinstance(arguments, dict):
+            return arguments
+    raise HTTPException(400, MISTYPED)
+
+
+def _host_of(request: Request) -> str | None:
+    """From the header itself: for one that it cannot parse, Starlette gives the server's own address."""
+    header = ",".join(request.headers.getlist("host")).lower()
+    found = re.fullmatch(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?", header)
+    return found[1] if found and int(found[2] or 0) < 2**16 else None
 
 
 def _knows(password: str, request: Request) -> bool:

@@ -16,9 +16,10 @@ from ..data.sampling import DEFAULT_SHOTS
 from ..data.unknown import means_unknown, sounds_unknown
 from ..embedding.cache import recall_path
 from ..errors import InputError
-from ..hub.storage import holds_model
+from ..hub.formats import RESTORE
+from ..hub.storage import holds_model, home_of, locked, stamp_of
 from ..text import as_cell
-from .project import Project
+from .project import Project, Step
 
 NONE = ""
 """In place of a class: none of these."""
@@ -45,16 +46,49 @@ class Workspace:
             with suppress(OSError, InputError):  # It is then shown without its picture.
                 if path := recall_path(photo.digest):
                     project.store(Path(path).read_bytes(), Path(path).name)
+        project.stamps |= {str(folder): stamp for folder, stamp in model._stamps.items()}
         project.commit(model, is_first=True)
 
     def reload(self) -> None:
         """Take the model of the project's last step."""
+        self._go_to(self.project.steps)
+
+    def _go_to(self, steps: list[Step]) -> None:
+        """Or further back, past damaged models. The project changes only once a model has loaded."""
+        damaged: list[str] = []
+        model = None
+        while name := steps[-1].model:
+            if model := self._load(name):
+                break
+            damaged.append(name)
+            steps = [step for step in steps if step.model != name]
+            if not steps:
+                raise InputError(
+                    f"The model {name} in {str(self.project.models.folder)!r} is damaged or gone, and there is no "
+                    "earlier one. Nothing was changed. Restore it, or start a new project from another model."
+                )
+        if model:
+            for label, photos in steps[-1].unsaved.items():
+                model.update(**self._answer(self._files(photos), label))
+        if steps is not self.project.steps:
+            self.project.go_back(steps, damaged)
+        self.model = model
+
+    def _load(self, name: str) -> Any:
+        """None for a damaged model."""
         from ..idlike.modeling import IDLikeCLIP
 
-        folder = self.project.model_folder(self.project.step)
-        self.model = folder and IDLikeCLIP.from_pretrained(folder, **self.loading)
-        for name, photos in self.project.step.unsaved.items():
-            self.model.update(**self._answer(self._files(photos), name))
+        models = self.project.models
+        if not holds_model(models.folder / name):
+            return None
+        try:
+            model = IDLikeCLIP.from_pretrained(models.folder / name, **self.loading)
+        except InputError as error:
+            # A missing backbone or a newer format is no reason to give up a step.
+            if RESTORE in str(error) or models.has_changed(name):
+                return None
+            raise
+        return model if model.has_examples else None
 
     def finish_saving(self) -> None:
         """A model takes long to write, so an answer is only noted at first. Any later step starts with this."""
@@ -236,9 +270,11 @@ class Workspace:
         last = self.project.step
         if step != last.number or len(self.project.steps) < 2:
             raise InputError("Something else has changed since, so nothing was undone. Look again.")
-        self.project.undo()
-        if self.project.step.model != last.model or last.unsaved:
-            self.reload()
+        steps = self.project.steps[:-1]
+        if steps[-1].model != last.model or last.unsaved:
+            self._go_to(steps)
+        else:
+            self.project.go_back(steps, damaged=[])
 
     def review(self, photos: Sequence[str]) -> None:
         pool = list(dict.fromkeys(photos))
@@ -288,10 +324,26 @@ class Workspace:
         path = Path(folder.strip()).expanduser().absolute()
         if path.resolve().is_relative_to(self.project.folder.resolve()):
             raise InputError("Choose a folder outside the project.")
-        if holds_model(path) and not overwrite:
-            raise InputError("That folder already holds a model. Choose another, or tick the box to replace it.")
-        self.trained.save_pretrained(path)
+        with locked(path):
+            if holds_model(path) and not overwrite:
+                raise InputError("That folder already holds a model. Choose another, or tick the box to replace it.")
+            if holds_model(path) and self._was_changed_elsewhere(home_of(path)):
+                raise InputError(
+                    "The model in that folder may have changed since this project last used it, and that work would "
+                    "be lost. Nothing was saved. Choose another folder."
+                )
+            self.trained.save_pretrained(path)
+            self.project.note_stamp(home_of(path), stamp_of(path))
         return f"Saved the model in {path}"
+
+    def _was_changed_elsewhere(self, folder: Path) -> bool:
+        """The project remembers this, since a model that is loaded again, as by Undo, knows only the project's copy."""
+        project, stamp = self.project, stamp_of(folder)
+        if str(folder) in project.stamps:
+            return stamp != project.stamps[str(folder)]
+        # An earlier release noted no stamp. Nothing is lost only if the project holds that very model.
+        is_origin = project.origin is not None and home_of(Path(project.origin)) == folder
+        return is_origin and all(stamp != stamp_of(project.models.folder / name) for name in project.models.made)
 
     def archive(self) -> bytes:
         with TemporaryDirectory() as scratch:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -136,6 +136,7 @@ def checked_class_names(names: Any) -> list[str]:
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError("Each of class_names must be a string that is not blank.")
     check_name_lengths(names)
+    check_characters(names)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"class_names repeats {quoted(repeated)}. Name each class once.")
     return [str(name) for name in names]
@@ -146,11 +147,22 @@ def check_name_lengths(names: Collection[str]) -> None:
         raise InputError(f"The name {long[0][:40]!r}... has {len(long[0]):,} characters, and {MAX_NAME_LENGTH:,} fit.")
 
 
+def check_characters(names: Iterable[object]) -> None:
+    """A lone surrogate cannot be written as UTF-8, so no tokenizer, table or page could take the name."""
+    for name in names:
+        if isinstance(name, str) and re.search(r"[\ud800-\udfff]", name):
+            raise InputError(
+                f"The name {name!r} holds a broken character, as from text in another encoding than UTF-8. "
+                "Type it again, or rename its folder."
+            )
+
+
 def readable_names_of(class_names: Sequence[str], table: Mapping[str, str]) -> dict[str, str]:
     """The table's entries for these classes. It may hold more, but not only others."""
     given = {unicodedata.normalize("NFC", name): text for name, text in table.items()}
     found = {name: text for name in class_names if (text := given.get(unicodedata.normalize("NFC", name)))}
     check_name_lengths(found.values())
+    check_characters(found.values())
     if given and not found:
         raise InputError(
             f"The table of readable names is about {quoted(given)}, and none of the classes ({quoted(class_names)}). "

@@ -21,6 +21,7 @@ from ..images.pixels import is_array
 from ..images.sources import image_sources, undecoded
 from ..progress import progress_bar
 from .columns import named_label_columns
+from .labels import check_characters
 
 _STORED = datasets.Image().pa_type
 _ARRAY_FEATURES = (datasets.Array2D, datasets.Array3D)
@@ -86,6 +87,7 @@ def _table_of(rows: Iterable[Any]) -> pa.Table:
         table = pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))).read_all()
     columns = {name: table[name] for name in pictures}
     for name, values in others.items():
+        check_characters(values)
         try:
             columns[name] = pa.array(values, from_pandas=True)  # NaN is missing
         except (pa.ArrowInvalid, pa.ArrowTypeError):  # paths, or numbers beside names

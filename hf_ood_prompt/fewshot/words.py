@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..backbones.base import TEMPLATE, Backbone
-from ..data.labels import readable_name
+from ..data.labels import check_characters, readable_name
 from ..embedding.words import embed_words
 from ..errors import check_range, quoted, warn
 from ..mining.word_graph import spelling, wordnet
@@ -29,6 +29,7 @@ def clean_words(words: Iterable[str], backbone: Backbone) -> list[str]:
     """Each word once, checked against the text encoder's length."""
     cleaned = list(dict.fromkeys(filter(None, map(str.strip, [words] if isinstance(words, str) else words))))
     check_range("The number of words", len(cleaned), 0, MAX_WORDS)
+    check_characters(cleaned)
     for word in cleaned:
         backbone.check_fits(backbone.tokenize(TEMPLATE.format(readable_name(word))), word)
     return cleaned

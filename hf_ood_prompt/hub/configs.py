@@ -11,7 +11,15 @@ from typing import Any, ClassVar, Self
 from ..backbones.frozen import FrozenModel
 from ..data.labels import checked_class_names
 from ..errors import InputError
-from .formats import ADAPTER_CONFIG, FORMAT_VERSION, RESTORE, check_format_version, plain_number, read_json
+from .formats import (
+    ADAPTER_CONFIG,
+    FORMAT_VERSION,
+    RESTORE,
+    check_format_version,
+    plain_number,
+    read_json,
+    with_whole_names,
+)
 
 
 def saved_method(folder: Path) -> str:
@@ -74,7 +82,7 @@ class ModelConfig:
             InputError: It is damaged, newer or of another method.
         """
         file = folder / ADAPTER_CONFIG
-        saved = read_json(file)
+        saved = with_whole_names(read_json(file))
         check_format_version(saved.pop("format_version", None), repr(str(file)))
         if (method := saved.pop("method", None)) != cls.method:
             found = f"a model of the method {method!r}" if method else "a PEFT adapter"

@@ -11,7 +11,7 @@ from peft import PeftConfig
 from ..data.labels import checked_class_names, class_texts, readable_names_of
 from ..defaults import MAX_SEED
 from ..errors import InputError, check_choice, check_range
-from ..hub.formats import FORMAT_VERSION, check_format_version
+from ..hub.formats import FORMAT_VERSION, check_format_version, with_whole_names
 from .methods.base import PromptMethod
 from .recipes import RECIPES
 
@@ -108,7 +108,7 @@ class IDLikeConfig(PeftConfig):
     def check_kwargs(cls, **kwargs: Any) -> dict[str, Any]:
         """PEFT calls this on what it has read from a file."""
         check_format_version(kwargs.get("format_version"), "This adapter")
-        return kwargs
+        return with_whole_names(kwargs)
 
     @property
     def method(self) -> PromptMethod:

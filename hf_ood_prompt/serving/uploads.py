@@ -54,7 +54,7 @@ async def read_uploads(
     request: Request, max_bytes: int, hold: Callable[[int, int], None] = lambda *_: None
 ) -> tuple[list[Upload], dict[str, Any]]:
     """At least one image, and the parameters that the body gives."""
-    body = await _read_body(request, max_bytes, hold)
+    body = await read_body(request, max_bytes, hold)
     codings = [each.strip() for each in ",".join(request.headers.getlist("content-encoding")).lower().split(",")]
     for coding in [each for each in reversed(codings) if each not in _UNCOMPRESSED]:
         body = await asyncio.wrap_future(_UNPACKER.submit(_inflated, body, coding, max_bytes))
@@ -69,7 +69,7 @@ def _check_size(size: int, max_bytes: int, what: str = "body") -> None:
         raise HTTPException(413, f"The {what} is too large. The limit is {max_bytes / 1e6:g} MB.")
 
 
-async def _read_body(request: Request, max_bytes: int, hold: Callable[[int, int], None]) -> bytes:
+async def read_body(request: Request, max_bytes: int, hold: Callable[[int, int], None]) -> bytes:
     _check_size(expected := int(request.headers.get("content-length", 0)), max_bytes)
     hold(0, expected)
     try:

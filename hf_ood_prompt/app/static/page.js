@@ -191,7 +191,7 @@ function drawStatus() {
   // A class's button must not be pressed for a photo that is about to change. Drops and the webcam may queue up.
   document.body.classList.toggle("busy", Boolean(busy));
   for (const each of document.querySelectorAll("main :is(button, select, input:not([type=file], [type=range])), #selection :is(button, select)")) each.inert = Boolean(busy);
-  const status = JSON.stringify([busy, notes, state.step, state.lost]);
+  const status = JSON.stringify([busy, notes, state.step, state.notices, state.lost]);
   if (status === shownStatus) return;
   shownStatus = status;
   const note = (kind, ...children) => h("div", { className: `note ${kind}` }, children);
@@ -201,7 +201,7 @@ function drawStatus() {
     state.lost && note("bad", "The app does not answer. Your work is saved. Start the app again to go on."),
     busy
       ? note("", h("span", null, `${busy.text}…`), h("progress", busy.share == null ? null : { value: busy.share }))
-      : [notes.map(([kind, text]) => note(kind, text)), state.news && note(state.warnings.length ? "warning" : "", h("span", null, [state.news, ...state.warnings].join(" ")), undo)],
+      : [notes.map(([kind, text]) => note(kind, text)), state.news && note(state.warnings.length ? "warning" : "", h("span", null, [state.news, ...state.warnings].join(" ")), undo), (state.notices ?? []).map((text) => note("warning", text))],
   );
 }
 

@@ -79,6 +79,7 @@ export async function decide(file, path) {
   const verdict = await send("api/try", file).catch((error) => {
     throw new Error(error.message.replace(/^it cannot/, `${path} cannot`));
   });
+  page.notes.push(...verdict.notices.map((text) => ["warning", text]));
   page.tried = { ...verdict, file, path, step: page.state.step };
 }
 
