@@ -103,14 +103,14 @@ def test_only_the_apps_own_unchanged_models_are_deleted(space, saved, monkeypatc
 
 
 @pytest.mark.parametrize("name", ["adapter_config.json", "detector.safetensors", "examples.safetensors"])
-@pytest.mark.parametrize("is_gone", [False, True])
-def test_a_damaged_last_model_gives_way_to_the_one_before(space, name, is_gone):
+@pytest.mark.parametrize("fault", ["cut short", "overwritten", "gone"])
+def test_a_damaged_last_model_gives_way_to_the_one_before(space, name, fault):
     space.set_threshold(-1.0)
     space.set_threshold(-2.0)
     space.add_class("later")
     file = space.project.folder / "models/3" / name
-    file.write_bytes(file.read_bytes()[:-40])
-    if is_gone:
+    file.write_bytes(file.read_bytes()[:-40] + (b"x" * 40 if fault == "overwritten" else b""))
+    if fault == "gone":
         file.unlink()
     before = contents(space.project.folder / "models")
     space = restarted(space)

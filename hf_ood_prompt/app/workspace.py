@@ -16,7 +16,7 @@ from ..data.sampling import DEFAULT_SHOTS
 from ..data.unknown import means_unknown, sounds_unknown
 from ..embedding.cache import recall_path
 from ..errors import InputError
-from ..hub.formats import RESTORE
+from ..hub.formats import EXAMPLES, RESTORE
 from ..hub.storage import holds_model, home_of, locked, stamp_of
 from ..text import as_cell
 from .project import Project, Step
@@ -85,7 +85,7 @@ class Workspace:
             model = IDLikeCLIP.from_pretrained(models.folder / name, **self.loading)
         except InputError as error:
             # A missing backbone or a newer format is no reason to give up a step.
-            if RESTORE in str(error) or models.has_changed(name):
+            if RESTORE in str(error) or EXAMPLES in str(error) or models.has_changed(name):
                 return None
             raise
         return model if model.has_examples else None

@@ -56,7 +56,7 @@ def read_json(file: Path) -> dict[str, Any]:
 
 
 def with_whole_names(config: dict[str, Any]) -> dict[str, Any]:
-    """A config whose names are spelled as `read_record` spells them. Its paths stay as they are."""
+    """A config whose names are spelled as in the model's other files. Its paths stay as they are."""
     paths = ("base_model_name_or_path", "encoder")
     return {key: value if key in paths else with_whole_characters(value) for key, value in config.items()}
 
@@ -76,7 +76,7 @@ def read_record(file: Path) -> dict[str, Any] | None:
     """What `write_tensors` put in the header; None for a file that another library wrote."""
     with _reading(file), safe_open(file, "pt") as reader:
         text = (reader.metadata() or {}).get("record")
-        record = None if text is None else dict(with_whole_characters(json.loads(text)))
+        record = None if text is None else dict(json.loads(text))
     if record is not None:
         check_format_version(record.pop("format_version", None), repr(str(file)))
     return record

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import InputError
+from ..text import with_whole_characters
 from .formats import (
     ADAPTER_WEIGHTS,
     DETECTOR,
@@ -43,7 +44,7 @@ def read_examples(folder: Path, detector_record: Mapping[str, Any]) -> Saved | N
             f"{str(file)!r} is damaged, or belongs to another model or to another state of this one. Put back the "
             "file that was saved with this model, or move it away to use the model alone."
         )
-    return examples
+    return examples[0], with_whole_characters(examples[1])
 
 
 def _digest_of_examples(tensors: Tensors, record: dict[str, Any]) -> str:
@@ -74,7 +75,7 @@ def reading_detector(folder: Path) -> Iterator[tuple[Tensors, Tensors, dict[str,
     try:
         if record["digests"] != [_digest(weights), _digest(tensors)]:
             raise ValueError(f"its checksums are not those of its numbers and of {ADAPTER_WEIGHTS}")
-        yield weights, tensors, record
+        yield weights, tensors, with_whole_characters(record)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
