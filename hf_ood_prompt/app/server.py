@@ -151,7 +151,7 @@ def create_app(space: Workspace | None, model: Any = None, password: str | None 
 
 
 def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
-    view = worker.thread.submit(workspace_view, space).result() | {"notices": []}
+    view: dict[str, Any] = worker.thread.submit(workspace_view, space).result() | {"notices": []}
 
     @app.get("/api/state")
     async def state(known: int = -1) -> Any:
