@@ -1,5 +1,6 @@
 """Text for a terminal, in which names cannot act as escape sequences."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -16,6 +17,11 @@ def printable(text: str) -> str:
 def as_cell(text: str) -> str:
     """For a CSV file: a spreadsheet shows it, and does not run it as a formula."""
     return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(text)
+
+
+def from_cell(cell: str) -> str:
+    """Without the apostrophe that `as_cell` puts before a formula."""
+    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
 
 
 def percent(share: float | None) -> str:

@@ -18,6 +18,7 @@ from ..errors import InputError, quoted, warn
 from ..progress import progress_bar
 from .frozen import FrozenModel, signature_of, stamp_of
 from .layer_outputs import outputs_of
+from .pooling import pooling_matrix
 from .precision import autocast
 
 TEMPLATE = "a photo of a {}."
@@ -182,7 +183,7 @@ class Backbone(FrozenModel):
 
         A model keeps these of all its photos, so they are made small, and rounded to what float16 can save.
         """
-        line = torch.nn.functional.adaptive_avg_pool1d(torch.eye(side, device=patches.device), GRID).T
+        line = pooling_matrix(side, GRID, patches.device).T
         cells = (line[:, None, :, None] * line[None, :, None, :]).reshape(GRID**2, side**2) @ patches
         cells = torch.nn.functional.pad(cells, (0, -self.middle_size % self.region_size))
         return (cells.unflatten(2, (-1, self.region_size)).sum(2) / self.middle_size**0.5).flatten(1).half().float()

@@ -5,9 +5,10 @@ A backbone learns to overlook exact colours and exact places. Under a fixed came
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool1d, avg_pool2d, normalize
+from torch.nn.functional import avg_pool2d, normalize
 
 from .base import centre_weights
+from .pooling import pooling_matrix
 
 # Both see the photo at this many pixels a side, where noise and JPEG blocks have averaged out.
 SIDE = 56
@@ -26,7 +27,7 @@ COLOUR_SIZE, EDGES_SIZE = BRIGHTNESS_BINS * HUE_BINS**2, DIRECTIONS * KEPT_CELLS
 
 def describe(pixels: Tensor) -> Tensor:
     """RGB from 0 to 1 [N, 3, side, side] -> [N, COLOUR_SIZE + EDGES_SIZE], rounded to what float16 can save."""
-    shrink = adaptive_avg_pool1d(torch.eye(pixels.shape[-1], device=pixels.device), SIDE)
+    shrink = pooling_matrix(pixels.shape[-1], SIDE, pixels.device)
     small = shrink.T @ pixels @ shrink
     grey = small.mean(1, keepdim=True)  # With three axes, an int8 export would take it for tokens, and round it.
     # With square roots, a large plain area does not drown a small telling one.

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from .hub_kernels import without_kernels
 from .precision import compute_dtype
 
 
@@ -28,7 +29,7 @@ class FrozenModel(ABC):
         dtype: str | torch.dtype | None = None,
         hub_options: dict[str, Any] | None = None,
     ) -> None:
-        self.model = model
+        self.model = without_kernels(model)
         self.asked_dtype = dtype
         self.hub_options = hub_options or {}
         self._hashes: dict[str, tuple[list[tuple[int, int]], str]] = {}

@@ -22,6 +22,7 @@ from .base import Backbone
 from .clip import CLIPBackbone
 from .feature_maps import FEATURE_FAMILIES, FeatureBackbone
 from .frozen import FrozenModel
+from .hub_kernels import NO_KERNELS, without_kernels
 from .precision import asked_device, best_device
 from .siglip import SiglipBackbone
 
@@ -105,6 +106,7 @@ def open_feature_backbone(
     model: Any = backbone
     device = asked_device(device)
     if isinstance(backbone, torch.nn.Module):
+        without_kernels(model)
         model, hub_options = getattr(model, "base_model", model), {**hub_options, "revision": revision}
         model.requires_grad_(False).eval().to(device and best_device(device))
     else:
@@ -214,7 +216,7 @@ def _load_weights(
         hub_options = {**hub_options, "revision": _commit(file.parent, hub_options)}
     if check_type and file.name != open_clip.CONFIG:
         check_type(config.get("model_type"), name)
-    options = {"dtype": torch.float32, "output_loading_info": True}
+    options = {"dtype": torch.float32, "output_loading_info": True, **NO_KERNELS}
     # transformers draws its bar even for a load that takes no time.
     hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{"delay": 5} | kwargs))
     try:

@@ -4,12 +4,15 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from ..errors import InputError, check_choice, quoted, warn
 from ..images.archives import is_archive, unpacked
 from ..images.files import IMAGE_SUFFIXES, as_folder
+from ..text import from_cell
 from .labels import check_one_label_each
 from .tables import Row, Table, header_key, read_table, read_text
 from .unknown import UNKNOWN_LABEL
@@ -52,6 +55,8 @@ def read_label_table(
             )
         rows = _in_split(table, header, split)
         rows = table.values(_accepted(table, header, rows) if labelled else rows, columns, len(header.cells))
+        if "is_ood" in header.cells:  # `predict` wrote it.
+            rows = [Row(row.number, [from_cell(cell) for cell in row.cells]) for row in rows]
     elif Path(first.cells[0]).suffix.lower() in IMAGE_SUFFIXES and not (image_column or label_column or split):
         rows = table.values(table.rows, range(len(wanted)), width=2)
     else:
@@ -65,8 +70,16 @@ def read_label_table(
     if is_archive(folder):  # The paths may start above or inside the folder that was packed.
         folder = top if locate_file(top := unpacked(folder), rows[0].cells[0]).exists() else as_folder(folder)
     # One root serves a whole command, some of whose tables may lie with their photos.
-    if root is not None and not any(os.path.isfile(locate_file(folder, row.cells[0])) for row in rows):
-        folder = path.parent if os.path.isfile(locate_file(path.parent, rows[0].cells[0])) else folder
+    has_files = _has_any(folder, rows)
+    if root is not None and not has_files and _has_any(path.parent, rows[:1]):
+        folder = path.parent
+    elif not has_files:
+        # A few lost files are named, or skipped, with the other unreadable ones. All of them lost is a wrong folder.
+        raise table.error(
+            rows[0],
+            f"there is no file {str(folder / rows[0].cells[0])!r}, nor any other that the table lists. "
+            "Give paths from the table's own folder, or name the folder they start from with --root (root= in Python).",
+        )
     labels: dict[Path, str] = {}
     for row in rows:
         file, label = (
@@ -75,13 +88,6 @@ def read_label_table(
         )
         if labels.setdefault(file, label) != label:
             raise table.error(row, f"{row.cells[0]!r} is labelled both {labels[file]!r} and {label!r}. Keep one.")
-    # A few lost files are named, or skipped, with the other unreadable ones. All of them lost is a wrong base folder.
-    if not any(map(os.path.isfile, labels)):
-        raise table.error(
-            rows[0],
-            f"there is no file {str(next(iter(labels)))!r}, nor any other that the table lists. "
-            "Give paths from the table's own folder, or name the folder they start from with --root (root= in Python).",
-        )
     check_one_label_each(set(labels.values()), repr(table.path))
     _warn_of_spellings(table, set(labels.values()))
     if "-1" in labels.values():
@@ -176,9 +182,23 @@ def warn_of_rejected_rows(count: int) -> None:
 
 def locate_file(folder: Path, name: str) -> Path:
     """The file, also where the table was made on Windows (backslashes) or macOS (decomposed accents)."""
+    return folder / next((each for each in _spellings(name) if os.path.exists(os.path.join(folder, each))), name)
+
+
+def _spellings(name: str) -> Iterable[str]:
     slashed = name.replace("\\", "/")
-    spellings = (name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
-    return next((folder / spelling for spelling in spellings if os.path.exists(folder / spelling)), folder / name)
+    return dict.fromkeys((name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)))
+
+
+def _has_any(folder: Path, rows: list[Row]) -> bool:
+    """A missing subfolder is looked for once, however many rows name it."""
+    start = os.fspath(folder)
+    has_folder = cache(lambda name: os.path.isdir(os.path.join(start, name)))
+    for row in rows:
+        for name in _spellings(row.cells[0]):
+            if has_folder(name[: name.rfind("/") + 1]) and os.path.isfile(os.path.join(start, name)):
+                return True
+    return False
 
 
 def _warn_of_spellings(table: Table, labels: set[str]) -> None:

@@ -75,16 +75,30 @@ def is_header(row: Row, names: Sequence[str]) -> bool:
 
 def may_be_class_or_title(row: Row) -> bool:
     unmarked = is_title(row) and not row.cells[0].endswith(":") and not is_header(row, LIST_HEADERS)
-    return unmarked or is_header(row, ["label"])
+    return unmarked or is_header(row, [*AMBIGUOUS_HEADERS, "word", "negative"])
 
 
 def read_words(path: str | os.PathLike, are_classes: bool = False) -> list[str]:
-    """The distinct entries of a list with one word or phrase a line. No line that may be a class is dropped."""
+    """The distinct entries of a list with one word or phrase a line. No line is dropped on a guess."""
     entries = _entries(os.fspath(path), read_text(path), are_classes)
     return list(dict.fromkeys(filter(None, (word.strip() for entry in entries for word in re.split("[;|]", entry)))))
 
 
-def _entries(path: str, text: str, are_classes: bool = False) -> list[str]:
+def _is_doubtful(rows: list[Row], are_classes: bool) -> bool:
+    """Whether only a guess could tell if the first line is an entry."""
+    first = rows[0]
+    if are_classes and may_be_class_or_title(first):
+        return True
+    if len(rows) == 1 or is_header(first, LIST_HEADERS) or first.cells[0].endswith(":"):
+        return False
+    gap = _after_title(rows)
+    if gap and any(header_key(cell) in map(header_key, LIST_HEADERS) for cell in rows[gap].cells):
+        return len(rows[gap].cells) == 1 and not is_title(first)
+    return may_be_class_or_title(first)
+
+
+def _entries(path: str, text: str, are_classes: bool = False, expected: int | None = None) -> list[str]:
+    """If the number of entries is `expected`, one line too many is a title."""
     if (content := read_structured(path, text)) is not None:
         values = list(content.values()) if isinstance(content, dict) and all(map(str.isdecimal, content)) else content
         if not (isinstance(values, list) and values and all(isinstance(value, str) for value in values)):
@@ -92,22 +106,23 @@ def _entries(path: str, text: str, are_classes: bool = False) -> list[str]:
         return [" ".join(value.split()) for value in values]
     table = parse_list(path, re.sub(r"(?m)^ *\d+[.)] +", "", text))
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
-    if are_classes and rows and may_be_class_or_title(rows[0]):
-        raise table.error(
-            rows[0], f"{rows[0].cells[0]!r} may be a title or a class. Remove a title, or move a class to a later line."
-        )
+    if rows and _is_doubtful(rows, are_classes):
+        if len(rows) - 1 != expected:
+            kind = "a class" if are_classes else "an entry"
+            raise table.error(
+                rows[0],
+                f"{rows[0].cells[0]!r} may be a title or {kind}. Remove a title, or move {kind} to a later line.",
+            )
+        rows = rows[1:]
     table, column, width = replace(table, rows=rows), 0, 1
     # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
     for first, headers in ((0, LIST_HEADERS + AMBIGUOUS_HEADERS), (_after_title(rows), LIST_HEADERS)):
         if found := replace(table, rows=rows[first : first + 1]).find_header(headers):
             header, (column,) = found
             rows, width = table.below(header), len(header.cells)
-            if is_header(header, AMBIGUOUS_HEADERS):
-                warn(f"Took {header.cells[0]!r} in {path!r} for a header. If it is an entry, move it to a later line.")
             break
     else:
         if rows[1:] and is_title(rows[0]):
-            warn(f"Took {rows[0].cells[0]!r} in {path!r} for a title. If it is an entry, move it to a later line.")
             rows = rows[1:]
         elif _after_title(rows) and " " in rows[0].cells[0]:
             warn(f"Took {rows[0].cells[0]!r} in {path!r} for an entry. If it is a title, remove it.")
@@ -127,7 +142,7 @@ def read_name_map(path: str | os.PathLike, in_order: Sequence[str] = ()) -> dict
     text = re.sub(r"(?m)^([^\t\n]+?) *[:=] +", _keyed_by(in_order), text)
     table = None if content else parse_table(path, text)
     if table is None or (in_order and 2 * sum(len(row.cells) == 1 for row in table.rows) > len(table.rows)):
-        return _by_order(path, _entries(path, text), in_order)
+        return _by_order(path, _entries(path, text, expected=len(in_order)), in_order)
     if found := table.find_header(_FOLDER_HEADERS, _NAME_HEADERS):
         header, columns = found
         rows = table.values(table.below(header), columns, len(header.cells))

@@ -1,5 +1,6 @@
 """The one way in for tables, as people type them and spreadsheets save them."""
 
+import codecs
 import csv
 import io
 import json
@@ -113,7 +114,10 @@ def read_text(path: str | os.PathLike) -> str:
             f"{name!r} is a workbook, and those are not read. Save the sheet that you need as 'CSV UTF-8'."
         )
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        content = Path(path).read_bytes()
+        # Windows PowerShell's `>` writes UTF-16.
+        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_utf16 else "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InputError(f"{name!r} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet).") from error
     except OSError as error:

@@ -8,17 +8,21 @@ import tarfile
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import lru_cache, partial
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
 
 from ..errors import InputError, warn
+from .archive_headers import MOST_HEADER_BYTES, TarStream, stated_zip_entries
 
 CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 MOST_ENTRIES, MOST_BYTES = 500_000, 50 * 10**9
 # Photos hardly compress, so a large archive that grows more than this holds something else.
 MOST_GROWTH, ANY_GROWTH_UP_TO = 100, 10**9
+# What is kept in memory of all the entries together, and the settings that a tar may repeat for each.
+MOST_LISTING_BYTES, MOST_SHARED_HEADERS = 2 * 10**8, 100
 _READ = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVE_SUFFIXES = (*_READ, ".7z", ".rar", ".zipx", ".tar.zst", ".z01", ".zip.001", ".7z.001", ".dmg", ".iso")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
@@ -65,12 +69,24 @@ def _digest(archive: Path, *_version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+@contextmanager
+def _opened(archive: Path, packed: int) -> Iterator[Iterator[_Member]]:
+    if archive.name.lower().endswith(".zip"):
+        _check_limits(stated_zip_entries(archive), 0, packed)
+        with zipfile.ZipFile(archive) as zipped:
+            _check_limits(len(zipped.infolist()), 0, packed)  # The stated count may be wrong.
+            yield _zip_members(zipped)
+    else:
+        stream: Any = TarStream(archive)
+        with closing(stream), tarfile.open(fileobj=stream, mode="r:") as tar:
+            yield _tar_members(tar, stream, packed)
+
+
 def _unpack(archive: Path, folder: Path) -> None:
-    is_zip, packed = archive.name.lower().endswith(".zip"), archive.stat().st_size
-    opened: Any
-    with zipfile.ZipFile(archive) if is_zip else tarfile.open(archive) as opened:
+    packed = archive.stat().st_size
+    with _opened(archive, packed) as listed:
         members, size = [], 0
-        for member in _zip_members(opened) if is_zip else _tar_members(opened):
+        for member in listed:
             path = PureWindowsPath(unicodedata.normalize("NFC", member.name))  # which splits at both kinds of slash
             if path.anchor or ".." in path.parts:
                 raise ValueError(f"the path {member.name!r} in it leads out of the archive's folder")
@@ -124,16 +140,23 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
         )
 
 
-def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
+def _tar_members(archive: tarfile.TarFile, stream: TarStream, packed: int) -> Iterator[_Member]:
     sizes: dict[str, int] = {}
+    kept = 0
     for info in archive:
+        stream.allowance = MOST_HEADER_BYTES
+        info.pax_headers = {}  # They have been applied, and `tarfile` would keep them all.
+        kept += len(info.name + info.linkname + info.uname + info.gname) + 100 * len(info.sparse or ())
+        if kept > MOST_LISTING_BYTES or len(archive.pax_headers) > MOST_SHARED_HEADERS:
+            raise ValueError("the names and headers of its files are over the limit")
+        _check_limits(0, stream.header_bytes, packed)
         if not (info.isfile() or info.isdir() or (info.islnk() and info.linkname in sizes)):
             raise ValueError(f"{info.name!r} in it is a link or a device, and not a file")
         sizes[info.name] = sizes[info.linkname] if info.islnk() else info.size
         content: Any = None if info.isdir() else partial(archive.extractfile, info)
         yield _Member(info.name, sizes[info.name], content)
     # `tarfile` stops without a word where the next header is missing or damaged. A whole archive ends in zeros.
-    assert archive.fileobj
-    archive.fileobj.seek(archive.offset)
-    if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+    stream.allowance = None
+    stream.seek(archive.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise EOFError

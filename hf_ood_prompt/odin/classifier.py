@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import defaults
+from ..backbones.hub_kernels import without_kernels
 from ..backbones.loading import load_classifier
 from ..backbones.options import BackboneOptions
 from ..backbones.precision import autocast
@@ -34,7 +35,8 @@ class ODIN:
     def __init__(
         self, model: Any, image_processor: Any, *, temperature: float = 1000.0, epsilon: float = 0.0014
     ) -> None:
-        self.model, self.image_processor = model.eval(), image_processor
+        self.model = without_kernels(model).eval()
+        self.image_processor = image_processor
         self._settings = OdinSettings(temperature, epsilon)
         self._scorer = OdinScorer(self._logits, self._pixels, image_processor)
         self.threshold: float | None = None

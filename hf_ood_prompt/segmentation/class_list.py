@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from ..data.lists import (
-    AMBIGUOUS_HEADERS,
     LIST_HEADERS,
     is_header,
     is_title,
@@ -18,7 +17,7 @@ from ..data.lists import (
 )
 from ..data.tables import Row, Table, header_key, parse_table, read_text
 from ..defaults import IGNORED
-from ..errors import InputError, did_you_mean, quoted, warn
+from ..errors import InputError, did_you_mean, quoted
 
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
@@ -118,11 +117,9 @@ def _has_header(table: Table, first: Row) -> bool:
     if text.endswith(":"):
         return True
     stands_out = " " in text and text[0].isupper() and all(row.cells[0].islower() for row in table.rows[1:])
-    is_known = is_header(first, [*LIST_HEADERS, *AMBIGUOUS_HEADERS, "legend"])
+    is_known = is_header(first, [*LIST_HEADERS, "legend"])
     if may_be_class_or_title(first) or (stands_out and not is_known):
         raise _title_or_class(table, first)
-    if is_header(first, AMBIGUOUS_HEADERS):
-        warn(f"Took {text!r} in {table.path!r} for a header. If it is the class 0, write each line as id,name.")
     return is_known
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 def balancing_weights(counts: Tensor, power: float) -> Tensor:
     """For each class, its pixel count to the power of -`power`, scaled so that the mean pixel weighs 1."""
+    counts = counts.cpu()  # MPS has no float64.
     weights = counts.clamp(min=1).double() ** -power
     return (weights * counts.sum() / (weights * counts).sum()).float()
 

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, interpolate
+from torch.nn.functional import interpolate
+
+from ..backbones.pooling import average_pool
 
 LOGITS_A_BAND = 2**24
 
@@ -17,7 +19,7 @@ def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
         return maps
     if maps.shape[-1] < size[1]:
         return interpolate(maps, tuple(size), mode="bilinear")
-    return adaptive_avg_pool2d(maps, (size[0], size[1]))
+    return average_pool(maps, size[0], size[1])
 
 
 def mask_at(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import shutil
 import tarfile
@@ -133,6 +134,39 @@ def test_faults_name_their_cause_and_leave_no_photos_behind(tmp_path, monkeypatc
             patch.setattr(archives, limit, 1)
             load_images(tmp_path / file)
     assert not list(tmp_path.rglob("*.png"))
+
+
+@pytest.mark.parametrize("kind", [tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE])
+@pytest.mark.parametrize(("size", "repeats"), [(10**9, 1), (2**19, 3)])
+def test_huge_tar_headers_are_refused_unread(tmp_path, kind, size, repeats):
+    header = tarfile.TarInfo("header")
+    header.type = kind
+    header.size = size
+    (tmp_path / "a.tgz").write_bytes(gzip.compress((header.tobuf() + bytes(2**19)) * repeats))
+    with pytest.raises(InputError, match="header in it is over the limit"):
+        load_images(tmp_path / "a.tgz")
+
+
+def test_tar_headers_are_bounded_together_and_photos_are_not(tmp_path, monkeypatch):
+    with tarfile.open(tmp_path / "a.tgz", "w:gz", pax_headers={"comment": "mine"}) as archive:
+        photo = tarfile.TarInfo(f"{'a' * 200}/1.png")
+        photo.size = 2**21
+        archive.addfile(photo, io.BytesIO(bytes(photo.size)))
+    for limit in ("MOST_LISTING_BYTES", "MOST_SHARED_HEADERS"):
+        with monkeypatch.context() as patch, pytest.raises(InputError, match="names and headers"):
+            patch.setattr(archives, limit, 0)
+            archives.unpacked(tmp_path / "a.tgz")
+    assert (archives.unpacked(tmp_path / "a.tgz") / photo.name).stat().st_size == photo.size
+
+
+def test_a_zip_of_too_many_entries_is_refused_before_they_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)  # so that it is written as a large one is
+    file = zipped(tmp_path / "a.zip", "a/1.png", "b/1.png", "c/1.png")
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="limit of 2 files"):
+        patch.setattr(archives, "MOST_ENTRIES", 2)
+        patch.delattr(zipfile, "ZipFile")
+        archives.unpacked(file)
+    assert labels(file) == ["a", "b", "c"]
 
 
 def test_runs_share_one_copy_and_see_a_new_archive(folders, tmp_path):

@@ -1,5 +1,9 @@
+import os
+from unittest.mock import Mock
+
 import pytest
 
+from hf_ood_prompt.data.label_table import read_label_table
 from hf_ood_prompt.data.lists import read_name_map, read_words
 from hf_ood_prompt.errors import InputError, OODPromptWarning
 
@@ -70,11 +74,32 @@ def test_missing_file(tmp_path):
         read_words(tmp_path / "none.txt")
 
 
-def test_a_first_line_that_may_be_an_entry_is_not_dropped_in_silence(file):
-    with pytest.warns(OODPromptWarning, match="'label'.*for a header"):
-        assert read_words(file("label\nbottle\n")) == ["bottle"]
+@pytest.mark.parametrize("are_classes", [False, True])
+@pytest.mark.parametrize("top", ["label", "Name", "class", "category", "wine list", "cork\n\nwords"])
+def test_a_first_line_that_may_be_an_entry_is_never_dropped(file, top, are_classes):
+    with pytest.raises(InputError, match=r"row 1: .* may be a title or"):
+        read_words(file(f"{top}\nbottle\n"), are_classes)
+    assert read_words(file(f"bottle\n{top}\n".replace("\n\n", "\n")), are_classes)[1] == top.split("\n")[0]
+
+
+def test_a_class_called_negative_is_no_header(file):
     with pytest.raises(InputError, match="may be a title or a class"):
-        read_words(file("label\nbottle\n"), are_classes=True)
+        read_words(file("negative\npositive\n"), are_classes=True)
+    assert read_words(file("negative\nfox\n")) == ["fox"]
+
+
+def test_the_number_of_classes_tells_a_header_from_a_name(file):
+    with pytest.warns(OODPromptWarning, match="in order"):
+        assert read_name_map(file("name\nfox\nowl\n"), ["a", "b"]) == {"a": "fox", "b": "owl"}
+
+
+def test_a_missing_folder_is_looked_for_once(file, monkeypatch):
+    table = file("file,label\n" + "".join(f"gone/{number}.png,fox\n" for number in range(1000)))
+    stat = Mock(wraps=os.stat)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="nor any other"):
+        patch.setattr(os, "stat", stat)
+        read_label_table(table)
+    assert stat.call_count < 10
 
 
 def test_names_with_their_classes_are_never_taken_in_order(file):

@@ -29,7 +29,7 @@ def pairs(tmp_path):
     [
         "sea\nold boat\nrope, line\n",
         '\ufeffsea \r\n old  boat\r\n"rope, line"\r\n\r\n',
-        "Name\nsea\nold boat\nrope, line",
+        "Names\nsea\nold boat\nrope, line",
         "# classes, by line\nsea\nold boat\nrope, line",
         "__ignore__\nsea\nold boat\nrope, line",
         'id, name\n0, sea\n1.0, old boat\n2, "rope, line"',
@@ -60,6 +60,8 @@ def test_a_list_of_classes_as_people_write_it(text, tmp_path):
     [
         ("sea\n\nboat", "row 3: there is an empty line above 'boat'"),
         ("Harbour classes\nsea\nboat", "may be a title"),
+        ("name\nsea\nboat", "may be a title"),
+        ("negative\npositive", "may be a title"),
         ("Street scenes\nsky\nroad", "may be a title"),
         ("background\n0 stars\n1 star", "may be a title"),
         ("Classes: sky, road, car", "no name of a class"),
