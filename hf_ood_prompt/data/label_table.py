@@ -191,14 +191,31 @@ def _spellings(name: str) -> Iterable[str]:
 
 
 def _has_any(folder: Path, rows: list[Row]) -> bool:
-    """A missing subfolder is looked for once, however many rows name it."""
-    start = os.fspath(folder)
-    has_folder = cache(lambda name: os.path.isdir(os.path.join(start, name)))
+    """Each subfolder is listed once, which is far quicker than asking for a million files."""
+    listing = cache(lambda subfolder: _listing(folder / subfolder))
     for row in rows:
         for name in _spellings(row.cells[0]):
-            if has_folder(name[: name.rfind("/") + 1]) and os.path.isfile(os.path.join(start, name)):
+            start = name.rfind("/") + 1
+            names = listing(name[:start])
+            may_exist = names is None or _folded(name[start:]) in names
+            if may_exist and os.path.isfile(folder / name):
                 return True
     return False
+
+
+def _listing(folder: Path) -> set[str] | None:
+    """None if it cannot be listed, though its files may be readable."""
+    try:
+        return set(map(_folded, os.listdir(folder)))
+    except PermissionError:
+        return None
+    except OSError:
+        return set()
+
+
+def _folded(name: str) -> str:
+    """Some file systems ignore letter case and how accents are composed."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _warn_of_spellings(table: Table, labels: set[str]) -> None:

@@ -93,8 +93,8 @@ def test_the_number_of_classes_tells_a_header_from_a_name(file):
         assert read_name_map(file("name\nfox\nowl\n"), ["a", "b"]) == {"a": "fox", "b": "owl"}
 
 
-def test_a_missing_folder_is_looked_for_once(file, monkeypatch):
-    table = file("file,label\n" + "".join(f"gone/{number}.png,fox\n" for number in range(1000)))
+def test_missing_files_are_not_looked_for_one_by_one(file, monkeypatch):
+    table = file("file,label\n" + "".join(f"{number}.png,fox\ngone/{number}.png,fox\n" for number in range(1000)))
     stat = Mock(wraps=os.stat)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="nor any other"):
         patch.setattr(os, "stat", stat)
