@@ -77,6 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
+        if not sys.stdout.isatty() and not os.environ.get("PYTHONIOENCODING"):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Windows would use its ANSI code page.
     words = sys.argv[1:] if arguments is None else arguments
     # For these commands, the status 1 is the alarm, and no failure may look like it.
     gives_verdict = bool(words) and words[0] in monitor.COMMANDS

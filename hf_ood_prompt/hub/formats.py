@@ -11,6 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from ..errors import InputError
+from ..text import with_whole_characters
 
 FORMAT_VERSION = 5
 ADAPTER_CONFIG = "adapter_config.json"
@@ -52,6 +53,12 @@ def read_json(file: Path) -> dict[str, Any]:
         if not isinstance(content, dict):
             raise ValueError("it holds no JSON object")
     return content
+
+
+def with_whole_names(config: dict[str, Any]) -> dict[str, Any]:
+    """A config whose names are spelled as in the model's other files. Its paths stay as they are."""
+    paths = ("base_model_name_or_path", "encoder")
+    return {key: value if key in paths else with_whole_characters(value) for key, value in config.items()}
 
 
 def read_shapes(file: Path) -> dict[str, tuple[int, ...]]:
