@@ -42,7 +42,7 @@ def photo_batch(
     elif isinstance(model, Detector) and not as_served:
         batch = feature_batch(model, photos.features(model.embedder())[rows])
     else:
-        batch = _predicted_batch(model, model.predict([photos.sources[row] for row in rows]))
+        batch = _predicted_batch(model, model.predict([photos.sources[row] for row in rows.tolist()]))
     return replace(
         batch,
         sources=kept,
