@@ -47,9 +47,9 @@ def action(confidence: float, id_score: float, is_ood: bool, config: dict[str, A
 if __name__ == "__main__":
     folder, *paths = sys.argv[1:]
     files = [str(file) for path in map(Path, paths) for file in (photos_in(path) if path.is_dir() else [path])]
+    session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
     # The graph's own copy of onnx_config.json, which cannot be that of another export.
     config = json.loads(session.get_modelmeta().custom_metadata_map["onnx_config.json"])
-    session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
     for file in files:
         outputs = session.run(None, {"pixel_values": preprocess(file, config["preprocessing"])[None]})
         label, confidence, id_score, is_ood = (output.item() for output in outputs)

@@ -152,7 +152,8 @@ def test_python_the_pipeline_the_server_and_the_export_decide_alike(model, folde
         assert client.post("/?top_k=1", content=asked.read_bytes()).json() == [{"label": "unsure", "score": 0.5}]
     assert [each["label"] for each in ranking[:2]] == ["unsure", asked.parent.name]
     assert sum(each["score"] for each in ranking) == pytest.approx(1)
-    export.set_threshold(-9)
+    with pytest.warns(hf_ood_prompt.OODPromptWarning, match="no longer asks"):
+        export.set_threshold(-9)
     assert export.fingerprint != model.fingerprint
     assert tmp_path_factory.getbasetemp().name.encode() not in b"".join(map(Path.read_bytes, tmp_path.iterdir()))
 

@@ -28,7 +28,7 @@ def test_reordered_classes_are_refused(method, version, tmp_path):
     else:
         shutil.copytree(SAVED / f"v{version}-{method}", folder)
     edit(folder / "adapter_config.json", "class_names", swapped)
-    with pytest.raises(InputError, match="The class_names in .* Put them back"):
+    with pytest.raises(InputError, match=r"The class_names in .* Put them back"):
         load_model(folder, backbone=SAVED / "backbone")
 
 
