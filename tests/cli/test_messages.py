@@ -175,7 +175,7 @@ def test_a_corrupt_image(refused, train, data, saved, run, tmp_path):
         refused(command, str(bad), "--skip-unreadable")
     trained = run(*train, "--skip-unreadable")
     assert (trained.status, "Skipped 1 of 36" in trained.err) == (0, True)
-    assert "35 images (1 unreadable ones skipped)" in run(*evaluate, "--skip-unreadable").out
+    assert "23 images (1 unreadable ones skipped) (12 more were trained" in run(*evaluate, "--skip-unreadable").out
 
     result = run("predict", saved, data / "green", tmp_path / "gone.jpg", "--format", "jsonl")
     rows = [json.loads(line) for line in result.out.splitlines()]

@@ -75,7 +75,7 @@ def test_the_support_is_seeded_and_its_base_labels_are_not_used(base, boxes, tmp
         base.adapt(data, shots=1, seed=seed) for data, seed in [(boxes.train, 0), (tmp_path, 0), (boxes.train, 1)]
     )
     torch.testing.assert_close(first.state_dict(), relabelled.state_dict(), rtol=0, atol=0)
-    assert first._record["adaptation"]["digests"] != other._record["adaptation"]["digests"]
+    assert first._support_digests != other._support_digests
 
 
 @pytest.mark.slow
