@@ -21,9 +21,11 @@ def as_jpeg(folder, into, size):
 def test_training_and_held_out_photos_and_their_copies(run, saved, folders, tmp_path, size):
     data = as_jpeg(folders.train, tmp_path / "copies", size) if size else folders.train
     err = run("evaluate", saved, "--id", data, "--report", tmp_path / "report.html").err
-    for text in (err, (tmp_path / "report.html").read_text(), run("compare", saved, saved, "--id", data).err):
+    for text in (err, (tmp_path / "report.html").read_text()):
         assert "12 of the ID photos were trained on" in text and "flatter" in text
         assert "24 of the ID photos were used to set the threshold" in text
+    err = run("compare", saved, saved, "--id", data).err
+    assert f"12 photos of {data.name!r} were trained on" in err and "24 of the ID photos were used" in err
 
 
 def test_the_photos_given_to_calibrate(model, saved, folders):
@@ -33,7 +35,7 @@ def test_the_photos_given_to_calibrate(model, saved, folders):
     with pytest.warns(OODPromptWarning, match="21 of the ID photos were used to set the threshold"):
         assert model.evaluate(folders.test).summary()["id"]["calibrated_on"] == 21
     with pytest.warns(OODPromptWarning, match="flatter the new model") as caught:
-        compare(load_model(saved), model, folders.test)
+        compare(load_model(saved), model, folders.test, {"other": folders.unknown})
     assert not any("old model" in str(each.message) for each in caught)
 
 
