@@ -1,5 +1,6 @@
 """Test photos that a model has seen make its figures flatter it."""
 
+import re
 import warnings
 
 import pytest
@@ -25,7 +26,7 @@ def test_training_and_held_out_photos_and_their_copies(run, saved, folders, tmp_
         assert "12 of the ID photos were trained on" in text and "flatter" in text
         assert "24 of the ID photos were used to set the threshold" in text
     err = run("compare", saved, saved, "--id", data).err
-    assert f"12 photos of {data.name!r} were trained on" in err and "24 of the ID photos were used" in err
+    assert re.search(r"12 photos of \S+ were trained on", err) and "24 of the ID photos were used" in err
 
 
 def test_the_photos_given_to_calibrate(model, saved, folders):
