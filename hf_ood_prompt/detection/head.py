@@ -27,6 +27,10 @@ class Decisions(NamedTuple):
     logits: Tensor  # [N, K]
     scores: Tensor  # [N], the default score in float64
     terms: dict[str, Tensor]  # [N] each, which sum to the score
+    familiarity: Tensor | None = None
+    """[N]: the part of the score that is about the whole photo, before any relief for other conditions."""
+    clarity: Tensor | None = None
+    """[N], from 0 to 1: how far the photo is of the classes' general kind, and clearly of one of them."""
 
 
 class Predicted(NamedTuple):

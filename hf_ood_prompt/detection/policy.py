@@ -19,6 +19,10 @@ from .thresholds import (
 FEWEST_SCORES = 4
 # The default score is built to have a spread of 1 on known photos. Where no photo has tried that, it is more.
 UNTRIED_SPREAD = 1.25
+# Real look-alikes are closer than the other classes are, so a narrow gap is none, and the threshold goes only part of
+# the way into a wide one. The amounts are in units of the default score.
+FEWEST_LOOK_ALIKES, LOOK_ALIKE_QUANTILE = 8, 0.95
+LEAST_GAP, SHARE_OF_GAP, MOST_LOWERED = 0.5, 0.6, 1.5
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Sample:
     """Whether the held-out photos are a random sample."""
     without: Sequence[str] = ()
     """Classes that have no held-out photo."""
+    look_alikes: Sequence[float] = ()
+    """Of known photos, each scored as if its class were unknown."""
     is_standardised: bool = False
     """Whether the score is built to be about normal on known photos, so that a rule can do without any."""
 
@@ -64,6 +70,8 @@ def threshold_for(score: str, policy: ThresholdPolicy, sample: Sample) -> Thresh
         threshold = replace(threshold, guaranteed=sample.is_fair, without=without)
     else:
         threshold = _estimated(sample, policy.tpr)
+    if threshold and threshold.fpr is None and policy.tpr >= defaults.TPR:
+        threshold = replace(threshold, value=_into_gap(threshold.value, sample.look_alikes))
     if threshold and policy.doubted:
         return replace(threshold, doubted=True, guaranteed=False)
     return threshold
@@ -73,6 +81,15 @@ def thresholds_for(policy: ThresholdPolicy, samples: Mapping[str, Sample]) -> di
     """Of each score that has photos to go by, or a value by hand."""
     found = {name: threshold_for(name, policy, samples.get(name, Sample())) for name in [*samples, *policy.chosen]}
     return {name: threshold for name, threshold in found.items() if threshold}
+
+
+def _into_gap(value: float, look_alikes: Sequence[float]) -> float:
+    """A threshold that hugs the known photos rejects them at the first change of camera, for no gain where the
+    look-alikes score far lower. Lowering it keeps its guarantee."""
+    if len(look_alikes) < FEWEST_LOOK_ALIKES:
+        return value
+    gap = value - float(np.quantile(look_alikes, LOOK_ALIKE_QUANTILE)) - LEAST_GAP
+    return value - min(MOST_LOWERED, SHARE_OF_GAP * max(0.0, gap))
 
 
 def _estimated(sample: Sample, tpr: float) -> Threshold | None:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ..defaults import ANSWERED_SCORE
 from ..detection.head import ROWS_AT_ONCE
-from ..detection.memory import TYPICAL_CLASS_WIDTH
 from .examples import UNKNOWN, Examples, Photo
+from .support import class_width
 
 # In 1 - cosine: at least what rounding does, and less than lies between two photos of one thing.
 LEAST_RADIUS, MOST_RADIUS = 2e-6, 0.02
@@ -72,11 +72,3 @@ class Corrections:
         answered = labels[:, None] == torch.arange(logits.shape[1])
         best_other = torch.where(answered, logits - self.margin, logits).amax(-1, keepdim=True)
         return logits + answered * strength[:, None] * (best_other + self.margin - logits)
-
-
-def class_width(rows: Tensor, labels: Tensor) -> float:
-    """The mean of 1 - cosine between two unit rows of a class."""
-    counts = labels.bincount()
-    sums = rows.new_zeros(len(counts), rows.shape[1], dtype=torch.float64).index_add_(0, labels, rows.double())
-    pairs = int((counts * (counts - 1)).sum())
-    return max(0, 1 - float(sums.square().sum() - len(rows)) / pairs) if pairs else TYPICAL_CLASS_WIDTH

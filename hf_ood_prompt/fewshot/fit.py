@@ -12,6 +12,7 @@ from ..detection.policy import ThresholdPolicy, thresholds_for
 from ..detection.thresholds import Threshold
 from .corrections import Corrections
 from .examples import Examples, Photo
+from .fusion import Fusion
 from .head import FewShotHead
 from .quality import estimate_quality
 from .rounding import compact, compact_fields
@@ -90,7 +91,7 @@ def fit_terms(examples: Examples) -> FewShotHead:
         mined_words=words.words,
         negative_words=examples.active_negatives.words,
         is_fused=examples.terms is not None,
-        fusion=replace(fusion, terms=terms),
+        fusion=Fusion(terms, fusion.conditions and compact_fields(fusion.conditions)),
         corrections=Corrections.fit([], examples),
         support=support,
     )

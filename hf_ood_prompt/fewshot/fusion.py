@@ -2,16 +2,19 @@
 
 score_k = sum over terms t of weight_tk * evidence_tk(x)        The default score is the largest score_k.
 logit_k = the same with the label's own weights                 The label is the class of the largest logit_k.
+
+A photo of a known kind under other conditions then gets some of its score back: see conditions.py.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from ..detection.head import Decisions
 from ..errors import InputError
+from .conditions import Conditions
 from .support import SupportSet, Texts
 from .terms.names import Names
 from .terms.names_alone import NamesAlone
@@ -38,6 +41,7 @@ KINDS: dict[str, type[Term]] = {
     "negatives": Negatives,
     "outliers": Outliers,
 }
+OTHER_CONDITIONS = "other_conditions"
 WEIGHTS = ("weight", "label_weight", "share")
 
 
@@ -60,18 +64,40 @@ class Weighted:
 @dataclass(frozen=True)
 class Fusion:
     terms: dict[str, Weighted]
+    conditions: Conditions | None = None
 
-    def decide(self, features: Tensor, texts: Texts) -> tuple[Tensor, dict[str, Tensor]]:
-        """The logits [N, K], and the contribution [N, K] of each term that has a say in the score."""
-        logits = []
-        contributions = {}
-        for name, each in self._in_use(texts).items():
-            evidence = each.term.evidence(features, texts)
-            if _any(each.label_weight):
-                logits.append(each.label_weight * evidence)
-            if _any(each.weight):
-                contributions[name] = each.weight * evidence
-        return total(logits, features, texts), contributions
+    def decide(self, features: Tensor, texts: Texts) -> Decisions:
+        """The score's terms are those of the class that scores best."""
+        evidence = {name: each.term.evidence(features, texts) for name, each in self._in_use(texts).items()}
+        return self._combined(features, texts, evidence)
+
+    def trial(self, features: Tensor, texts: Texts, present: Tensor) -> tuple[Decisions, Tensor]:
+        """The decisions, and the scores [N] if each row had only the classes `present` [N, K]."""
+        both = {name: each.term.evidence_twice(features, texts, present) for name, each in self._in_use(texts).items()}
+        of_all = {name: pair[0] for name, pair in both.items()}
+        of_present = {name: pair[1] for name, pair in both.items()}
+        return self._combined(features, texts, of_all), self._combined(features, texts, of_present, present).scores
+
+    def _combined(
+        self, features: Tensor, texts: Texts, evidence: dict[str, Tensor], present: Tensor | None = None
+    ) -> Decisions:
+        weights = {name: self.terms[name].weight for name in evidence if _any(self.terms[name].weight)}
+        label_weights = {
+            name: self.terms[name].label_weight for name in evidence if _any(self.terms[name].label_weight)
+        }
+        contributions = {name: weight * evidence[name] for name, weight in weights.items()}
+        zeros = features.new_zeros(features.shape[0], len(texts.names))
+        class_scores = sum(contributions.values(), zeros).double()
+        logits = sum((weight * evidence[name] for name, weight in label_weights.items()), zeros)
+        if present is not None:
+            class_scores = class_scores.masked_fill(~present, -torch.inf)
+            logits = logits.masked_fill(~present, -torch.inf)
+        scores, best = class_scores.max(-1)
+        terms = {name: each.gather(1, best[:, None])[:, 0] for name, each in contributions.items()}
+        if self.conditions is None:
+            return Decisions(logits, scores, terms)
+        familiarity, gate, relief = self.conditions.judge(features, evidence, weights, logits, present)
+        return Decisions(logits, scores + relief, terms | {OTHER_CONDITIONS: relief}, familiarity, gate)
 
     def _in_use(self, texts: Texts) -> dict[str, Weighted]:
         return {
@@ -80,24 +106,11 @@ class Fusion:
             if each.term.applies(texts) and (_any(each.weight) or _any(each.label_weight))
         }
 
-    def trial(self, features: Tensor, texts: Texts, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """[N, K] each: the logits, the scores, and the scores if each row had only the classes `present`."""
-        logits, scores, partial = [], [], []
-        for each in self._in_use(texts).values():
-            of_all, of_present = each.term.evidence_twice(features, texts, present)
-            logits.append(each.label_weight * of_all)
-            scores.append(each.weight * of_all)
-            partial.append(each.weight * of_present)
-        return (
-            total(logits, features, texts),
-            total(scores, features, texts).double(),
-            total(partial, features, texts).double().masked_fill(~present, -torch.inf),
-        )
-
     def refit(self, support: SupportSet) -> Self:
         """With the same weights, so that scores stay on one scale."""
         return replace(
             self,
+            conditions=self.conditions and replace(self.conditions, class_means=support.class_means),
             terms={
                 name: replace(each, term=each.term.refit(support)) if each.term.applies(support) else each
                 for name, each in self.terms.items()
@@ -133,8 +146,3 @@ class Fusion:
 
 def _any(weights: Tensor) -> bool:
     return any(weights.tolist())
-
-
-def total(parts: Iterable[Tensor], features: Tensor, texts: Texts) -> Tensor:
-    """[N, K], also of no parts."""
-    return sum(parts, features.new_zeros(features.shape[0], len(texts.names)))

@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..hub.formats import EXAMPLES
 from .corrections import Corrections
 from .cross_validation import all_but_own
-from .fusion import Fusion, total
+from .fusion import Fusion
 from .support import SupportSet, Texts, Words
 from .terms.prototypes import Prototypes
 from .terms.regions import RegionPrototypes
@@ -61,22 +61,24 @@ class FewShotHead(Head):
     """A view of the examples, for the baselines that need shots. It is not saved, and no default decision reads it."""
 
     def decide(self, features: Tensor) -> Decisions:
-        logits, contributions = self.fusion.decide(features, self.texts)
-        class_scores = total(contributions.values(), features, self.texts).double()
-        fused, best = class_scores.max(-1)
-        terms = {name: each.gather(1, best[:, None])[:, 0] for name, each in contributions.items()}
+        return self._with_answers(features, self.fusion.decide(features, self.texts))
+
+    def _with_answers(self, features: Tensor, decisions: Decisions) -> Decisions:
         if not self.has_answers:
-            return Decisions(logits, fused, terms)
+            return decisions
         embeddings = self.embeddings(features)
-        terms[CORRECTIONS] = self.corrections.score_shift(embeddings, fused)
-        return Decisions(self.corrections.class_logits(embeddings, logits), fused + terms[CORRECTIONS], terms)
+        shift = self.corrections.score_shift(embeddings, decisions.scores)
+        return decisions._replace(
+            logits=self.corrections.class_logits(embeddings, decisions.logits),
+            scores=decisions.scores + shift,
+            terms=decisions.terms | {CORRECTIONS: shift},
+        )
 
     def trial(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[N] each, for known photos: the best class, the default score, and that with the photo's class removed."""
-        logits, scores, without = self.fusion.trial(features, self.texts, all_but_own(labels, len(self.zero_shot)))
-        embeddings, scores = self.embeddings(features), scores.amax(-1)
-        best = self.corrections.class_logits(embeddings, logits).argmax(-1)
-        return best, scores + self.corrections.score_shift(embeddings, scores), without.amax(-1)
+        decisions, without = self.fusion.trial(features, self.texts, all_but_own(labels, len(self.classes)))
+        decisions = self._with_answers(features, decisions)
+        return decisions.logits.argmax(-1), decisions.scores, without
 
     def changed(self, *, terms: Collection[str]) -> Self:
         """A head with only some of the terms, and no thresholds: for an ablation, such as `terms=["last_layer"]`."""

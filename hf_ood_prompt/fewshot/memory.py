@@ -11,8 +11,8 @@ from ..detection.head import Head
 from ..detection.memory import HeldOut, Memory
 from ..embedding.cache import recall_path
 from ..embedding.copies import Identities
-from .corrections import class_width
 from .examples import Examples, Photo
+from .support import class_width
 
 
 def identities_of(photos: Sequence[Photo], examples: Examples) -> Identities:

@@ -17,6 +17,9 @@ def threshold_samples(
     covered = {photo.label for photo in examples.calibration}
     if crops is not None:
         crops = crops[examples.support.counts[examples.support.shot_labels] == 1]
+    # With one class removed, two must be left to contrast. After `calibrate`, the owner has chosen the photos to fit.
+    has_look_alikes = head.fusion.conditions and sum(count > 0 for count in head.counts) >= 3
+    look_alikes = validation.as_look_alike.tolist() if has_look_alikes and examples.calibration_is_labelled else []
     samples = {}
     for name, scores in validation.scores.items():
         left_out = scores[count:].tolist()
@@ -28,6 +31,7 @@ def threshold_samples(
             left_out=left_out,
             is_fair=examples.calibration_is_fair,
             without=[each for each in examples.classes if each not in covered],
+            look_alikes=look_alikes if head.is_standardised(name) else [],
             is_standardised=head.is_standardised(name),
         )
     return samples

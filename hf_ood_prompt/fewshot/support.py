@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..detection.memory import TYPICAL_CLASS_WIDTH
 from ..detection.scores import log_odds
 
 
@@ -119,3 +120,11 @@ class SupportSet(Texts):
     def class_means(self) -> Tensor:
         """[K, D], of unit length."""
         return normalize(self.per_class(self.shots[:, : self.names.shape[1]]), dim=-1)
+
+
+def class_width(rows: Tensor, labels: Tensor) -> float:
+    """The mean of 1 - cosine between two unit rows of a class."""
+    counts = labels.bincount()
+    sums = rows.new_zeros(len(counts), rows.shape[1], dtype=torch.float64).index_add_(0, labels, rows.double())
+    pairs = int((counts * (counts - 1)).sum())
+    return max(0, 1 - float(sums.square().sum() - len(rows)) / pairs) if pairs else TYPICAL_CLASS_WIDTH

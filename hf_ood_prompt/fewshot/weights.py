@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from ..backbones.features import CENTRE, ENCODER, LAST_LAYER, MIDDLE_LAYER, REGIONS
 from ..errors import InputError, check_choice, quoted
+from .conditions import Conditions
 from .cross_validation import Fold, OutOfFold, Separation, folds_of, label_separation, score_separation
 from .fusion import Fusion, Weighted
 from .support import SupportSet
@@ -62,6 +63,8 @@ class _Validated:
     prior: Separation
     trust: Tensor
     """[K], from 0 to 1: how far it can speak for each class."""
+    usual: float | None = None
+    """Of prototypes: their mean evidence over the classes, on known photos."""
 
 
 def terms_of_photos(parts: Collection[str]) -> list[str]:
@@ -95,7 +98,8 @@ def paper_fusion(support: SupportSet) -> Fusion:
 def fit_fusion(support: SupportSet, terms: Collection[str] = TERMS) -> Fusion:
     """A typical photo of a known class scores about 0, and the unit is about the spread of such photos' scores."""
     shown = (support.counts > 0).float()
-    fused, label_scale = _terms_of_shots(support, terms) if shown.any() else ({}, TYPICAL_SHARPNESS)
+    validated = _validate_terms(support, terms) if shown.any() else {}
+    fused, label_scale = _terms_of_shots(validated, support, terms) if validated else ({}, TYPICAL_SHARPNESS)
     if not shown.all():
         fused = {
             name: replace(w, weight=shown * w.weight, label_weight=shown * w.label_weight) for name, w in fused.items()
@@ -103,11 +107,11 @@ def fit_fusion(support: SupportSet, terms: Collection[str] = TERMS) -> Fusion:
         weight = (1 - shown) / NAMES_PRIOR.spread
         term = NamesAlone.fit(support, TYPICAL_LEAD, NAMES_PRIOR.spread)
         fused[NAMES_ALONE] = Weighted(term, weight, label_scale * weight, 1 - float(shown.mean()))
-    return Fusion(fused)
+    usual = {name: each.usual for name, each in validated.items() if each.usual is not None}
+    return Fusion(fused, Conditions.fit(support, usual))
 
 
-def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[str, Weighted], float]:
-    """Also how many of the label's logits make one unit of the score."""
+def _validate_terms(support: SupportSet, terms: Collection[str]) -> dict[str, _Validated]:
     folds = list(folds_of(support, ENOUGH_TO_WEIGH))
     validated = {NAMES: _validate_names(support, folds)} if NAMES in terms else {}
     for name in terms_of_photos(support.parts):
@@ -115,8 +119,16 @@ def _terms_of_shots(support: SupportSet, terms: Collection[str]) -> tuple[dict[s
             validated[name] = _validate_prototypes(support, folds, name)
     if NAMES in validated and LAST_LAYER in validated:
         validated[NAMES].score = _on_all_classes(validated[NAMES], validated[LAST_LAYER])
+    return validated
+
+
+def _terms_of_shots(
+    validated: dict[str, _Validated], support: SupportSet, terms: Collection[str]
+) -> tuple[dict[str, Weighted], float]:
+    """Also how many of the label's logits make one unit of the score."""
+    has_folds = bool((support.counts > 1).any())
     weights = _score_weights(validated)
-    label_weights = _label_weights(validated, support) if folds else _one_shot_label_weights(validated, weights)
+    label_weights = _label_weights(validated, support) if has_folds else _one_shot_label_weights(validated, weights)
     fused = {
         name: Weighted(each.term, weights[name], label_weights[name], float(weights[name].mean()) * each.score.spread)
         for name, each in validated.items()
@@ -160,11 +172,14 @@ def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _
     prior = Separation(PRIOR_D_PRIME[part] * each / (each + 1), SPREAD_OF_DISTANCE * distance)
     if folds:
         baseline = out_of_fold.known.mean()
+        mean = out_of_fold.with_own[:, shown].mean()
     else:
-        baseline = term.evidence(support.shots, support).gather(1, support.shot_labels[:, None]).mean() - distance
+        evidence = term.evidence(support.shots, support)
+        baseline = evidence.gather(1, support.shot_labels[:, None]).mean() - distance
+        mean = evidence[:, shown].mean() - (1 - term.contrast) * distance / int(shown.sum())
     term = replace(term, baseline=baseline.expand(len(shown)).clone())
     score, label = score_separation(out_of_fold, shown, prior), label_separation(out_of_fold, shown, prior)
-    return _Validated(term, out_of_fold, score, label, prior, shown.float())
+    return _Validated(term, out_of_fold, score, label, prior, shown.float(), float(mean - baseline))
 
 
 def _on_all_classes(names: _Validated, shots: _Validated) -> Separation:

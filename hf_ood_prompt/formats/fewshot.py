@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..backbones.features import REGIONS
+from ..fewshot.conditions import Conditions
 from ..fewshot.corrections import Corrections
 from ..fewshot.examples import Examples, Photo, Role, WordSearch
 from ..fewshot.fusion import Fusion
@@ -32,6 +33,10 @@ def saved_head(head: FewShotHead) -> Saved:
     tensors |= {f"corrections.{name}": getattr(head.corrections, name) for name in CORRECTION_TENSORS}
     record = head.record() | {name: getattr(head, name) for name in (*HEAD_LISTS, *HEAD_VALUES, "parts")}
     record["fusion"] = fusion
+    record["conditions"] = None
+    if head.fusion.conditions:
+        record["conditions"] = dict(vars(head.fusion.conditions))
+        tensors["class_means"] = record["conditions"].pop("class_means")
     record["corrections"] = {name: each for name, each in vars(head.corrections).items() if isinstance(each, float)}
     return {name: _halved(tensor) for name, tensor in tensors.items()}, record
 
@@ -40,6 +45,7 @@ def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], method: 
     """As it was saved: nothing is fitted."""
     tensors = {name: tensor.float() if tensor.dtype == torch.float16 else tensor for name, tensor in tensors.items()}
     photos, labels, radii = (tensors[f"corrections.{name}"] for name in CORRECTION_TENSORS)
+    conditions = record["conditions"] and Conditions(tensors["class_means"], **record["conditions"])
     own: dict[str, Any] = {name: tuple(record[name]) for name in HEAD_LISTS}
     own |= {name: record[name] for name in HEAD_VALUES}
     return FewShotHead(
@@ -48,7 +54,7 @@ def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], method: 
         zero_shot=tensors["zero_shot"],
         parts=parts_in(record),
         texts=Texts(scale=record["scale"], method=method, **{name: tensors[name] for name in HEAD_TEXTS}),
-        fusion=Fusion.from_saved(tensors, record["fusion"]),
+        fusion=replace(Fusion.from_saved(tensors, record["fusion"]), conditions=conditions),
         corrections=Corrections(photos, labels, radii, **record["corrections"]),
     )
 
