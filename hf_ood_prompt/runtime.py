@@ -146,7 +146,7 @@ class ExportedDetector(Predictor):
             with suppress(InputError):  # The session that is open is slower, but right.
                 self._reopen(self._graph)
         label, confidence, score, _, *ranking = self._session.run(None, {"pixel_values": pixels[None]})
-        return Outcome(label.item(), confidence.item(), score.item(), ranking[0][0] if ranking else None)
+        return Outcome(label.item(), confidence.item(), score.item(), probabilities=ranking[0][0] if ranking else None)
 
 
 def preprocess(image: Image.Image, steps: dict[str, Any]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which unlabelled photos to ask the owner about, and which rejected ones look like a new class."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,18 +13,24 @@ import torch
 from torch import Tensor
 
 from ..data.unknown import UNKNOWN_LABEL
-from ..detection.head import ROWS_AT_ONCE, Head
+from ..detection.head import DEFAULT, ROWS_AT_ONCE, Head, signs_of
 from ..detection.memory import Memory
+from ..detection.shift import CLEAR, LOW_FOR_MOST, Signs, conditions_differ
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..errors import quoted, warn
 from ..images.decoding import ImageSource, as_given, source_path
 from ..images.losses import Losses
 from .answers import write_answers
 
-# The best-scoring photos are nearly all known and rightly labelled, so their answers teach little.
-LOWER_SHARE = 0.65
+# The best-scoring photos are nearly all known and rightly labelled, and the worst are rejected rightly already, so
+# their answers teach little. These are shares of the photos, by rising score.
+LOWEST_SHARE, LOWER_SHARE = 0.2, 0.75
+# A photo that is this many units of the default score under the threshold is no question either.
+FAR_UNDER = 3.0
+# Under other conditions, this many known photos of each class mend the model.
+PHOTOS_A_CLASS = 2
 # Many questions reach further up, where the look-alikes that deceive it most are.
-PHOTOS_A_QUESTION = 3
+PHOTOS_A_QUESTION = 2
 # Beyond this many photos, an even sample of them is clustered.
 MOST_CLUSTERED = 3000
 # In 1 - cosine. Camera frames of one scene are closer than this.
@@ -51,11 +58,21 @@ class Question:
 
 
 class Review(list[Question]):
-    """The questions, most telling first. `groups` has the rejected photos that resemble each other, largest first."""
+    """The questions, most telling first. `groups` has the rejected photos that resemble each other, largest first.
 
-    def __init__(self, questions: Iterable[Question] = (), groups: Iterable[list[Question]] = ()) -> None:
+    `conditions_changed` says whether the photos seem to show the known classes under another camera, light or
+    background. The first questions are then about each class in turn, since those answers mend it.
+    """
+
+    def __init__(
+        self,
+        questions: Iterable[Question] = (),
+        groups: Iterable[list[Question]] = (),
+        conditions_changed: bool = False,
+    ) -> None:
         super().__init__(questions)
         self.groups = list(groups)
+        self.conditions_changed = conditions_changed
 
     def save(self, file: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the sheet that `update(answers=file)` reads once its column `answer` is filled in.
@@ -91,20 +108,29 @@ class Pool(NamedTuple):
     embeddings: Tensor
     points: Tensor
     """In the head's similarity space."""
+    signs: list[Signs]
+    """Empty for a head that cannot tell other conditions."""
 
     @classmethod
+    @torch.autocast("cpu", enabled=False)
     def of(cls, head: Head, rows: Iterator[Tensor], most: int) -> "Pool | None":
-        columns, count = list[Tensor](), 0
+        columns: list[Tensor] = []
+        signs: list[Signs] = []
+        count = 0
         while batch := list(islice(rows, ROWS_AT_ONCE)):
             features = torch.stack(batch)
             spaces = head.embeddings(features).half(), head.similarity_space(features).half()
-            predicted = head.predict(features)
-            parts = predicted.scores, predicted.labels, *spaces
+            decisions = head.decide(features)
+            signs += signs_of(decisions, head.rule(DEFAULT))
+            parts = decisions.scores, decisions.logits.argmax(-1), *spaces
             columns = columns or [part.new_empty(most, *part.shape[1:]) for part in parts]
             for column, part in zip(columns, parts, strict=True):
                 column[count : count + len(batch)] = part
             count += len(batch)
-        return cls(*(column[:count] for column in columns)) if count else None
+        if not count:
+            return None
+        scores, labels, embeddings, points = (column[:count] for column in columns)
+        return cls(scores, labels, embeddings, points, signs)
 
 
 def review_images(
@@ -152,7 +178,7 @@ def review_pool(
     if pool is None:
         return Review()
     scores, labels = pool.scores, pool.labels
-    threshold = memory.head.threshold_value("default")
+    threshold = memory.head.threshold_value(DEFAULT)
     rejected = scores < (-torch.inf if threshold is None else threshold)
 
     def question(row: int) -> Question:
@@ -161,18 +187,47 @@ def review_pool(
 
     if count is None:
         return Review(map(question, range(len(indices))))
-    order = scores.argsort(stable=True)
-    lower = max(round(LOWER_SHARE * len(order)), PHOTOS_A_QUESTION * count)
-    asked = _central(memory, pool, _sample(order[:lower]), _sample(order[lower:]), count)
+    conditions_changed = conditions_differ(pool.signs)
+    first = _of_each_class(pool) if conditions_changed else []
+    if threshold is not None and memory.head.is_standardised(DEFAULT):
+        hopeless = int((scores < threshold - FAR_UNDER).sum())
+    else:
+        hopeless = 0
+    middle, spare = _in_doubt(scores, int(rejected.sum()), hopeless, count)
+    # Where centres fall on near-duplicates, other photos fill their places.
+    candidates = torch.cat([torch.tensor(first, dtype=torch.long), _central(pool, middle, count), middle, spare])
+    asked = _without_duplicates(memory, pool, candidates, count)
     groups = _groups(memory, pool, _sample(rejected.nonzero().flatten()))
-    return Review(map(question, asked), ([question(row) for row in group] for group in groups))
+    return Review(map(question, asked), ([question(row) for row in group] for group in groups), conditions_changed)
+
+
+def _in_doubt(scores: Tensor, rejected: int, hopeless: int, count: int) -> tuple[Tensor, Tensor]:
+    """The rows whose answers can teach most, and the others."""
+    order = scores.argsort(stable=True)
+    rest = len(order) - hopeless
+    start = min(rejected, hopeless + round(LOWEST_SHARE * rest))
+    stop = min(len(order), max(hopeless + round(LOWER_SHARE * rest), start + PHOTOS_A_QUESTION * count))
+    start = max(0, min(start, stop - count))
+    return _sample(order[start:stop]), _sample(torch.cat([order[stop:], order[:start].flip(0)]))
+
+
+def _of_each_class(pool: Pool) -> list[int]:
+    """Unfamiliar photos that are probably known, of the classes in turn."""
+    by_class: dict[int, list[int]] = {}
+    for row in pool.scores.argsort(descending=True, stable=True).tolist():
+        signs = pool.signs[row]
+        if signs.clarity >= CLEAR and signs.familiarity < LOW_FOR_MOST:
+            by_class.setdefault(signs.label, []).append(row)
+    # The best of a class are known for sure, and its worst are often look-alikes.
+    places = np.linspace(0.1, 0.4, PHOTOS_A_CLASS)
+    return [rows[math.ceil(place * (len(rows) - 1))] for place in places for rows in by_class.values()]
 
 
 def _sample(rows: Tensor) -> Tensor:
     return rows[torch.linspace(0, len(rows) - 1, min(len(rows), MOST_CLUSTERED)).round().long()]
 
 
-def _central(memory: Memory, pool: Pool, rows: Tensor, spare: Tensor, count: int) -> list[int]:
+def _central(pool: Pool, rows: Tensor, count: int) -> Tensor:
     """The photo nearest each k-means centre, of large clusters first: its answer speaks for its neighbours."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
@@ -181,9 +236,10 @@ def _central(memory: Memory, pool: Pool, rows: Tensor, spare: Tensor, count: int
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct photos than centres
         clusters = KMeans(min(count, len(rows)), n_init=3, random_state=0).fit(points)
     sizes = np.bincount(clusters.labels_, minlength=clusters.n_clusters)
-    central = rows[clusters.transform(points).argmin(0)[np.argsort(-sizes, kind="stable")]]
-    # Where centres fall on near-duplicates, the lowest scores fill their places.
-    candidates = torch.cat([central, rows, spare])
+    return rows[clusters.transform(points).argmin(0)[np.argsort(-sizes, kind="stable")]]
+
+
+def _without_duplicates(memory: Memory, pool: Pool, candidates: Tensor, count: int) -> list[int]:
     embeddings = torch.nn.functional.normalize(pool.embeddings[candidates].float(), dim=-1)
     closest = min(DUPLICATE_DISTANCE, memory.class_width() / 5)
     chosen: list[int] = []

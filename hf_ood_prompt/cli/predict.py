@@ -70,7 +70,7 @@ def predict(
         "is_ood",
         *["top"] * bool(top_k),
         *EXPLAINED * explain,
-        *["attention"] * (explain and form is Format.jsonl),
+        *["attention", "class_fit", "familiarity"] * (explain and form is Format.jsonl),
         *["action"] * has_action,
     ]
     print_predictions(results, detector.class_names, columns, form, action)

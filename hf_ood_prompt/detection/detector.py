@@ -157,6 +157,8 @@ class Detector(Predictor, Generic[H]):
         confidence, label = probabilities.max(-1)
         id_score = decisions.scores if score == DEFAULT else self._score(head, score, [source], row)
         outcome = Outcome(int(label), float(confidence), float(id_score))
+        if score == DEFAULT and decisions.familiarity is not None and decisions.clarity is not None:
+            outcome = replace(outcome, familiarity=float(decisions.familiarity), clarity=float(decisions.clarity))
         if memory is None:
             return outcome
         outcome = replace(outcome, probabilities=probabilities.numpy(), nearest=memory.nearest_shot(row))

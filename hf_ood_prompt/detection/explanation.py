@@ -11,6 +11,7 @@ from ..text import printable
 
 # Blue, so that the shade shows on black photos too.
 SHADE = (10, 30, 90)
+OTHER_CONDITIONS = "other_conditions"
 
 
 @dataclass(frozen=True)
@@ -101,10 +102,20 @@ class Explanation:
     """Where it looked. None for a model that reads only the whole photo, for an export, and for other scores."""
     action: str | None = None
     """"accept" or "reject"; or with a certified precision, "ask" where it is neither sure enough nor rejected."""
+    familiarity: float | None = None
+    """The part of the score that is about the photo as a whole: about 0 under the usual camera, light and background,
+    and lower under others. The term `other_conditions` may give it back. None for an export, and for other scores."""
+
+    @property
+    def class_fit(self) -> float | None:
+        """The part of the score that tells the classes apart: about 0 for a known thing, and lower for another."""
+        if self.familiarity is None:
+            return None
+        return self.id_score - self.familiarity - self.terms.get(OTHER_CONDITIONS, 0.0)
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON."""
-        return asdict(self)
+        return asdict(self) | {"class_fit": self.class_fit}
 
     def __str__(self) -> str:
         verdict = f"unknown (closest: {self.label})" if self.is_ood else self.label
@@ -120,6 +131,13 @@ class Explanation:
         )
         terms = ", ".join(f"{name} {value:+.2f}" for name, value in self.terms.items() if abs(value) >= 0.005)
         lines = [f"score {self.id_score:.2f}{margin}: {terms}"]
+        if self.familiarity is not None:
+            relief = self.terms.get(OTHER_CONDITIONS, 0.0)
+            forgiven = f", of which {relief:.2f} is given back" if relief >= 0.005 else ""
+            lines.append(
+                f"fit to its class {self.class_fit:+.2f}; "
+                f"familiarity of the camera, light and background {self.familiarity:+.2f}{forgiven}"
+            )
         if nearest := self.nearest:
             lines.append(f"nearest shot: {nearest.label}, cosine {nearest.similarity:.3f} {nearest.path or ''}".strip())
         if self.against:

@@ -17,6 +17,7 @@ from .policy import ThresholdPolicy
 from .reference import Reference
 from .rule import Rule
 from .scores import energy, logit_gap, max_logit, max_softmax
+from .shift import Signs
 from .thresholds import Threshold
 
 DEFAULT, ODIN_SCORE, GL_MCM, PATCHES = "default", "odin", "gl_mcm", "prompt_patches"
@@ -175,6 +176,15 @@ class Head(ABC):
             parts.append((labels, confidences, decisions.scores))
         return Predicted(*map(torch.cat, zip(*parts, strict=True)))
 
+    @torch.autocast("cpu", enabled=False)
+    def signs(self, features: Tensor) -> list[Signs]:
+        """For each row, what tells other conditions from other things. Empty for a head that cannot tell."""
+        rule = self.rule(DEFAULT)
+        found = []
+        for rows in features.split(ROWS_AT_ONCE):
+            found += signs_of(self.decide(rows), rule)
+        return found
+
     def record(self) -> dict[str, Any]:
         """The fields that every head has, but `zero_shot`, as JSON."""
         return {
@@ -201,6 +211,14 @@ class Head(ABC):
             "results": record["results"],
             "examples_digest": record["examples"],
         }
+
+
+def signs_of(decisions: Decisions, rule: Rule) -> list[Signs]:
+    if decisions.familiarity is None or decisions.clarity is None:
+        return []
+    rejected = [bool(rule.is_ood(score)) for score in decisions.scores.tolist()]
+    labels = decisions.logits.argmax(-1).tolist()
+    return list(map(Signs, labels, rejected, decisions.familiarity.tolist(), decisions.clarity.tolist()))
 
 
 def plain_name(score: str) -> str:

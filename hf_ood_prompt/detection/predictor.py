@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,21 +12,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import defaults
-from ..errors import InputError, check_range
+from ..errors import InputError, check_range, warn
 from ..images.decoding import ImageSource, UnreadableImageError
 from ..images.sources import Images, each_image, image_sources
 from .explanation import Against, Attention, Explanation, Nearest, Ranked
 from .prediction import Prediction, raise_unreadable
 from .rule import Rule
+from .shift import ADVICE, Signs, rejected_for_conditions
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a model computed for one image. The fields after `id_score` are filled only for an explanation."""
+    """What a model computed for one image. The fields after `clarity` are filled only for an explanation."""
 
     label: int
     confidence: float
     id_score: float
+    familiarity: float | None = None
+    clarity: float | None = None
     probabilities: np.ndarray | None = None
     terms: Mapping[str, float] = field(default_factory=dict)
     nearest: Nearest | None = None
@@ -33,6 +37,7 @@ class Outcome:
     attention: Attention | None = None
 
 
+MOST_WATCHED = 1000
 Outcomes = Iterator[tuple[Any, Outcome | UnreadableImageError]]
 
 
@@ -94,6 +99,7 @@ class Predictor(ABC):
             nearest=outcome.nearest,
             against=outcome.against,
             attention=outcome.attention,
+            familiarity=outcome.familiarity,
             action=rule.action(prediction),
         )
 
@@ -131,6 +137,7 @@ class Predictor(ABC):
         """
         rule = self._rule_to_predict(score)
         outcomes = self._outcomes(each_image(images, keep_going=True), rule.score, batch_size, explain=False)
+        outcomes = _watched(outcomes, rule)
         return (
             (given, self._prediction(each, rule) if isinstance(each, Outcome) else each) for given, each in outcomes
         )
@@ -169,6 +176,7 @@ class Predictor(ABC):
         check_range("top_k", top_k, 1, defaults.MAX_CLASSES)
         rule = self._rule_to_predict(score)
         outcomes = self._outcomes(each_image(images, keep_going=True), rule.score, batch_size, explain=True)
+        outcomes = _watched(outcomes, rule)
         return (
             (given, self._explanation(each, rule, top_k) if isinstance(each, Outcome) else each)
             for given, each in outcomes
@@ -201,3 +209,14 @@ class Predictor(ABC):
         if not math.isfinite(value):
             raise InputError(f"The threshold must be a finite number, not {value}.")
         self._choose_threshold(float(value), name)
+
+
+def _watched(outcomes: Outcomes, rule: Rule) -> Outcomes:
+    """The same, and after the last one a warning if the conditions seem to have changed."""
+    latest: deque[Signs] = deque(maxlen=MOST_WATCHED)
+    for given, each in outcomes:
+        if isinstance(each, Outcome) and each.familiarity is not None and each.clarity is not None:
+            latest.append(Signs(each.label, bool(rule.is_ood(each.id_score)), each.familiarity, each.clarity))
+        yield given, each
+    if rejected_for_conditions(latest):
+        warn(ADVICE)

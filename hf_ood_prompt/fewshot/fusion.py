@@ -12,6 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ..detection.explanation import OTHER_CONDITIONS
 from ..detection.head import Decisions
 from ..errors import InputError
 from .conditions import Conditions
@@ -41,7 +42,6 @@ KINDS: dict[str, type[Term]] = {
     "negatives": Negatives,
     "outliers": Outliers,
 }
-OTHER_CONDITIONS = "other_conditions"
 WEIGHTS = ("weight", "label_weight", "share")
 
 

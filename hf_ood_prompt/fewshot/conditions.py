@@ -1,0 +1,84 @@
+"""Telling another kind of thing from a known thing under another camera, light or background.
+
+A prototype term is what tells the classes apart, plus how familiar the whole photo is: its mean evidence over the
+classes. Other conditions lower the second part alone, and may lower it by far more than a look-alike does. So
+
+    relief = gate * share * unfamiliarity
+
+is given back to the score. The share rises from 0 to 1 as the unfamiliarity grows from slight to marked. The gate is
+open for a photo that is of the classes' general kind, and clearly of one class.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from torch import Tensor
+
+from .support import SupportSet, class_width
+
+# In units of the score. A look-alike from the same sitting is often slightly unfamiliar, and seldom markedly.
+SLIGHT, MARKED = 0.5, 1.5
+# 1 - cosine, between a photo and the mean of a class, from which the two are unrelated.
+UNRELATED = 0.35
+# The gate closes between these shares of the way from a known photo's distance to that.
+OPEN_UNTIL, CLOSED_FROM = 0.4, 0.8
+# It also closes between these confidences.
+SURE, UNSURE = 0.9, 0.6
+
+
+class Circumstances(NamedTuple):
+    """[N] each."""
+
+    familiarity: Tensor
+    """The part of the score that is about the whole photo. It is about 0 for a usual one."""
+    gate: Tensor
+    relief: Tensor
+
+
+@dataclass(frozen=True)
+class Conditions:
+    class_means: Tensor  # [K, D], of unit length; 0 for a class without shots
+    usual: dict[str, float]
+    """Each prototype term's mean evidence over the classes, on known photos that it was not fitted on."""
+    open_until: float
+    closed_from: float
+    slight: float = SLIGHT
+    marked: float = MARKED
+    sure: float = SURE
+    unsure: float = UNSURE
+
+    @classmethod
+    def fit(cls, support: SupportSet, usual: dict[str, float]) -> Self | None:
+        """None where nothing is left to judge by once familiarity is set aside."""
+        # A photo is about half as far from its class's mean as from another photo of that class.
+        known = class_width(support.shots[:, : support.names.shape[1]], support.shot_labels) / 2
+        if int((support.counts > 0).sum()) < 2 or not usual or known >= UNRELATED:
+            return None
+        way = UNRELATED - known
+        return cls(support.class_means, usual, known + OPEN_UNTIL * way, known + CLOSED_FROM * way)
+
+    def judge(
+        self,
+        features: Tensor,
+        evidence: Mapping[str, Tensor],
+        weights: Mapping[str, Tensor],
+        logits: Tensor,
+        present: Tensor | None = None,
+    ) -> Circumstances:
+        """By the terms' `evidence` [N, K] and `weights` [K]. `present` [N, K] leaves each row only some classes."""
+        shown = (self.class_means.abs().amax(-1) > 0).float()
+        counted = shown if present is None else shown * present
+        familiarity = features.new_zeros(features.shape[0])
+        for name in filter(weights.__contains__, self.usual):
+            mean = (counted * evidence[name]).sum(-1) / counted.sum(-1).clamp(min=1)
+            weight = (shown * weights[name]).sum() / shown.sum()
+            familiarity = familiarity + weight * (mean - self.usual[name])
+        distance = 1 - (counted * (features[:, : self.class_means.shape[1]] @ self.class_means.T)).amax(-1)
+        confidence = (counted * logits.softmax(-1)).amax(-1)
+        gate = _ramp(distance, self.closed_from, self.open_until) * _ramp(confidence, self.unsure, self.sure)
+        return Circumstances(familiarity, gate, gate * _ramp(-familiarity, self.slight, self.marked) * -familiarity)
+
+
+def _ramp(values: Tensor, zero_at: float, one_at: float) -> Tensor:
+    return ((values - zero_at) / (one_at - zero_at)).clamp(0, 1)
