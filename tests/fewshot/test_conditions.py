@@ -1,0 +1,106 @@
+"""Other conditions move every photo in one direction, which tells no class from another."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from hf_ood_prompt.analysis.review import Pool, review_pool
+from hf_ood_prompt.detection.memory import Memory
+from hf_ood_prompt.detection.policy import Sample, ThresholdPolicy, threshold_for
+from hf_ood_prompt.detection.shift import conditions_differ, rejected_for_conditions
+from hf_ood_prompt.fewshot.terms.prototypes import Prototypes
+from tests.fewshot.tasks import SIZE, Task
+
+
+def moved(task, features, last=0.25, middle=2.0):
+    """As under another camera, which the middle layer notices most."""
+    directions = normalize(torch.randn(2, SIZE, generator=torch.Generator().manual_seed(7)), dim=-1)
+    directions = normalize(directions - (directions * task.common).sum(-1, keepdim=True) * task.common, dim=-1)
+    parts = zip(features.split(SIZE, dim=1), (last, middle), directions, strict=True)
+    return torch.cat([normalize(part + amount * direction, dim=-1) for part, amount, direction in parts], dim=1)
+
+
+@pytest.fixture(scope="module")
+def task():
+    return Task(last=0.3, middle=0.2)
+
+
+@pytest.fixture(scope="module")
+def head(task):
+    return task.head(shots=10, names="codes", held_out=8)
+
+
+def without_relief(head):
+    return replace(head, fusion=replace(head.fusion, conditions=None))
+
+
+def kept(head, features):
+    return float((head.score(features) >= head.threshold_value("default")).float().mean())
+
+
+def test_known_photos_are_kept_under_other_conditions_and_unrelated_ones_are_not(task, head):
+    known = moved(task, task.known()[0])
+    unrelated = task.directions(100, 2).flatten(1)
+    assert kept(without_relief(head), known) < 0.2
+    assert kept(head, known) > 0.6
+    assert kept(head, unrelated) == 0
+    assert kept(head, moved(task, task.unknown())) < kept(head, known) - 0.3
+
+
+def test_familiarity_is_the_weighted_mean_cosine_and_the_terms_sum_to_the_score(task, head):
+    rows = torch.cat([task.known()[0], moved(task, task.known()[0])])
+    decisions = head.decide(rows)
+    by_hand = sum(
+        each.weight.mean() * (1 - each.term.contrast) * each.term.cosines(rows).mean(-1)
+        for each in head.fusion.terms.values()
+        if isinstance(each.term, Prototypes)
+    )
+    torch.testing.assert_close(decisions.familiarity - by_hand, (decisions.familiarity - by_hand)[0].expand(len(rows)))
+    assert abs(decisions.familiarity[:100].mean()) < 0.2
+    torch.testing.assert_close(sum(decisions.terms.values()).double(), decisions.scores, atol=1e-4, rtol=0)
+
+
+def test_one_class_has_only_familiarity_to_go_by():
+    assert Task(classes=1).head(shots=6).fusion.conditions is None
+
+
+def test_a_change_of_conditions_is_told_from_look_alikes_and_unrelated_photos(task, head):
+    known = task.known()[0]
+    assert conditions_differ(head.signs(moved(task, known)))
+    for others in (known, task.unknown(), task.directions(100, 2).flatten(1)):
+        assert not conditions_differ(head.signs(others))
+    strict = replace(head, thresholds={"default": replace(head.thresholds["default"], value=5.0)})
+    assert rejected_for_conditions(strict.signs(moved(task, known)))
+    assert not rejected_for_conditions(strict.signs(known))
+
+
+def test_review_asks_about_each_class_under_other_conditions(task, head):
+    known, labels = task.known()
+    rows = moved(task, torch.cat([known, task.unknown()]))
+    names = [f"{row}.png" for row in range(len(rows))]
+    review = review_pool(Memory(head), head.classes, names, range(len(rows)), Pool.of(head, iter(rows), len(rows)), 10)
+    assert review.conditions_changed
+    assert {int(labels[each.index]) for each in review if each.index < len(known)} == set(range(task.classes))
+
+
+def test_review_passes_over_what_is_rejected_by_far(task, head):
+    rows = torch.cat([task.known()[0], task.directions(200, 2).flatten(1)])
+    names = [f"{row}.png" for row in range(len(rows))]
+    review = review_pool(Memory(head), head.classes, names, range(len(rows)), Pool.of(head, iter(rows), len(rows)), 10)
+    assert not review.conditions_changed
+    assert len(review) == 10
+    assert sum(each.index >= 100 for each in review) <= 1
+
+
+@pytest.mark.parametrize(
+    ("look_alike", "tpr", "lowered"), [(-0.4, 0.95, 0), (-1.5, 0.95, 0.6), (-9, 0.95, 1.5), (-9, 0.8, 0)]
+)
+def test_the_threshold_moves_into_a_wide_gap_unless_a_stricter_one_was_asked_for(look_alike, tpr, lowered):
+    sample = Sample(np.linspace(0, 1, 19).tolist())
+    plain = threshold_for("default", ThresholdPolicy(tpr), sample)
+    found = threshold_for("default", ThresholdPolicy(tpr), replace(sample, look_alikes=[look_alike] * 19))
+    assert plain.value - found.value == pytest.approx(lowered, abs=1e-3)
+    assert found.guaranteed
