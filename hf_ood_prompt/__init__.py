@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from .errors import OODPromptWarning as OODPromptWarning
     from .export.graph import export_onnx as export_onnx
     from .fewshot.change import Change as Change
+    from .fewshot.suspects import Suspect as Suspect
+    from .fewshot.suspects import Suspects as Suspects
     from .fitting import fit as fit
     from .idlike.arguments import IDLikeTrainingArguments as IDLikeTrainingArguments
     from .idlike.config import IDLikeConfig as IDLikeConfig
@@ -82,6 +84,8 @@ _HOMES = {
     "PromptMethod": "idlike.methods.base",
     "Question": "analysis.review",
     "Review": "analysis.review",
+    "Suspect": "fewshot.suspects",
+    "Suspects": "fewshot.suspects",
     "SegmentationEvaluation": "segmentation.evaluation",
     "SegmenterConfig": "segmentation.config",
     "SegmenterTrainer": "segmentation.trainer",

@@ -30,6 +30,7 @@ ON_A_SET = {
     "export": r"int8 \| [\d.]+ / [\d.]+ \|",
     "odin_and_outliers": r"`odin` \| [\d.]+ \|",
     "recipes": r"`locoop` \| [\d.]+ / [\d.]+",
+    "suspects": r"(?s)Wrong labels, of 2 a set \| \d / \d \|.*After answering the sheet \| [\d.]+ /",
 }
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from .. import defaults
 from ..data.reader import DataReader, read_names
@@ -116,10 +116,14 @@ def _by_class(datasets: list[Any], class_names: list[str]) -> dict[str, list[Any
 
 def review(
     model: options.Model,
-    paths: options.Paths,
+    paths: Annotated[
+        list[str] | None,
+        Argument(help="Images, or folders to search. With --suspects, only if they were moved.", metavar="PATH..."),
+    ] = None,
     output: Annotated[Path, Option(help="The sheet to fill in.", metavar="CSV")] = Path("answers.csv"),
     count: Annotated[int, Option(help="How many photos to ask about.")] = defaults.REVIEW_COUNT,
     random: Annotated[bool, Option("--random", help="Choose at random, for `calibrate --precision`.")] = False,
+    suspects: Annotated[bool, Option("--suspects", help="Ask about the model's own doubtful photos.")] = False,
     groups: Annotated[Path | None, Option(help="Also write a sheet of the likely new classes.", metavar="CSV")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
     revision: options.Revision = None,
@@ -128,30 +132,64 @@ def review(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
 ) -> None:
-    """Choose the unlabelled photos whose labels would teach the model most, and write a sheet to fill in."""
+    """Choose the photos whose labels would teach the model most, and write a sheet to fill in."""
     from ..analysis.answers import check_new_sheet
     from ..auto import load_detector
     from .predict import image_files
 
+    if suspects and (random or groups):
+        raise InputError("--random and --groups are for new photos, and --suspects is for the model's own. Choose one.")
+    if not (paths or suspects):
+        raise InputError("Give the new photos to ask about, or --suspects to check the model's own.")
+    if suspects and count < 1:
+        raise InputError(f"--count must be at least 1, not {count}.")
     if random and groups:
         raise InputError("--groups needs all the photos, and --random looks at a sample. Run them one after the other.")
     check_writable(output, groups)
     for sheet in filter(None, (output, groups)):
         check_new_sheet(sheet, overwrite)
-    files = list(image_files(paths, "A sheet of questions"))
+    files = list(image_files(paths, "A sheet of questions")) if paths else []
     detector = load_detector(
         model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
+    if suspects:
+        _ask_about_suspects(detector, files, count, output, overwrite)
+        return
     questions = detector.review(files, count=count, random=random)
     if not len(questions):
         raise InputError("There is nothing to ask: these files are unreadable, or already learned. Give new photos.")
     questions.save(output, overwrite)
     if groups:
         questions.save_groups(groups, overwrite)
+    if questions.conditions_changed:
+        print(
+            "The camera, the light or the background seems to have changed since training. The first questions are "
+            "about each class in turn, and your answers to them mend that."
+        )
     for number, group in enumerate(questions.groups[:GROUPS_SHOWN], 1):
         examples = ", ".join(str(each.path) for each in group[:3])
         print(printable(f"Likely new class, group {number}: {len(group)} rejected photos, such as {examples}"))
     say(
         f"Wrote {len(questions)} questions to {output}. In the column `answer`, type a class, new or known, or "
         f"`unknown`. Then give the sheet to `{'calibrate --precision' if random else 'update --answers'}`."
+    )
+
+
+def _ask_about_suspects(detector: Any, files: list[Any], count: int, output: Path, overwrite: bool) -> None:
+    from ..fewshot.detector import FewShotDetector
+    from ..fewshot.suspects import Suspects
+
+    if not isinstance(detector, FewShotDetector):
+        raise InputError("--suspects needs a model from `train`. This kind of model keeps no examples to check.")
+    found = detector.suspects(files or None)
+    asked = Suspects(found[:count])
+    for suspect in asked:
+        print(printable(f"{'Clear' if suspect.is_clear else 'Doubtful'}: {suspect}"))
+    asked.save(output, overwrite)
+    if not found:
+        say(f"None of the model's photos is doubtful, so {output} has no questions.")
+        return
+    say(
+        f"Wrote {sum(bool(each.path) for each in asked)} of {len(found)} doubtful photos to {output}. In the column "
+        "`answer`, type each one's right class, or `unknown`. Then give the sheet to `update --answers`."
     )

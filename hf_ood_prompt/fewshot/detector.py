@@ -24,6 +24,7 @@ from .examples import Examples, Photo, Role
 from .fit import Fitted, fit_head, rejecting_retired
 from .head import FewShotHead
 from .memory import ExampleMemory
+from .suspects import Suspects, by_digest, find_suspects
 from .update import Update
 from .words import MAX_WORDS, clean_words
 
@@ -168,6 +169,25 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
         update.set_words(typed, _as_list(veto), words)
         update.spare_new_classes(given)
         return update.apply(given, tpr)
+
+    def suspects(self, photos: Images | None = None) -> Suspects:
+        """The shots and held-out photos that seem to be in the wrong class, or of no class.
+
+        It needs the model's examples, and encodes nothing. Give the right answers to `update`. A photo that you have
+        answered for in this way is not listed again.
+
+        Args:
+            photos: The training photos, if they were moved or are no files. They only serve to fill in `image`.
+
+        Returns:
+            The doubtful photos, worst first. Its `save` writes a sheet for `update(answers=...)`.
+
+        Raises:
+            InputError: The model came without its examples.
+        """
+        self._current_head()
+        examples = self._adapter.fitted("`suspects`").examples
+        return find_suspects(examples, {} if photos is None else by_digest(image_sources(photos)))
 
     def forget_held_out(self) -> None:
         """Drop the held-out photos from the examples. Decisions stay; an update then has no guarantee."""

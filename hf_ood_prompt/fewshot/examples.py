@@ -40,6 +40,8 @@ class Photo:
     """Of an unknown photo: a class that came later, and that it must not count against."""
     original: str = ""
     """Of a copy: the digest of the photo that counts for it."""
+    confirmed: bool = False
+    """The owner answered for it when the model already held it, so its label is no longer doubted."""
 
 
 @dataclass(frozen=True)

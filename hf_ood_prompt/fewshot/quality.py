@@ -78,8 +78,8 @@ def quality_warnings(quality: Mapping[str, Any]) -> list[str]:
     if quality["accuracy"] is not None and quality["accuracy"] < POOR_ACCURACY:
         warnings.append(
             f"This model often confuses its own classes (accuracy {percent(quality['accuracy'])}%). "
-            "If an earlier warning names a fault of the images, mend that first. Otherwise, check the photos' labels, "
-            "and give it more photos."
+            "If an earlier warning names a fault of the images, mend that first. Otherwise, give it more photos. "
+            "`review --suspects` lists those whose labels are doubtful."
         )
     return warnings
 

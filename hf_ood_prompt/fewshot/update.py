@@ -200,6 +200,7 @@ class Update:
                     original = old.digest
             role = Role.COPY if original else Role.SUPPORT
             photo = Photo(features.clone(), label, digests[row], role, True, guides, original=original)
+            photo = replace(photo, confirmed=bool(same[row]))
             if place is None:
                 photos.append(photo)
             else:

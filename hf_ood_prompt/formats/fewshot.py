@@ -80,6 +80,7 @@ def examples_from_saved(
 ) -> Examples:
     features = torch.cat([tensors["photos"], tensors["regions"].float()], dim=1)
     columns = record["photos"] | {"role": list(map(Role, record["photos"]["role"]))}
+    columns.setdefault("confirmed", [False] * len(features))
     own: dict[str, Any] = {name: tensors[name] for name in EXAMPLE_TEXTS}
     own |= {name: record[name] for name in EXAMPLE_VALUES}
     own |= {name: Words(tuple(record[name]), tensors[name]) for name in EXAMPLE_WORDS}

@@ -22,6 +22,7 @@ from ..fewshot.answers import without_answered
 from ..fewshot.examples import Examples, Photo, WordSearch
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
+from ..fewshot.suspects import warn_of_suspects
 from ..fewshot.weights import LEARNED, TERMS, WORDS
 from ..fewshot.words import clean_words, usable_words, with_negatives, with_searches
 from ..training.photos import TrainingPhotos
@@ -198,6 +199,7 @@ class IDLikeTrainer(DetectorTrainer):
             self._set_patch_threshold(head)
         if self._head_before:
             _warn_of_lost_thresholds(self._head_before, head)
+        warn_of_suspects(self.model.examples, [data.photos.shots, data.photos.held_out])
         for message in quality_warnings(head.quality or {}):
             warn(message)
 
