@@ -1,17 +1,19 @@
 """Prints how many bad training photos `suspects` finds, how many good ones it names, and what mending them gains."""
 
-import shutil
 import sys
 from collections import Counter, defaultdict
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from tasks import Table, Task, parser
 
 from hf_ood_prompt import IDLikeCLIP, fit
-from hf_ood_prompt.images.files import iter_image_paths
+from hf_ood_prompt.fewshot.examples import Photo
+from hf_ood_prompt.fewshot.fit import fit_head
+from hf_ood_prompt.images.decoding import content_digest
+from hf_ood_prompt.images.sources import image_sources
 from hf_ood_prompt.metrics import auroc
 
 WRONG_LABELS = 2
@@ -23,22 +25,22 @@ def trained(folder: Path) -> IDLikeCLIP:
         return fit(folder, crops=0, words=0)
 
 
-def spoil(source: Path, copy: Path, clean: IDLikeCLIP, seed: int) -> dict[Path, str | None]:
+def spoil(model: IDLikeCLIP, task: Task, seed: int) -> dict[str, str | None]:
     """Move photos to other classes, and add a look-alike to the class that it is closest to. Returns their truth."""
     rng = np.random.default_rng(seed)
-    shutil.copytree(source / "train", copy, copy_function=shutil.copyfile)
-    for folder in copy.iterdir():
-        folder.chmod(0o755)
-    photos = sorted(iter_image_paths([copy]))
-    truth: dict[Path, str | None] = {}
+    photos = list(model.examples.photos)
+    truth: dict[str, str | None] = {}
     for row in rng.choice(len(photos), WRONG_LABELS, replace=False):
         photo = photos[row]
-        other = rng.choice([name for name in clean.class_names if name != photo.parent.name])
-        truth[photo.rename(copy / other / f"moved-{row}{photo.suffix}")] = photo.parent.name
-    near = sorted(iter_image_paths([source / "near"]))
-    look_alike = near[rng.integers(len(near))]
-    closest = clean.class_names[int(clean.head.predict(clean.embed([look_alike])).labels)]
-    truth[shutil.copyfile(look_alike, copy / closest / f"look-alike{look_alike.suffix}")] = None
+        other = rng.choice([name for name in model.class_names if name != photo.label])
+        photos[row] = replace(photo, label=str(other))
+        truth[photo.digest] = photo.label
+    row = int(rng.integers(len(task.near)))
+    digest = content_digest(image_sources(task.photos["near"])[row])
+    closest = model.class_names[int(model.head.predict(task.near[row, None]).labels)]
+    photos.append(Photo(task.near[row], closest, digest))
+    truth[digest] = None
+    model._adapter.take(fit_head(model.examples.with_photos(photos), model.head.policy))
     return truth
 
 
@@ -48,14 +50,13 @@ def measure(model: IDLikeCLIP, task: Task) -> list[float]:
     return [auroc(known, near), *((each >= model.threshold).double().mean().item() for each in (known, near))]
 
 
-def count_and_mend(model: IDLikeCLIP, truth: dict[Path, str | None], counts: Counter) -> None:
+def count_and_mend(model: IDLikeCLIP, task: Task, truth: dict[str, str | None], counts: Counter) -> None:
     """Every suspect is answered with its true class."""
     answers = defaultdict(list)
-    for suspect in model.suspects():
-        path = Path(suspect)
-        answer = truth.get(path, suspect.label)
-        answers[answer].append(path)
-        kind = "good" if path not in truth else "wrong label" if answer else "look-alike"
+    for suspect in model.suspects([*image_sources(task.photos["train"]), *image_sources(task.photos["near"])]):
+        answer = truth.get(suspect.digest, suspect.label)
+        answers[answer].append(suspect.image)
+        kind = "good" if suspect.digest not in truth else "wrong label" if answer else "look-alike"
         counts[kind, "listed"] += 1
         counts[kind, "named"] += suspect.is_clear
     if answers:
@@ -67,19 +68,19 @@ def main() -> None:
     figures = Table()
     counts: dict[str, Counter] = defaultdict(Counter)
     for name in options.sets:
-        clean = trained(options.data / name / "train")
-        task = Task(options.data, name, clean)
-        figures.add("Clean", name, *measure(clean, task))
-        suspects = clean.suspects()
+        model = trained(options.data / name / "train")
+        clean = model._adapter.fitted("Spoiling")
+        task = Task(options.data, name, model)
+        figures.add("Clean", name, *measure(model, task))
+        suspects = model.suspects()
         counts[name]["clean", "listed"] = len(suspects)
         counts[name]["clean", "named"] = sum(suspect.is_clear for suspect in suspects)
         for seed in range(options.seeds):
-            with TemporaryDirectory() as scratch:
-                truth = spoil(options.data / name, Path(scratch, "train"), clean, seed)
-                model = trained(Path(scratch, "train"))
-                figures.add("With three bad photos", name, *measure(model, task))
-                count_and_mend(model, truth, counts[name])
-                figures.add("After answering the sheet", name, *measure(model, task))
+            truth = spoil(model, task, seed)
+            figures.add("With three bad photos", name, *measure(model, task))
+            count_and_mend(model, task, truth, counts[name])
+            figures.add("After answering the sheet", name, *measure(model, task))
+            model._adapter.take(clean)
     counts["all"] = sum(counts.values(), Counter())
     titles = {
         "wrong label": f"Wrong labels, of {WRONG_LABELS * options.seeds} a set",
