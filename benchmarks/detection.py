@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from hf_ood_prompt import IDLikeCLIP, load_images
 from hf_ood_prompt.data.sampling import split_shots
+from hf_ood_prompt.detection.thresholds import photos_needed
 from hf_ood_prompt.fewshot.examples import Examples, Photo, WordSearch
 from hf_ood_prompt.fewshot.fit import fit_head, fit_terms
 from hf_ood_prompt.fewshot.head import FewShotHead
@@ -48,9 +50,10 @@ def share(flags: Tensor) -> float:
     return flags.double().mean().item()
 
 
-def redrawn(task: Task, model: IDLikeCLIP, shots: int, seed: int) -> Examples:
+def redrawn(task: Task, model: IDLikeCLIP, shots: int | None, seed: int) -> Examples:
     """Other shots, without words and without the prompts that were learned on the first ones."""
-    rows = split_shots(task.train_labels.numpy(), model.class_names, shots, seed).shots
+    needed = photos_needed(model.head.policy.tpr)
+    rows = split_shots(task.train_labels.numpy(), model.class_names, shots, seed, fewest_held_out=needed).shots
     photos = (Photo(task.train[row], model.class_names[task.train_labels[row]], guides_words=True) for row in rows)
     examples = model.examples
     no_words = examples.candidates.at([])
@@ -74,18 +77,20 @@ def variants(task: Task, model: IDLikeCLIP, seed: int) -> Iterator[tuple[str, Fe
     yield "**Default**", head
     for title, dropped in ABLATIONS.items():
         yield title, head.changed(terms=[name for name in TERMS if name not in dropped])
+    yield "without the relief for other conditions", replace(head, fusion=replace(head.fusion, conditions=None))
     if "encoder" in head.parts:
         yield "without the second encoder", head.changed(terms=[name for name in TERMS if name != "encoder"])
     yield "Plain whitened prototypes", head.changed(terms=PLAIN)
     codes = model._adapter.embed_names([f"sku {417 + 13 * index:04d}" for index in range(len(head.zero_shot))])[1]
     coded = model.examples.changed(names=codes, candidates=model.examples.candidates.at([]), terms=UNLEARNED)
     yield "Codes for names, `--crops 0`", fit_terms(coded)
-    for shots in (1, 2, 8):
+    for shots in (1, 2, 8, None):
         fewer = redrawn(task, model, shots, seed)
         fewer = with_searches(
             fewer, [WordSearch(fewer.classes, None)], model._adapter.config.class_texts, model.backbone
         )
-        yield f"`--shots {shots} --crops 0`", fit_terms(fewer)
+        title = f"`--shots {shots} --crops 0`" if shots else "All photos, `--crops 0`"
+        yield title, fit_terms(fewer)
     model.update(negatives=task.photos["near"].features["label"].names)
     yield "The near classes' names as negatives", model.head
 
@@ -127,7 +132,6 @@ def main() -> None:
                 decisions.add(f"Look-alikes accepted{rule}", name, share(head.score(task.near) >= threshold))
             decisions.add("Far images accepted", name, share(head.score(task.far) >= model.threshold))
             decisions.add("Far AUROC", name, auroc(head.score(task.test), head.score(task.far)))
-            decisions.add("Near AUROC as `train` estimates it", name, head.training["quality"]["lookalike_auroc"])
             for title, variant in variants(task, model, seed):
                 results.add(title, name, *measure(task, variant))
         classes = len(model.class_names)

@@ -69,7 +69,7 @@ def fit(
     """Train a classifier that also says "none of these". The arguments are the options of `hf-ood-prompt train`.
 
     ```python
-    model = hf_ood_prompt.fit("photos/train", shots=4)
+    model = hf_ood_prompt.fit("photos/train")
     model.predict("a.jpg")
     ```
 
@@ -77,8 +77,8 @@ def fit(
         photos: Labelled photos, as `load_images` takes them, or `{class: photos}`. Those labelled `unknown` are things
             to reject. Leave it out for a model of `classes` alone.
         backbone: A CLIP or SigLIP model, as a Hub id or a folder. By default the recipe's.
-        shots: Photos of each class to learn; the rest set the threshold. By default a fifth is held out, or none
-            where that would be too few for a guarantee.
+        shots: Photos of each class to learn; the rest set the threshold. By default all are learned but for a fifth,
+            up to about 200 in all. None is held out where that would be too few for a guarantee.
         seed: Of the draw of the shots, the crops and the prompts' start.
         recipe: "default"; "paper" for the authors' settings; or their baselines "coop" and "locoop". It fills in what
             is left as None.

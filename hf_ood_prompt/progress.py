@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,9 @@ from contextvars import ContextVar
 from tqdm.auto import tqdm
 
 from .text import printable
+
+# Encoding is timed for this long, and its length is told if at least that much of it is left.
+TIMED_SECONDS, LONG_SECONDS = 5, 60
 
 Listener = Callable[[float, str], object]
 """Gets the share of a stage that is done, and the stage's name."""
@@ -67,3 +71,59 @@ def reporting_to(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+class _Forecast:
+    """Times the first passes that the cache does not hold, and says once how long the rest will take."""
+
+    def __init__(self, passes: int, clock: Callable[[], float]) -> None:
+        self.left = passes
+        self.clock = clock
+        self.start: float | None = None
+        self.timed = 0
+        self.has_spoken = False
+
+    def count(self, passes: int, cached: bool) -> None:
+        self.left -= passes
+        if self.has_spoken:
+            return
+        if self.start is None:
+            # The first batch is not timed, because it includes the warming up.
+            self.start = None if cached else self.clock()
+            self.timed = 0
+            return
+        self.timed += passes
+        elapsed = self.clock() - self.start
+        if elapsed < TIMED_SECONDS:
+            return
+        self.start = None  # Where most of these were cached after all, later ones may not be.
+        seconds = self.left * elapsed / self.timed
+        if seconds >= LONG_SECONDS:
+            self.has_spoken = True
+            say(f"Encoding the photos will take about {_duration(seconds)} more.")
+
+
+_forecast: ContextVar[_Forecast | None] = ContextVar("forecast", default=None)
+
+
+@contextmanager
+def forecasting(passes: int, clock: Callable[[], float] = time.monotonic) -> Iterator[None]:
+    """Around work that puts this many images through the backbone, in any number of stages."""
+    token = _forecast.set(_Forecast(passes, clock))
+    try:
+        yield
+    finally:
+        _forecast.reset(token)
+
+
+def count_passes(passes: int, cached: bool) -> None:
+    """A photo is done, with its crops."""
+    if forecast := _forecast.get():
+        forecast.count(passes, cached)
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if minutes >= 120:
+        return f"{round(minutes / 60)} hours"
+    return f"{minutes} minutes" if minutes > 1 else "a minute"

@@ -145,7 +145,6 @@ def test_from_an_empty_page_through_a_kill_to_a_model(page, clip, folders, tmp_p
         says(page, "sounds like no class")
         press(page, "Train")
         says(page, "Trained")
-        says(page, "the strictness is an estimate")
     with listening(*command, "--host", "::1" if has_ipv6() else "127.0.0.1") as (_, url):
         page.goto(url)
         expect(card(page, "green").locator(".tile img")).to_have_count(13)

@@ -170,15 +170,15 @@ def test_warnings_reach_the_page_in_plain_words(clip, folders, tmp_path, monkeyp
         files = sorted((folders.train / name).iterdir())[:4]
         space.add_class(name, [space.project.store(file.read_bytes(), file.name) for file in files])
     notices = client.post("/api/do/train", json={}).json()["notices"]
-    assert any("the strictness is an estimate" in each for each in notices) and "`" not in "".join(notices)
-    assert client.get("/api/state").json()["notices"] == notices
+    assert notices == []
 
     frames = [Image.new("RGB", (40, 40), colour) for colour in ("red", "blue")]
     frames[0].save(film := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:])
     assert "This photo holds several" in client.post("/api/try", content=film.getvalue()).json()["notices"][0]
     photo = client.post("/api/photos?name=film.gif", content=film.getvalue()).json()["photo"]
     notices = client.post("/api/do/assign", json={"photos": [photo], "to": "red"}).json()["notices"]
-    assert any(each.startswith("“film.gif” holds several") for each in notices)
+    assert any(each.startswith("“film.gif” holds several") for each in notices) and "`" not in "".join(notices)
+    assert client.get("/api/state").json()["notices"] == notices
 
     monkeypatch.setattr(space, "train", lambda: warn("Something new (see --flag)."))
     assert client.post("/api/do/train", json={}).json()["notices"] == ["Something new."]

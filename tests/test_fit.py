@@ -1,11 +1,13 @@
 import inspect
 import shutil
+import warnings
 
 import pytest
 
 import hf_ood_prompt
 from hf_ood_prompt import InputError, OODPromptWarning, load_model
 from hf_ood_prompt.cli.train import train
+from hf_ood_prompt.fewshot.quality import quality_text
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
@@ -24,8 +26,10 @@ def test_fit_has_every_option_of_train_and_gives_the_trainers_model(
 
 
 def test_too_few_photos_for_a_guarantee_are_all_learned(clip, folders):
-    with pytest.warns(OODPromptWarning, match="All photos were learned"):
+    with warnings.catch_warnings(record=True, action="always", category=OODPromptWarning) as caught:
         head = hf_ood_prompt.fit(folders.test, clip, crops=0, words=0).head
+    assert not [each for each in caught if "threshold" in str(each.message)]
+    assert "with no guarantee: it is estimated from 21 photos" in quality_text(head)
     threshold = head.thresholds["default"]
     assert (head.support.counts.tolist(), threshold.photos, threshold.guaranteed) == ([7, 7, 7], 21, False)
     head = hf_ood_prompt.fit(folders.train, clip, crops=0, words=0, tpr=0.8).head

@@ -9,12 +9,6 @@ from ..errors import OODPromptWarning
 
 # Each is matched at the start of a warning.
 WORDINGS = {
-    r"(Only \d+ photos are left beside the shots|All photos were learned)": (
-        "There are too few photos to set enough aside for checking, so the strictness is an estimate. More photos help."
-    ),
-    r"This model rejects look-alikes poorly": (
-        "It will let many unknown things pass that look like your classes. Add photos, also to “None of these”."
-    ),
     r"This model often confuses its own classes": (
         "It often mixes up your classes. Check that each photo is on the right card, and add more photos."
     ),

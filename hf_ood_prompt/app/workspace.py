@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from ..data.labels import checked_class_names, own_spelling
-from ..data.sampling import DEFAULT_SHOTS
 from ..data.unknown import means_unknown, sounds_unknown
 from ..embedding.cache import recall_path
 from ..errors import InputError
@@ -197,11 +196,8 @@ class Workspace:
         if self.model or len(cards) < 2:
             raise InputError("There is nothing to train. Add a class with some photos first.")
         photos = {name: self._files(own) for name, own in cards.items() if name and own}
-        # With many photos, those beyond the usual shots would be left out, and vanish from their cards.
-        has_many = any(len(own) - len(own) // 5 > DEFAULT_SHOTS for own in photos.values())
         self.model = fit(
             photos or None,
-            shots=DEFAULT_SHOTS if has_many else None,
             classes=[] if photos else [name for name in cards if name],
             outliers=self._files(cards[NONE]) or None,
             **self.loading,

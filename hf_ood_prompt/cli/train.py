@@ -17,7 +17,8 @@ def train(
     classes: options.Classes = None,
     backbone: options.NewBackbone = None,
     shots: Annotated[
-        int | None, Option(help="How many photos of each class to learn from. The rest set the threshold.")
+        int | None,
+        Option(help="Learn only this many photos of each class. By default, all but a few that set the threshold."),
     ] = None,
     seed: options.Seed = 0,
     recipe: Annotated[str, Option(help=options.RECIPES)] = "default",

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..errors import InputError, check_range, quoted, warn
 
-DEFAULT_SHOTS = 16
+# The share of known photos that a threshold on this many keeps has a standard deviation of 1.5 points at 95%.
+STEADY_HELD_OUT = 200
 MAX_HELD_OUT = 2_000
 
 
@@ -27,10 +28,11 @@ def split_shots(
     seed: int,
     warn_if_short: bool = True,
     optional: Collection[str] = (),
+    fewest_held_out: int = 0,
 ) -> ShotSplit:
-    """Draw `shots` rows a class and hold out the rest; with None, hold out a fifth and draw up to 16 of the rest.
+    """Draw `shots` rows a class and hold out the rest; with None, every row that is not held out is a shot.
 
-    Only the `optional` classes may be without photos.
+    Only the `optional` classes may be without photos. `fewest_held_out` is what the threshold's guarantee needs.
     """
     if shots is not None:
         check_range("shots", shots, 1, 1_000_000)
@@ -48,17 +50,31 @@ def split_shots(
             "All the photos of those classes are used."
         )
 
-    chosen, spare = [], []
     by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
-    for name, rows in zip(class_names, by_class, strict=True):
-        rows = _generator(seed, f"class {name}").permutation(rows)
-        first_held_out = shots or len(rows) - len(rows) // 5
-        chosen.append(rows[:first_held_out][: shots or DEFAULT_SHOTS])
-        spare.append(rows[first_held_out:])
-    held_out = np.sort(np.concatenate(spare))
+    shuffled = [
+        _generator(seed, f"class {name}").permutation(rows) for name, rows in zip(class_names, by_class, strict=True)
+    ]
+    if shots is None:
+        held_out = _for_threshold(shuffled, fewest_held_out)
+        return ShotSplit(np.setdiff1d(np.arange(len(labels)), held_out), held_out)
+
+    chosen = [rows[:shots] for rows in shuffled]
+    held_out = np.sort(np.concatenate([rows[shots:] for rows in shuffled]))
     if len(held_out) > MAX_HELD_OUT:
         held_out = np.sort(_generator(seed, "held out").choice(held_out, MAX_HELD_OUT, replace=False))
     return ShotSplit(np.sort(np.concatenate(chosen)), held_out)
+
+
+def _for_threshold(shuffled: list[np.ndarray], fewest: int) -> np.ndarray:
+    """A fifth of each class's rows, or less where that is more than a steady threshold needs."""
+    fifths = [rows[::-1][: len(rows) // 5] for rows in shuffled]
+    spare = np.concatenate(fifths)
+    if len(spare) < fewest:
+        return spare[:0]  # They would give no guarantee, and are worth more as shots.
+    most = max(STEADY_HELD_OUT, fewest, sum(len(rows) > 0 for rows in fifths))
+    # Each class gives one row first, and then more in proportion to its size.
+    turns = np.concatenate([np.linspace(0, 1, len(rows), endpoint=False) for rows in fifths])
+    return np.sort(spare[np.argsort(turns, kind="stable")[:most]])
 
 
 def _generator(seed: int, purpose: str) -> np.random.Generator:

@@ -20,7 +20,7 @@ from ..images.decoding import ImageSource, UnreadableImageError, as_given
 from ..images.losses import Losses
 from ..images.threads import CORES, THREADS, map_ahead, runs_of
 from ..images.views import WHOLE_PHOTO, View, cut_view, decode_for, draw_views
-from ..progress import progress_bar
+from ..progress import count_passes, progress_bar
 from .cache import EmbeddingCache
 from .cached_stream import cache_key, read_and_hash
 from .cutter import DeviceCutter
@@ -38,6 +38,7 @@ class EmbeddedPhoto:
     error: UnreadableImageError | None = None
     keys: list[bytes] = field(default_factory=list)
     rows: list[np.ndarray | None] = field(default_factory=list)  # a view, then its features
+    cached: bool = False
 
     @property
     def given(self) -> Any:
@@ -126,6 +127,7 @@ class ImageEmbedder:
                 cut = map_ahead(lambda piece: self._cut(piece, cutter), pieces, cuts)
                 for photo in self._encode_in_order(cut, cache, cutter):
                     bar.update()
+                    count_passes(1 + crops, photo.cached)
                     yield photo
 
     def embed(
@@ -164,6 +166,7 @@ class ImageEmbedder:
                 photo.rows = cache.read(photo.keys)
             missing = [index for index, row in enumerate(photo.rows) if row is None]
             if not missing:
+                photo.cached = True
                 return [_Piece(photo, None, {})]
             image = decode_for(source, self.backbone.image_size, losses=losses)
         except UnreadableImageError as error:

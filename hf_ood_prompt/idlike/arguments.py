@@ -22,8 +22,8 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
     """`TrainingArguments`, and the following. What is left as None comes from the recipe of the model's config.
 
     Args:
-        shots: Photos of each class to train on; the rest set the threshold. With None, a fifth of each class is held
-            out, and up to 16 of the rest are the shots; where that fifth is too few for a guarantee, all are shots.
+        shots: Photos of each class to train on; the rest set the threshold. With None, all are learned but for a
+            fifth of each class, up to about 200 in all; where that fifth is too few for a guarantee, all are learned.
         crops: M, the random crops of each shot. With 0, the quick way, no prompts are learned.
         keep: Q, how many of them become ID samples, and how many outliers.
         out_loss: "eq4" or "eq5", the paper's two forms of the loss on outliers.

@@ -11,6 +11,7 @@ from ..backbones.base import Backbone
 from ..backbones.precision import autocast
 from ..embedding.image_set import ImageSet
 from ..fewshot.examples import Photo, Role
+from ..images.decoding import ImageSource
 from ..images.threads import map_ahead
 from ..images.views import cut_view, decode_for, draw_views
 from ..mining.miner import MinedCrops
@@ -24,7 +25,7 @@ class PatchViews:
     """Random crops with their patches. Those of a large task do not fit in memory, so they are encoded as needed."""
 
     backbone: Backbone
-    photos: ImageSet
+    sources: Sequence[ImageSource]
     crops: int
     seed: int
     _kept: dict[tuple[int, int], Tensor] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class PatchViews:
         backbone, index = self.backbone, epoch % self.crops
 
         def pixels(row: int) -> Tensor:
-            image = decode_for(self.photos.sources[row], backbone.image_size)
+            image = decode_for(self.sources[row], backbone.image_size)
             view = draw_views(image, index + 1, self.seed)[index]
             return backbone.preprocess([cut_view(image, view, backbone.image_size)])
 
@@ -53,8 +54,10 @@ class PatchViews:
 @dataclass
 class IDLikeData:
     photos: TrainingPhotos
+    shots: Tensor  # [shots, F]
     mined: MinedCrops
-    labels: Tensor  # [shots]
+    """Of the shots that the prompts learn from. The rows of a batch count among these."""
+    labels: Tensor  # [mined shots]
     held_out: Tensor  # [photos, F]
     outliers: Tensor  # [photos, F], those that the user gave
     size: int
@@ -86,7 +89,7 @@ class IDLikeData:
         return {"id_embeds": crops[rows, epoch % crops.shape[1], : self.size], "labels": self.labels[rows]}
 
     def crops_of(self, shots: Sequence[Photo]) -> Tensor | None:
-        """[shots, views, F]. None where some shot is not of this run, or no class has just one."""
+        """[shots, views, F]. None where some shot was not mined in this run, or no class has just one."""
         rows = {digest: row for row, digest in enumerate(self.mined.digest)}
         if 1 not in self.labels.bincount() or not all(photo.digest in rows for photo in shots):
             return None
@@ -99,8 +102,9 @@ class IDLikeData:
             return zip(features, (class_names[label] for label in photos.labels), photos.digests, strict=True)
 
         outliers = dict(zip(self.photos.outliers.digests, self.outliers, strict=True)) if self.photos.outliers else {}
+        mined = set(self.mined.digest)
         return [
-            *(Photo(*each, guides_words=True) for each in labelled(self.mined.embedding, self.photos.shots)),
+            *(Photo(*each, guides_words=each[2] in mined) for each in labelled(self.shots, self.photos.shots)),
             *(Photo(*each, Role.CALIBRATION) for each in labelled(self.held_out, self.photos.held_out)),
             *(Photo(features, None, digest, answered=True) for digest, features in outliers.items()),
         ]

@@ -16,6 +16,7 @@ from ..data.sampling import split_shots
 from ..detection.head import PATCHES, Head
 from ..detection.policy import Sample, ThresholdPolicy, thresholds_for
 from ..detection.thresholds import photos_needed, withdrawal
+from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, warn
 from ..fewshot.answers import without_answered
@@ -24,6 +25,7 @@ from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
 from ..fewshot.weights import LEARNED, TERMS, WORDS
 from ..fewshot.words import clean_words, usable_words, with_negatives, with_searches
+from ..progress import forecasting, say
 from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
 from .arguments import IDLikeTrainingArguments
@@ -33,6 +35,8 @@ from .modeling import IDLikeCLIP
 
 # Which `cross_entropy` passes over.
 OUTLIER_LABEL = -100
+# Of each class. Further shots get no crops, so they cost one pass each.
+MOST_MINED = 16
 RECORDED_CONFIG = ("recipe", "num_ood_prompts", "num_context_tokens", "context_init", "class_specific_context")
 RECORDED_ARGUMENTS = (
     *("shots", "seed", "crops", "keep", "out_loss", "lambda_out", "lambda_div"),
@@ -84,31 +88,54 @@ class IDLikeTrainer(DetectorTrainer):
         # A class that an update brought has its own photos or name.
         held = self.model._adapter.fitted("Further training").examples if self.model._head else None
         optional = {*held.declared, *(str(photo.label) for photo in held.answered)} if held else set()
-        shots, held_out = split_shots(labels, self.model.class_names, args.shots, args.seed, optional=optional)
-        if args.shots is None and len(held_out) < photos_needed(args.tpr):
-            # They would give no guarantee, and are worth more as shots.
-            return np.arange(len(labels)), held_out[:0]
-        return shots, held_out
+        names = self.model.class_names
+        needed = photos_needed(args.tpr)
+        return split_shots(labels, names, args.shots, args.seed, optional=optional, fewest_held_out=needed)
+
+    def _rows_to_mine(self, labels: np.ndarray) -> np.ndarray:
+        """The shots that the prompts learn from. Where the prompts alone decide, all that were asked for."""
+        if self.method.decides_alone and self.args.shots:
+            return np.arange(len(labels))
+        names = self.model.class_names
+        return split_shots(labels, names, MOST_MINED, self.args.seed, warn_if_short=False, optional=names).shots
 
     def _encode(self, photos: TrainingPhotos) -> IDLikeData:
-        args, embedder = self.args, self._embedder
-        assert args.crops is not None and args.keep is not None
         if self.method.scores_patches and (photos.outliers or self.negatives):
             raise InputError("This recipe's score is of patches alone, so it takes no outliers or negative words.")
         before = self.model._adapter.starting_examples("Further training", distributed=True)
-        labels = torch.as_tensor(photos.shots.labels)
-        views = None
-        if self.method.needs_patches:
-            views = PatchViews(embedder.backbone, photos.shots, args.crops, args.seed)
-        crops = 0 if views and not args.keep else args.crops
-        mined = photos.mine(np.arange(len(labels)), embedder, before.zero_shot, crops, args.keep, args.seed)
-        held_out = photos.held_out.features(embedder, distributed=True)
-        outliers = photos.outliers.features(embedder, distributed=True) if photos.outliers else held_out[:0]
-        data = IDLikeData(photos, mined, labels, held_out, outliers, before.zero_shot.shape[1], views)
+        if unused := sum(photos.counts) - len(photos.shots.sources) - len(photos.held_out.sources):
+            say(f"{unused:,} photos are neither learned nor held out. Leave out --shots to learn them too.")
+        data = self._embedded(photos, before.zero_shot)
         photos.remember()
         self._head_before = self.model._head
         self._examples = self._with_words(self._with_photos(before, data))
         return data
+
+    def _embedded(self, photos: TrainingPhotos, class_texts: Tensor) -> IDLikeData:
+        args = self.args
+        embedder = self._embedder
+        sources = photos.shots.sources
+        assert args.crops is not None and args.keep is not None and photos.shots.labels is not None
+        rows = self._rows_to_mine(photos.shots.labels)
+        further = np.setdiff1d(np.arange(len(sources)), rows)
+        if self.method.decides_alone and len(further):
+            say(f"This recipe's prompts learn from {MOST_MINED} photos of each class. Give --shots for more.")
+        views = None
+        if self.method.needs_patches:
+            views = PatchViews(embedder.backbone, Subset(sources, rows), args.crops, args.seed)
+        crops = 0 if views and not args.keep else args.crops
+
+        whole = sum(len(each.sources) for each in (photos.shots, photos.held_out, photos.outliers) if each)
+        shots = torch.empty(len(sources), embedder.extractor.width)
+        with forecasting((whole + crops * len(rows)) // args.world_size):
+            mined = photos.mine(rows, embedder, class_texts, crops, args.keep, args.seed)
+            shots[rows] = mined.embedding
+            if len(further):
+                shots[further] = embedder.embed(Subset(sources, further), "Encoding training photos", distributed=True)
+            held_out = photos.held_out.features(embedder, distributed=True)
+            outliers = photos.outliers.features(embedder, distributed=True) if photos.outliers else held_out[:0]
+        labels = torch.as_tensor(photos.shots.labels[rows])
+        return IDLikeData(photos, shots, mined, labels, held_out, outliers, class_texts.shape[1], views)
 
     def _with_photos(self, before: Examples, data: IDLikeData) -> Examples:
         photos = data.as_examples(self.model.class_names)
@@ -182,18 +209,11 @@ class IDLikeTrainer(DetectorTrainer):
         return self.model._adapter.fit(examples, policy, self.data.crops_of(examples.shots), distributed=True)
 
     def _finish(self, record: dict[str, Any]) -> None:
-        data, tpr = self.data, self.args.tpr
+        data = self.data
+        assert data.photos.shots.labels is not None
         record["crops"] = data.mined.examples(data.labels) if self.args.keep else []
-        record["settings"]["shots"] = int(data.labels.bincount().max())
+        record["settings"]["shots"] = int(np.bincount(data.photos.shots.labels).max())
         head = self._fit(replace(self._examples, training=record))
-        spare = len(self._examples.calibration)
-        if spare < photos_needed(tpr):
-            left = f"Only {spare} photos are left beside the shots" if self.args.shots else "All photos were learned"
-            warn(
-                f"{left}, and a threshold that accepts {100 * tpr:.4g}% of known photos needs {photos_needed(tpr)} "
-                "held-out ones. It is estimated from the shots instead, each left out in turn, with no guarantee. "
-                "Add photos, or run `calibrate` on new ones."
-            )
         if head.patch_score:
             self._set_patch_threshold(head)
         if self._head_before:
@@ -215,7 +235,7 @@ class IDLikeTrainer(DetectorTrainer):
         self.model._set_head(replace(head, thresholds={**head.thresholds, **found}))
 
     def summary(self) -> str:
-        """What the model relies on, its accuracy on held-out photos, and an estimate of how it rejects look-alikes."""
+        """What the model relies on, its accuracy on held-out photos, and what its threshold rests on."""
         return quality_text(self.model.head)
 
     def _settings(self) -> dict[str, Any]:

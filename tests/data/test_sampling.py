@@ -27,8 +27,28 @@ def test_a_class_is_drawn_alike_without_the_others():
 
 def test_without_shots_a_fifth_is_held_out():
     shots, held_out = split_shots(LABELS, "abc", None, seed=0)
-    assert (counts(shots), counts(held_out)) == ([16, 8, 4], [6, 1, 0])
+    assert (counts(shots), counts(held_out)) == ([24, 8, 4], [6, 1, 0])
     assert not set(shots) & set(held_out)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "needed", "expected"),
+    [
+        ([1000] * 10, 19, [20] * 10),
+        ([1000] * 10, 1000, [100] * 10),
+        ([15_000, 5_000, 5, 5, 4], 19, [149, 49, 1, 1, 0]),
+        ([10] * 300, 19, [1] * 300),
+        ([45, 45], 19, [0, 0]),
+        ([45, 50], 19, [9, 10]),
+    ],
+)
+def test_without_shots_all_is_learned_that_the_threshold_does_not_need(sizes, needed, expected):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    shots, held_out = split_shots(labels, list(map(str, range(len(sizes)))), None, seed=0, fewest_held_out=needed)
+    assert sorted([*shots, *held_out]) == list(range(len(labels)))
+    found = np.bincount(labels[held_out], minlength=len(sizes))
+    assert found.sum() == sum(expected) and abs(found - expected).max() <= 1
+    assert (found > 0).tolist() == [count > 0 for count in expected]
 
 
 def test_small_and_empty_classes():

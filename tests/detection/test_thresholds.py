@@ -41,11 +41,10 @@ def test_too_few_scores_give_no_guarantee():
 @pytest.mark.parametrize(
     ("each", "classes", "scores"), [(4, 3, 12), (1, 3, 12), (1, 5, 5), (4, 1, 4), (1, 1, 4), (3, 2, 6)]
 )
-def test_without_spare_photos_it_cross_validates_and_warns(clip, tmp_path, folders, each, classes, scores):
+def test_without_spare_photos_it_cross_validates(clip, tmp_path, folders, each, classes, scores):
     colours = dict(list((tiny.KNOWN | tiny.UNKNOWN).items())[:classes])
     photos = load_images(tiny.save_photos(tmp_path / "few", colours, each, seed=3))
-    with pytest.warns(OODPromptWarning, match="no guarantee"):
-        model = tiny.train(clip, photos, tmp_path, shots=None, crops=8)
+    model = tiny.train(clip, photos, tmp_path, shots=None, crops=8)
     threshold = model.head.thresholds["knn"]
     assert (threshold.photos, threshold.guaranteed) == (scores, False)
     # Only shots cannot be left out, and the default score then has a rule of its own.

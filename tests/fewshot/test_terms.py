@@ -151,20 +151,22 @@ def test_a_long_list_of_words_does_not_push_known_photos_down(kind):
     assert many == pytest.approx(few, abs=0.25)
 
 
-def test_the_estimate_foretells_real_look_alikes_and_warns_where_it_is_poor():
-    for strength, poor in [(0.5, False), (0.12, True)]:
+def test_the_summary_foretells_the_accuracy_and_gives_no_figure_for_look_alikes():
+    for strength in (0.5, 0.12):
         task = Task(8, last=strength, middle=strength)
         head = task.head(names="codes", held_out=10)
-        quality, (accuracy, auroc) = head.quality, measure(task, head)
-        assert (quality["accuracy"], quality["lookalike_auroc"]) == pytest.approx((accuracy, auroc), abs=0.1)
-        assert any("look-alikes poorly" in warning for warning in quality_warnings(quality)) == poor
+        quality = head.quality
+        assert quality["accuracy"] == pytest.approx(measure(task, head)[0], abs=0.1)
+        assert "lookalike_auroc" not in quality
+        old_record = quality | {"lookalike_auroc": 0.6}
+        text = " ".join([*quality_lines(old_record), *quality_warnings(old_record)])
+        assert "AUROC" not in text and "run `evaluate`" in text
         assert "80 held-out photos" in quality_lines(quality)[1]
 
 
-@pytest.mark.parametrize(("classes", "shots", "reason"), [(2, 4, "fewer than three"), (5, 1, "one photo a class")])
-def test_what_cannot_be_estimated_is_said(classes, shots, reason):
-    quality = Task(classes).head(shots).quality
-    assert quality["lookalike_auroc"] is None and reason in quality_lines(quality)[-1]
+def test_what_cannot_be_estimated_is_said():
+    quality = Task(5).head(1).quality
+    assert quality["accuracy"] is None and "one photo a class" in quality_lines(quality)[1]
 
 
 @pytest.mark.parametrize("shots", [4, 30])

@@ -84,8 +84,7 @@ def test_importing_the_package_registers_the_method_in_either_order(imports, sav
 
 
 def test_switching_adapters_switches_classes_and_thresholds(clip, model, folders, tmp_path):
-    with pytest.warns(OODPromptWarning, match="no guarantee"):
-        other = tiny.train(clip, load_images(folders.unknown), tmp_path)
+    other = tiny.train(clip, load_images(folders.unknown), tmp_path)
     other.save_pretrained(tmp_path)
     first = model.predict(folders.test)
     model.load_adapter(tmp_path, "b")

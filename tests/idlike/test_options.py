@@ -48,7 +48,7 @@ def test_without_crops_nothing_is_cut_or_learned(run, clip, folders, tmp_path):
     assert model.evaluate(folders.test).accuracy == 1 and all(p.is_ood for p in model.predict(folders.unknown))
     for text in (result.err, (tmp_path / "README.md").read_text()):
         assert "The score relies on the photos" in text and "Accuracy on 24 held-out photos: 100.0%" in text
-        assert "by leaving each class out: AUROC" in text
+        assert "run `evaluate`" in text and "It was set on 24 held-out photos" in text
 
 
 def test_a_second_encoder_is_one_more_term(run, clip, encoder, folders, tmp_path):
