@@ -51,7 +51,7 @@ def test_the_trained_model_classifies_and_rejects(model, folders):
     assert all(prediction.is_ood for prediction in model.predict(folders.unknown))
 
 
-def test_the_threshold_is_the_lowest_score_of_24_held_out_photos(clip, photos, tmp_path):
+def test_the_threshold_follows_the_lowest_score_of_24_held_out_photos(clip, photos, tmp_path):
     trainer = tiny.make_trainer(clip, photos, tmp_path)
     trainer.train()
     shots, held_out = (
@@ -59,7 +59,8 @@ def test_the_threshold_is_the_lowest_score_of_24_held_out_photos(clip, photos, t
     )
     assert (len(shots), len(held_out), shots & held_out) == (12, 24, set())
     lowest = min(prediction.id_score for prediction in trainer.model.predict(sorted(held_out)))
-    assert trainer.model.threshold == pytest.approx(lowest, abs=1e-4)
+    # The colours are so far apart that the threshold moves as far into the gap as it may.
+    assert trainer.model.threshold == pytest.approx(lowest - 1.5, abs=1e-4)
 
 
 @pytest.mark.slow
