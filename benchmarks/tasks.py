@@ -23,7 +23,7 @@ from hf_ood_prompt import (
 )
 from hf_ood_prompt.data.labels import label_ids
 
-SETS = ["pets", "grocery", "leaves", "signs", "textures", "blood", "pcb"]
+SETS = ["pets", "grocery", "leaves", "signs", "textures", "blood", "pcb", "seedlings", "hands", "office"]
 USAGE = """
 
 DATA holds `far/`, and a folder for each data set with `train/`, `test/` and `near/`. Trained models are kept in the

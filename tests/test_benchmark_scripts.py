@@ -23,6 +23,7 @@ KNOWN = tiny.KNOWN | {"yellow": (230, 220, 40)}
 ON_A_SET = {
     "against_pytorch_ood": r"`relative_mahalanobis` \| [\d.]+ / [\d.]+ / [\d.]+ \|",
     "baselines": r"`default` \| [\d.]+ \|",
+    "conditions": r"(?s)All photos, default, after the answers \| [\d.]+ / [\d.]+ / .*nearest neighbour \| [\d.]+ /",
     "corrections": r"1 shot beside 12 \| [\d.]+ / [\d.]+ \|",
     "decisions": r"Mean confidence / accuracy \| [\d.]+ / [\d.]+ \|",
     "detection": r"without the focus \| [\d.]+ / [\d.]+ \|",
@@ -38,6 +39,8 @@ def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("sets")
     folders = {"pets/train": (KNOWN, 9), "pets/test": (KNOWN, 4), "pets/near": (tiny.UNKNOWN, 6)}
     folders |= {"far": (tiny.UNKNOWN, 1), "birds/seen": (selective.COLOURS, 2), "birds/unseen": (selective.UNSEEN, 2)}
+    dim = {name: tuple(value // 2 for value in colour) for name, colour in KNOWN.items()}
+    folders |= {"pets/shifted": (dim, 4), "pets/shifted_near": (tiny.UNKNOWN, 2)}
     for seed, (name, (colours, count)) in enumerate(folders.items()):
         tiny.save_photos(root / name, colours, count, seed)
     selective.write_table(root / "birds/attributes.csv", selective.COLOURS | selective.UNSEEN)

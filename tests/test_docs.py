@@ -50,6 +50,9 @@ def files(tmp_path_factory):
     folders |= {"validation/known": (fruit, 1), "validation/unknown": (tiny.UNKNOWN, 1)}
     folders |= {"photos/seen": (selective.COLOURS, 2), "photos/unseen": (selective.UNSEEN, 2)}
     folders |= {"photos/recent": (fruit, 7)}
+    dim = {name: tuple(value * 3 // 4 for value in colour) for name, colour in fruit.items()}
+    folders |= {"webcam/recent": (dim, 7), "webcam/test": (dim, 3), "webcam/near": (tiny.UNKNOWN, 2)}
+    folders |= {"webcam/later": (dim, 7)}
     for seed, (name, (colours, count)) in enumerate(folders.items()):
         tiny.save_photos(root / name, colours, count, seed)
     for name, source in (("a.jpg", "apple"), ("b.jpg", "lemon")):

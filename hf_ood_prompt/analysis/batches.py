@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..detection.certificate import ASK
+from ..detection.shift import Signs
 from .paired import MOST_LOST
 
 # The tests hold a matrix of all pairs, so no more photos than this are tested.
@@ -29,6 +30,8 @@ class Batch:
     """As a server decided, whose threshold may not be the model's."""
     asked: float | None = None
     """The share whose action is "ask", where the model has a certificate."""
+    signs: Sequence[Signs] = ()
+    """What tells other conditions from other things. A log has none."""
     has_pictures: bool = True
     left_out: dict[str, int] = field(default_factory=dict)
     """How many were not tested, for each reason."""

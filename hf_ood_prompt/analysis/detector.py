@@ -25,6 +25,7 @@ from .calibration import NewPhotos, certificate_for, known_photos, labelled_samp
 from .mixed import check_known
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .review import MOST_CLUSTERED, Review, review_images
+from .shifted import shifted_apart
 
 if TYPE_CHECKING:
     from .evaluation import Evaluation
@@ -148,6 +149,10 @@ class MeasurableDetector(Detector[H]):
         """Those that the threshold's promise names as having no calibration photo."""
         return []
 
+    def _look_alike_scores(self, score: str) -> np.ndarray:
+        """Of the model's own photos, each as if its class were unknown. Empty where that cannot be told."""
+        return np.zeros(0)
+
     def _certify(
         self, images: Images, unknown: Images | None, name: str, precision: float, share: float | None, skip: bool
     ) -> Threshold:
@@ -207,6 +212,7 @@ class MeasurableDetector(Detector[H]):
         id_images: Images,
         ood_images: Mapping[str, Images] | None = None,
         *,
+        shifted: Mapping[str, Images] | None = None,
         score: ScoreChoice = None,
         skip_unreadable: bool = False,
     ) -> Evaluation:
@@ -215,6 +221,8 @@ class MeasurableDetector(Detector[H]):
         Args:
             id_images: Photos of the known classes. With labels, they also give the accuracy.
             ood_images: Sets to reject, by name.
+            shifted: Photos of the known classes from other conditions, such as another camera, by name. Each set gets
+                its share accepted, its AUROC against each OOD set, and with labels its accuracy.
             score: A name; or your own functions of `embed`'s features, as `{"mine": function}`; or a list of both. The
                 first name decides, and otherwise the default.
             skip_unreadable: Count and skip corrupt images, instead of stopping.
@@ -230,9 +238,14 @@ class MeasurableDetector(Detector[H]):
         if ood_images is not None and not isinstance(ood_images, Mapping):
             ood_images = {"ood": ood_images}
         id_images, ood_images = with_unknown_apart(id_images, ood_images or {}, self.class_names)
+        shifted, ood_images = shifted_apart(shifted, ood_images, self.class_names)
         sets = [ImageSet.of(id_images, "id", self.class_names, skip_unreadable)]
         sets += [ImageSet.of(images, key, None, skip_unreadable) for key, images in ood_images.items()]
-        evaluation = self._evaluate(sets, names, self.embedder(), own=own)
+        moved = [
+            replace(ImageSet.of(images, key, self.class_names, skip_unreadable), name=key)
+            for key, images in shifted.items()
+        ]
+        evaluation = self._evaluate(sets, names, self.embedder(), own=own, shifted=moved)
         if evaluation.untested:
             raise InputError(
                 f"All photos of {quoted(evaluation.untested)} were trained on, or are copies of training photos, so "
@@ -244,7 +257,7 @@ class MeasurableDetector(Detector[H]):
     def _warn_of_seen(self, evaluation: Evaluation) -> None:
         from .summary import flattery
 
-        for name, scored in [(None, evaluation.known), *evaluation.unknown.items()]:
+        for name, scored in [(None, evaluation.known), *evaluation.shifted.items(), *evaluation.unknown.items()]:
             for message in flattery(vars(scored), name):
                 warn(message)
 
@@ -255,6 +268,7 @@ class MeasurableDetector(Detector[H]):
         embedder: ImageEmbedder,
         distributed: bool = False,
         own: Mapping[str, ScoreFunction] | None = None,
+        shifted: Sequence[ImageSet] = (),
     ) -> Evaluation:
         """`sets` are the ID set, then the OOD sets."""
         from ..analysis.evaluation import Evaluation
@@ -293,9 +307,10 @@ class MeasurableDetector(Detector[H]):
 
         known, *unknown = map(scored, sets)
         by_name = {set_.images.name: set_ for set_ in unknown}
+        moved = {images.name: scored(images) for images in shifted}
         thresholds, groups = dict(head.thresholds), head.class_groups()
         # Only the last part of the backbone's name, which may be a local path.
         title = f"{type(self).__name__} on {PurePath(self.backbone.name or 'its backbone').name}"
         return Evaluation(
-            self.class_names, scores[0], thresholds, head.training, groups, known, by_name, title, brief=True
+            self.class_names, scores[0], thresholds, head.training, groups, known, by_name, title, moved, brief=True
         )

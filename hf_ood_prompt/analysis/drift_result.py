@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..detection.shift import rejected_for_conditions
 from ..images.decoding import source_name
 from ..text import percent, printable, table
 from .batches import Batch
@@ -15,6 +16,11 @@ from .two_samples import likeness, lowness, p_values, share_change, sizes
 SUMMARY_VERSION = 1
 CLASSES_PRINTED, CLASSES_SHOWN, EXAMPLES_PRINTED, EXAMPLES = 10, 200, 5, 16
 TITLES = {"scores": "scores", "classes": "mix of classes", "features": "features", "group": "low-scoring group"}
+CONDITIONS_CHANGED = (
+    "Most of the new photos are rejected, though they clearly fall into the model's classes. So the cause is probably "
+    "another camera, light or background, and not new things. Run `review` on these photos, and give its sheet to "
+    "`update` with your answers."
+)
 
 
 class Drift:
@@ -64,6 +70,7 @@ class Drift:
         self._summary: dict[str, Any] = {
             "format_version": SUMMARY_VERSION,
             "drifted": drifted,
+            "conditions_changed": rejected_for_conditions(new.signs),
             "false_alarms": false_alarms,
             "photos": {"reference": count, "new": len(new.scores)},
             "left_out": new.left_out,
@@ -106,9 +113,11 @@ class Drift:
             "may be a look-alike, and `review` finds more of it.",
         }
         verdict = "have drifted" if self.drifted else "show no clear drift"
+        advice = [CONDITIONS_CHANGED] if facts["conditions_changed"] else []
         return [
             f"These {photos['new']:,} photos {verdict} from the {photos['reference']:,} reference photos.",
             *(findings[test] for test, found in facts["tests"].items() if found["drifted"]),
+            *advice,
             *self._sizes(),
             *self._effects(),
             f"Photos from the same source as the reference raise an alarm at most {100 * facts['false_alarms']:g}% of "

@@ -18,6 +18,7 @@ from ..text import FolderName, printable
 from .own_scores import FRAME_COLUMNS
 from .scored import ScoredSet, ScoredSets, share_of
 from .summary import ROWS_PRINTED, SEEN, summary_text
+from .tradeoff import at_several_thresholds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -50,20 +51,21 @@ class Evaluation(ScoredSets):
         """Each image's scores.
 
         Returns:
-            A row an image, with `set`, `path`, `known` (whether it is of the ID set), its true `label` where that is
-            given, the `predicted` class, whether it is `accepted` (not rejected), a column for each score, the
-            `confidence` and the `action`. A score of your own with one of these two names keeps its column.
+            A row an image, with `set`, `path`, `known` (whether it is of the ID set or a shifted one), its true
+            `label` where that is given, the `predicted` class, whether it is `accepted` (not rejected), a column for
+            each score, the `confidence` and the `action`. A score of your own with one of these two names keeps its
+            column.
         """
         from pandas import DataFrame, concat
 
         names = np.array(self.class_names, object)
 
-        def frame(scored: ScoredSet) -> DataFrame:
+        def frame(scored: ScoredSet, is_known: bool) -> DataFrame:
             images = scored.images
             columns = (
                 images.name,
                 [source_name(source) for source in images.sources],
-                scored is self.known,
+                is_known,
                 None if images.labels is None else names[images.labels],
                 names[scored.predicted],
                 self._accepted(scored),
@@ -71,7 +73,9 @@ class Evaluation(ScoredSets):
             last = {"confidence": scored.confidence, "action": self._actions(scored)}
             return DataFrame(dict(zip(FRAME_COLUMNS, columns, strict=True)) | scored.scores | last | scored.scores)
 
-        return concat(map(frame, [self.known, *self.unknown.values()]), ignore_index=True)
+        known = [frame(scored, True) for scored in (self.known, *self.shifted.values())]
+        unknown = [frame(scored, False) for scored in self.unknown.values()]
+        return concat([*known, *unknown], ignore_index=True)
 
     def flat_metrics(self) -> dict[str, float]:
         """Accuracy, and the model's own metrics on each OOD set, for a training log."""
@@ -91,6 +95,7 @@ class Evaluation(ScoredSets):
         summary = copy.deepcopy(self._summary)
         if self.brief:
             del summary["classes"][ROWS_PRINTED:]
+            del summary["shifted"], summary["thresholds"]
             for unknown in summary["ood"].values():
                 del unknown["folders"]
             summary["public_names"] = [name for name in self.unknown if not isinstance(name, FolderName)]
@@ -122,17 +127,27 @@ class Evaluation(ScoredSets):
                 | {"scores": {s: self._metrics(unknown, s) for s in unknown.scores}, "folders": self._folders(unknown)}
                 for name, unknown in self.unknown.items()
             },
+            "shifted": {name: self._shifted(scored) for name, scored in self.shifted.items()},
+            "thresholds": at_several_thresholds(self),
             "decisions": self._decisions() if self._asks else None,
             "class_count": len(self.class_names),
             "classes": self._classes(),
         }
+
+    def _shifted(self, scored: ScoredSet) -> dict[str, Any]:
+        """By the score that decides, with these photos in the place of the ID set."""
+        against = {}
+        for name, unknown in self.unknown.items():
+            pair = scored.scores[self.score], unknown.scores[self.score]
+            against[name] = detection_metrics(*pair) | {"intervals": detection_intervals(*pair)}
+        return self._counts(scored) | share_of("accuracy", scored.correct) | {"ood": against}
 
     @property
     def _asks(self) -> bool:
         return bool(self.threshold and self.threshold.certificate)
 
     def _decisions(self) -> dict[str, Any]:
-        """Over all sets together. An accepted answer is wrong if the image is OOD, or given the wrong class."""
+        """Of the ID and OOD sets. An accepted answer is wrong if the image is OOD, or given the wrong class."""
         actions = np.concatenate([self._actions(each) for each in (self.known, *self.unknown.values())])
         correct, unknown = self.known.correct, len(actions) - len(self.known.predicted)
         right = None if correct is None else np.pad(correct, (0, unknown))

@@ -11,7 +11,8 @@ from torch import Tensor
 from ..detection.detector import Detector
 from ..detection.head import ROWS_AT_ONCE
 from ..detection.prediction import Prediction
-from ..detection.predictor import Predictor
+from ..detection.predictor import Predictor, raise_unreadable
+from ..detection.shift import Signs
 from ..embedding.copies import originals
 from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet, opened_table
@@ -42,7 +43,7 @@ def photo_batch(
     elif isinstance(model, Detector) and not as_served:
         batch = feature_batch(model, photos.features(model.embedder())[rows])
     else:
-        batch = _predicted_batch(model, model.predict([photos.sources[row] for row in rows.tolist()]))
+        batch = _served_batch(model, [photos.sources[row] for row in rows.tolist()])
     return replace(
         batch,
         sources=kept,
@@ -68,7 +69,19 @@ def feature_batch(model: Detector[Any], features: Tensor) -> Batch:
     batch = _predicted_batch(model, predictions)
     space = torch.cat([head.similarity_space(rows) for rows in features.split(ROWS_AT_ONCE)]).numpy()
     # A model that decides by patches has no rule for the scores of whole images.
-    return replace(batch, space=space, asked=None if head.patch_score else batch.asked)
+    return replace(batch, space=space, signs=head.signs(features), asked=None if head.patch_score else batch.asked)
+
+
+def _served_batch(model: Predictor, sources: Sequence[Any]) -> Batch:
+    """As `predict` decides, but without its advice, which `drift` gives in its own words."""
+    rule = model._rule_to_predict(None)
+    outcomes: list[Any] = raise_unreadable(model._outcomes(sources, rule.score, None, explain=False))
+    signs = [
+        Signs(each.label, bool(rule.is_ood(each.id_score)), each.familiarity, each.clarity)
+        for each in outcomes
+        if each.familiarity is not None and each.clarity is not None
+    ]
+    return replace(_predicted_batch(model, [model._prediction(each, rule) for each in outcomes]), signs=signs)
 
 
 def _predicted_batch(model: Predictor, predictions: Sequence[Prediction]) -> Batch:

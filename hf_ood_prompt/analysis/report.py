@@ -11,7 +11,18 @@ from ..report import plots
 from ..report.rendering import page_templates, write_page
 from ..report.thumbnails import SIDE, gallery, mined_crops, thumbnail
 from .scored import ScoredSet, ScoredSets
-from .summary import class_rows, decisions_text, flattery, folder_rows, group_rows, ranged, score_rows, unchecked_text
+from .summary import (
+    class_rows,
+    decisions_text,
+    flattery,
+    folder_rows,
+    group_rows,
+    ranged,
+    score_rows,
+    shifted_rows,
+    threshold_rows,
+    unchecked_text,
+)
 
 ROWS_SHOWN, LOOKS_SHOWN = 200, 16
 
@@ -21,14 +32,15 @@ def write_report(evaluation: ScoredSets, summary: dict[str, Any], file: Path, tr
     scores, threshold = known.scores[evaluation.score], evaluation.threshold
     cut = threshold.value if threshold else None
     examples = (evaluation.training or {}).get("crops", [])
+    every_set = [(None, summary["id"]), *summary["shifted"].items(), *summary["ood"].items()]
     write_page(
         file,
         "analysis/report.html",
         groups=group_rows(summary),
         summary=summary,
-        warnings=[
-            each for name, own in [(None, summary["id"]), *summary["ood"].items()] for each in flattery(own, name)
-        ],
+        warnings=[each for name, own in every_set for each in flattery(own, name)],
+        shifted=shifted_rows(summary),
+        thresholds=threshold_rows(summary),
         promise=threshold and threshold.promise(),
         model_name=evaluation.model_name,
         decisions=decisions_text(summary),
@@ -62,7 +74,7 @@ def notebook_html(evaluation: ScoredSets, summary: dict[str, Any]) -> str:
     return (
         page_templates()
         .get_template("analysis/notebook.html")
-        .render(known=summary["id"], ranged=ranged, sets=sets, alone=alone)
+        .render(known=summary["id"], ranged=ranged, sets=sets, alone=alone, shifted=shifted_rows(summary))
     )
 
 

@@ -57,6 +57,8 @@ class ScoredSets:
     unknown: Mapping[str, ScoredSet]
     model_name: str = "The model"
     """What the report calls it."""
+    shifted: Mapping[str, ScoredSet] = field(default_factory=dict)
+    """Photos of the known classes from other conditions."""
 
     @property
     def threshold(self) -> Threshold | None:
@@ -65,7 +67,7 @@ class ScoredSets:
     @property
     def untested(self) -> list[str]:
         """The sets that hold nothing but training photos."""
-        sets = (self.known, *self.unknown.values())
+        sets = (self.known, *self.shifted.values(), *self.unknown.values())
         return [each.images.name for each in sets if each.trained_on > each.left_out]
 
     def _accepted(self, scored: ScoredSet, score: str | None = None) -> np.ndarray | None:

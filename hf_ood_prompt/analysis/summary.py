@@ -95,6 +95,29 @@ def folder_rows(unknown: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
+def shifted_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """A header, and a row for each set of known photos from other conditions; nothing where there is none."""
+    rows = [
+        [name, str(own["images"]), ranged(own, "accepted"), ranged(own, "accuracy")]
+        + [with_interval(metrics["auroc"], metrics["intervals"]["auroc"]) for metrics in own["ood"].values()]
+        for name, own in summary.get("shifted", {}).items()
+    ]
+    header = ["Shifted set", "Images", "Accepted", "Accuracy", *(f"AUROC against {name}" for name in summary["ood"])]
+    return [header, *rows] if rows else []
+
+
+def threshold_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """A header, and a row for each threshold; nothing where there is no OOD set."""
+    rows = []
+    for row in summary.get("thresholds", []):
+        value = f"{row['value']:.6g} (saved)" if row["saved"] else f"{row['value']:.6g}"
+        shares = [row["id_accepted"], *row["shifted_accepted"].values(), *row["ood_accepted"].values()]
+        rows.append([value, *map(percent, shares)])
+    kept = [f"{name} kept" for name in ("ID", *summary.get("shifted", {}))]
+    header = ["Threshold", *kept, *(f"{name} accepted" for name in summary["ood"])]
+    return [header, *rows] if rows else []
+
+
 def decisions_text(summary: Mapping[str, Any]) -> str:
     if not (all_sets := summary.get("decisions")):
         return ""
@@ -137,4 +160,8 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     for name, unknown in summary["ood"].items():
         parts.append(f"OOD {printable(name)}: {counts(unknown)}\n{table(score_rows(unknown))}")
         parts.append(worst(folder_rows(unknown), len(unknown.get("folders", []))))
+    if shifted := summary.get("shifted"):
+        lines = [f"Shifted {printable(name)}: {counts(own)}" for name, own in shifted.items()]
+        parts.append("\n".join([*lines, table(shifted_rows(summary))]))
+    parts.append(table(threshold_rows(summary)))
     return "\n\n".join(filter(None, [*parts, decisions_text(summary), unchecked_text(summary), LEGEND]))

@@ -5,10 +5,15 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from ..detection.shift import ADVICE
 from ..errors import OODPromptWarning
 
 # Each is matched at the start of a warning.
 WORDINGS = {
+    re.escape(ADVICE): (
+        "Most of these photos went to “None of these”, though they look like your classes. The camera, the light or "
+        "the background has probably changed. Answer its questions about them, and it will learn the new look."
+    ),
     r"(Only \d+ photos are left beside the shots|All photos were learned)": (
         "There are too few photos to set enough aside for checking, so the strictness is an estimate. More photos help."
     ),

@@ -14,8 +14,9 @@ import torch
 from ..data.labels import checked_class_names, own_spelling
 from ..data.sampling import DEFAULT_SHOTS
 from ..data.unknown import means_unknown, sounds_unknown
+from ..detection.shift import ADVICE, rejected_for_conditions
 from ..embedding.cache import recall_path
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..hub.formats import EXAMPLES, RESTORE
 from ..hub.storage import holds_model, home_of, locked, stamp_of
 from ..text import as_cell
@@ -281,6 +282,10 @@ class Workspace:
         questions = [pool[question.index] for question in self.trained.review(self._files(pool))]
         news = f"It sorted {counted(len(pool))}, and asks about the {len(questions)} that would teach it most."
         self._note(news=news, pool=pool, questions=questions)
+        if self._predictions():
+            features = torch.stack([*self._features.values()])
+            if rejected_for_conditions(self.model.head.signs(features)):
+                warn(ADVICE)
 
     def _predictions(self) -> dict[str, Any]:
         if not (self.model and (pool := self.project.step.pool)):

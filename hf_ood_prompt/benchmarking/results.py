@@ -17,6 +17,7 @@ from ..writing import replacing_file
 
 BENCHMARK_VERSION = 1
 METRICS = {"auroc": "AUROC", "fpr_at_tpr": "FPR95", "accuracy": "Accuracy"}
+SHIFTED_METRICS = {"accepted": "Accepted", "accuracy": "Accuracy", "auroc": "AUROC"}
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
@@ -50,34 +51,59 @@ class Benchmark:
         for name, shots, score in sorted(groups, key=lambda key: (sets.index(key[0]), key[1])):
             row = {"set": name, "shots": shots, "score": score}
             for metric in METRICS:
-                values = [each[metric] for each in groups[name, shots, score]]
-                row |= {metric: mean(values), f"{metric}_std": stdev(values) if len(values) > 1 else 0.0}
+                row |= _over_seeds(metric, groups[name, shots, score])
             rows.append(row)
         return rows
+
+    def shifted_rows(self) -> list[dict[str, Any]]:
+        """The table of known photos from other conditions, by the score that decides.
+
+        Returns:
+            For each `shifted` set, OOD `set` and number of `shots`: the means of `accepted`, `accuracy` and `auroc`,
+            and their standard deviations as in `rows`. A set without labels has None for its accuracy.
+        """
+        groups = defaultdict(list)
+        for run in self.runs:
+            for shifted, own in run.get("shifted", {}).items():
+                for name, metrics in own["ood"].items():
+                    groups[shifted, name, run["shots"], run["score"]].append(own | metrics)
+        rows = []
+        for (shifted, name, shots, score), figures in groups.items():
+            row = {"shifted": shifted, "set": name, "shots": shots, "score": score}
+            for metric in SHIFTED_METRICS:
+                row |= _over_seeds(metric, figures)
+            rows.append(row)
+        return sorted(rows, key=lambda row: (row["shifted"], row["set"], row["shots"]))
 
     def __str__(self) -> str:
         lines = [["OOD set", "Shots", "Score", *METRICS.values()]]
         for row in self.rows():
-            figures = [f"{percent(row[metric])} ± {percent(row[f'{metric}_std'])}" for metric in METRICS]
+            figures = [_cell(row, metric) for metric in METRICS]
             if row["score"] != self.runs[0]["score"]:
                 figures[-1] = ""  # The label does not depend on the score.
             lines.append([as_text(row["set"]), str(row["shots"]), as_text(row["score"]), *figures])
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        lines.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        shifted = [["Shifted set", "OOD set", "Shots", *SHIFTED_METRICS.values()]]
+        for row in self.shifted_rows():
+            figures = [_cell(row, metric) for metric in SHIFTED_METRICS]
+            shifted.append([as_text(row["shifted"]), as_text(row["set"]), str(row["shots"]), *figures])
+        return "\n\n".join(_markdown(table) for table in (lines, shifted) if table[1:])
 
     def _repr_markdown_(self) -> str:
         return str(self)
 
     def to_json(self) -> str:
-        """The `rows` and the `runs`, with a `format_version`."""
-        return json.dumps({"format_version": BENCHMARK_VERSION, "rows": self.rows(), "runs": self.runs}, indent=2)
+        """The `rows`, the `shifted_rows` and the `runs`, with a `format_version`."""
+        tables = {"rows": self.rows(), "shifted_rows": self.shifted_rows()}
+        return json.dumps({"format_version": BENCHMARK_VERSION, **tables, "runs": self.runs}, indent=2)
 
     def to_csv(self) -> str:
-        """The `rows`, with a header."""
-        rows, text = self.rows(), io.StringIO()
-        cells = ([as_cell(value) if isinstance(value, str) else value for value in row.values()] for row in rows)
-        csv.writer(text, lineterminator="\n").writerows([rows[0], *cells])
+        """The `rows`, with a header. Any `shifted_rows` follow, and add their columns."""
+        rows = [*self.rows(), *self.shifted_rows()]
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(rows[0] | rows[-1]), lineterminator="\n")
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({key: as_cell(value) if isinstance(value, str) else value for key, value in row.items()})
         return text.getvalue()
 
     def save_plot(self, file: str | os.PathLike[str]) -> None:
@@ -109,6 +135,23 @@ class Benchmark:
             figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
             with replacing_file(file) as scratch:
                 figure.savefig(scratch, dpi=150, format=scratch.suffix[1:] or "png")
+
+
+def _over_seeds(metric: str, runs: list[dict[str, Any]]) -> dict[str, float | None]:
+    values = [each[metric] for each in runs]
+    if None in values:
+        return {metric: None, f"{metric}_std": None}
+    return {metric: mean(values), f"{metric}_std": stdev(values) if len(values) > 1 else 0.0}
+
+
+def _cell(row: dict[str, Any], metric: str) -> str:
+    return "" if row[metric] is None else f"{percent(row[metric])} ± {percent(row[f'{metric}_std'])}"
+
+
+def _markdown(lines: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in ruled)
 
 
 def _figures(run: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:

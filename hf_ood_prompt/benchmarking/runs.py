@@ -13,6 +13,7 @@ from transformers import PrinterCallback
 
 from .. import defaults
 from ..analysis.own_scores import ScoreChoice, chosen_scores
+from ..analysis.shifted import shifted_apart
 from ..backbones.options import BackboneOptions
 from ..data.labels import label_ids, names_in_use
 from ..data.loading import Data, load_images
@@ -39,6 +40,7 @@ def benchmark(
     id_images: Data | None = None,
     ood_images: Mapping[str, Images] | None = None,
     *,
+    shifted: Mapping[str, Images] | None = None,
     shots: int | Sequence[int] = defaults.BENCHMARK_SHOTS,
     seeds: int = defaults.BENCHMARK_SEEDS,
     backbone: str | os.PathLike[str] | None = None,
@@ -57,6 +59,8 @@ def benchmark(
         data: Labelled photos, as `load_images` takes them.
         id_images: Photos of the same classes to measure on. Otherwise, those of `data` beyond the most shots.
         ood_images: Sets to reject, by name. Otherwise each seed holds out another third of the classes as unknown.
+        shifted: Photos of the same classes from other conditions, by name, as for `evaluate`. They need labels where
+            classes are held out.
         shots: The numbers of photos a class to train on.
         seeds: How many draws of the shots.
         backbone: A Hub id or a folder.
@@ -84,12 +88,16 @@ def benchmark(
     names = names_in_use(photos)
     if test is not None:
         test, ood_images = with_unknown_apart(test, ood_images or {}, names)
+    shifted, ood_images = shifted_apart(shifted, ood_images or {}, names)
     if not ood_images and len(names) < FOLDS:
         raise InputError(f"Holding classes out takes at least {FOLDS} classes. Add some, or give OOD sets (--ood).")
-    given = {name: image_sources(images) for name, images in (ood_images or {}).items()}
+    given = {name: image_sources(images) for name, images in ood_images.items()}
     plans = [_plan(photos, test, names, counts[-1], seed, hold_out=not given) for seed in range(seeds)]
     for name, images in {"id": plans[0][1], **(given or plans[0][2])}.items():
         ImageSet.of(images, name)  # An unreadable one is named before the first training.
+    for name, images in shifted.items():
+        ImageSet.of(images, name, names)
+    moved = [_of_classes(shifted, names, train.features["label"].names) for train, _, _ in plans]
     texts = IDLikeConfig(class_names=names, readable_names=dict(readable_names or {})).readable_names
     runs, said = [], set[str]()
     with progress_bar("Benchmark", seeds * len(counts), "run") as bar, TemporaryDirectory() as scratch:
@@ -122,7 +130,8 @@ def benchmark(
                 asked, own = chosen_scores(score, model.head)
                 if score is None or isinstance(score, Mapping):
                     asked = [DEFAULT] if recipe else [DEFAULT, *model.head.scores(), GL_MCM]
-                evaluation = model.evaluate(known, given or unknown, score=[*(n for n in asked if n not in own), own])
+                scores: list[Any] = [*(n for n in asked if n not in own), own]
+                evaluation = model.evaluate(known, given or unknown, shifted=moved[seed], score=scores)
             for message in {str(each.message) for each in caught if each.category is OODPromptWarning} - said:
                 said.add(message)
                 warn(message)
@@ -132,6 +141,27 @@ def benchmark(
             )
             bar.update()
     return Benchmark(runs)
+
+
+def _of_classes(shifted: Mapping[str, Any], names: list[str], kept: list[str]) -> dict[str, Any]:
+    """Without the photos of held-out classes, which that run's model should reject."""
+    if len(kept) == len(names):
+        return dict(shifted)
+    sets = {}
+    for name, photos in shifted.items():
+        if "label" not in getattr(photos, "column_names", ()):
+            raise InputError(
+                f"The shifted set {name!r} has no labels, so its photos of the held-out classes cannot be left out. "
+                "Put the photos of each class in a folder of its own, or give OOD sets (--ood)."
+            )
+        rows = np.flatnonzero(np.isin(label_ids(photos, names), [names.index(each) for each in kept]))
+        if not len(rows):
+            raise InputError(
+                f"The shifted set {name!r} has no photos of {quoted(kept)}, which one run trains on. "
+                "Add some, or give OOD sets (--ood)."
+            )
+        sets[name] = photos.select(rows)
+    return sets
 
 
 def _plan(

@@ -15,6 +15,10 @@ def benchmark(
     data: options.Data,
     id_data: Annotated[str | None, Option("--id", help="Known photos to measure on.", metavar="DATA")] = None,
     ood: Annotated[list[str] | None, Option(help="A set to reject. Repeatable.", metavar="NAME=DATA")] = None,
+    shifted: Annotated[
+        list[str] | None,
+        Option(help="Known photos from other conditions, such as another camera. Repeatable.", metavar="NAME=DATA"),
+    ] = None,
     shots: Annotated[str, Option(help="The numbers of photos per class to try, with commas between them.")] = ",".join(
         map(str, defaults.BENCHMARK_SHOTS)
     ),
@@ -57,6 +61,7 @@ def benchmark(
     reader.check_local(data, id_data)
     unknown, photos = reader.read_named(ood), reader.read_classes(data, split)
     known = reader.read_classes(id_data, None, "test") if id_data else None
+    moved = reader.read_named(shifted, known=True)
 
     from ..benchmarking.runs import benchmark as run
 
@@ -64,6 +69,7 @@ def benchmark(
         photos,
         known,
         unknown,
+        shifted=moved,
         shots=list(map(int, counts)),
         seeds=seeds,
         backbone=backbone,

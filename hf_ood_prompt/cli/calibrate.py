@@ -56,6 +56,7 @@ def calibrate(
     """Set the threshold again, on new photos of the known classes. Or certify a precision on labelled ones."""
     from ..analysis.answers import is_sheet
     from ..analysis.calibration import known_photos
+    from ..analysis.tradeoff import cost_of_lowering
     from ..auto import load_detector
     from ..detection.thresholds import check_tpr
 
@@ -87,6 +88,8 @@ def calibrate(
     name = detector.head.score_name(score)
     old = detector.head.threshold_value(name)
     photos = photos if certifies else known_photos(photos, detector.class_names)
+    # Now, since calibrating replaces the held-out photos with ones whose classes are only guessed.
+    look_alikes = None if certifies or others else detector._look_alike_scores(name)
     if threshold is None:
         target = {"tpr": tpr, "fpr": fpr, "precision": precision, "unknown_share": unknown_share}
         detector.calibrate(
@@ -110,6 +113,9 @@ def calibrate(
         scores = photos.scores[name]
         shares = ("-" if cut is None else f"{percent((scores >= cut).mean())}%" for cut in (old, new.value))
         lines.append(f"Accepted of these {len(scores)} photos ({kind}): {' -> '.join(shares)}")
+    if old is not None and new.value < old:
+        measured = scored.unknown["unknown"].scores[name] if others else None
+        lines.append(cost_of_lowering(old, new.value, measured, look_alikes))
     detector.save_pretrained(folder)
     print(*map(printable, lines), sep="\n")
     say(f"Saved the model in {folder}")

@@ -13,6 +13,10 @@ def evaluate(
     model: options.Model,
     id_data: Annotated[str, Option("--id", help="Photos of the known classes.", metavar="DATA")],
     ood: Annotated[list[str] | None, Option(help="A set of images to reject. Repeatable.", metavar="NAME=DATA")] = None,
+    shifted: Annotated[
+        list[str] | None,
+        Option(help="Known photos from other conditions, such as another camera. Repeatable.", metavar="NAME=DATA"),
+    ] = None,
     json_file: options.JsonFile = None,
     report: options.Report = None,
     train: Annotated[
@@ -38,11 +42,12 @@ def evaluate(
     reader = DataReader(image_column, label_column, root)
     reader.check_local(id_data, train)
     unknown, known = reader.read_named(ood), reader.read(id_data, split)
+    moved = reader.read_named(shifted, known=True)
     train_images = reader.read(train, default_split="train", labelled=False) if train else None
     detector = load_detector(
         model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
-    evaluation = detector.evaluate(known, unknown, score=score, skip_unreadable=skip_unreadable)
+    evaluation = detector.evaluate(known, unknown, shifted=moved, score=score, skip_unreadable=skip_unreadable)
     name = Path(model).resolve().name if Path(model).exists() else model
     evaluation.model_name = f"{name} ({evaluation.model_name})"
     show_evaluation(evaluation, json_file, report, train_images=train_images)

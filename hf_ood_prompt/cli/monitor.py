@@ -19,21 +19,25 @@ CANNOT_JUDGE = 2
 
 
 def remove_results(arguments: Sequence[str]) -> None:
-    """So that no earlier verdict passes for this run's. It reads the raw arguments, since parsing them may fail."""
+    """So that no earlier verdict passes for this run's. It reads the raw arguments, since parsing them may fail.
+
+    A report is for people, and an earlier one stays whole until the new one replaces it.
+    """
     if "--help" in arguments:
         return
     words = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--") else [each])]
-    results, inputs = [], []
+    results: dict[str, list[Path]] = {"--json": [], "--report": []}
+    inputs = []
     for flag, word in pairwise(words):
-        if flag in ("--json", "--report"):
-            results.append(Path(word))
+        if flag in results:
+            if os.path.isfile(word):
+                results[flag].append(Path(word))
         else:
             inputs += [word, word.partition("=")[2]]
-    stale = [file for file in results if os.path.isfile(file)]
-    for file in stale:
+    for file in (*results["--json"], *results["--report"]):
         if any(os.path.exists(each) and file.samefile(each) for each in inputs):
             raise InputError(f"{str(file)!r} is an input, and a result would replace it. Choose another file.")
-    for file in stale:
+    for file in results["--json"]:
         if file.is_symlink():
             file.write_bytes(b"")  # The link stays, since the result is written through it.
         else:
@@ -44,7 +48,8 @@ def _show(found: object, json_file: Path | None, report: Path | None) -> None:
     try:
         show_evaluation(found, json_file, report)
     except BaseException as error:
-        remove_results([f"--json={file}" for file in (json_file, report) if file])
+        if json_file:
+            remove_results([f"--json={json_file}"])
         if isinstance(error, BrokenPipeError):  # Typer would give it the alarm's status.
             raise Exit(CANNOT_JUDGE) from error
         raise

@@ -92,8 +92,8 @@ class DataReader:
         """Images in memory, or a list of files, stay as they are."""
         return self.read(data, None, default_split, labelled=False) if isinstance(data, str | os.PathLike) else data
 
-    def read_named(self, specs: Sequence[str] | Mapping[str, Any] | None) -> dict[str, Any]:
-        """OOD sets, from NAME=DATA or DATA, or by name."""
+    def read_named(self, specs: Sequence[str] | Mapping[str, Any] | None, known: bool = False) -> dict[str, Any]:
+        """OOD sets, from NAME=DATA or DATA, or by name. Sets of `known` photos keep their labels."""
         from .loading import is_hub_id
 
         sets = dict(specs) if isinstance(specs, Mapping) else {}
@@ -106,9 +106,12 @@ class DataReader:
                 if not is_hub_id(without_split(spec, None)[0]):
                     name = FolderName(name)
             if not name or name in sets:
-                raise InputError(f"Each OOD set needs a name of its own, and {spec!r} has none. Write NAME=DATA.")
+                kind = "shifted" if known else "OOD"
+                raise InputError(f"Each {kind} set needs a name of its own, and {spec!r} has none. Write NAME=DATA.")
             sets[name] = os.path.expanduser(data)
         self.check_local(*sets.values())
+        if known:
+            return {name: self.read(data) for name, data in sets.items()}
         return {name: self._unlabelled(data, "test") for name, data in sets.items()}
 
 

@@ -6,6 +6,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..analysis.calibration import NewPhotos
 from ..analysis.detector import MeasurableDetector
 from ..data.labels import checked_class_names, own_spelling
@@ -91,6 +93,12 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
     def _classes_without(self, guesses: Sequence[int]) -> list[str]:
         covered = set(guesses)
         return [name for label, name in enumerate(self.class_names) if label not in covered]
+
+    def _look_alike_scores(self, score: str) -> np.ndarray:
+        # With one class removed, two must be left to contrast.
+        if not self.has_examples or not self.head.is_standardised(score) or np.count_nonzero(self.head.counts) < 3:
+            return super()._look_alike_scores(score)
+        return self._adapter.fitted("`calibrate`").validated().as_look_alike.numpy()
 
     def update(
         self,

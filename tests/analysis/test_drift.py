@@ -139,7 +139,8 @@ def test_a_broken_camera_never_passes(fault, usual, cause, saved, folders, run, 
     for file in results:
         file.write_text("stale")
     done = run("drift", saved, camera, "--json", results[0], f"--report={results[1]}")
-    assert done.status == 2 and cause in done.err and not any(file.exists() for file in results)
+    assert done.status == 2 and cause in done.err
+    assert not results[0].exists() and results[1].read_text() == "stale"
 
 
 def test_no_failure_looks_like_the_alarm_or_leaves_a_verdict(saved, folders, run, tmp_path, monkeypatch):
@@ -155,6 +156,10 @@ def test_no_failure_looks_like_the_alarm_or_leaves_a_verdict(saved, folders, run
         assert run(*command, "--json", stale).status == 2 and not stale.exists()
     stale.write_text("mine")
     assert run("drift", saved, stale, "--json", stale).status == 2 and stale.read_text() == "mine"
+    assert run("drift", saved, stale, "--report", stale).status == 2 and stale.read_text() == "mine"
+    assert run("drift", saved, folders.test, "--report", stale).status == 2 and stale.read_text() == "mine"
+    assert run("compare", saved, tmp_path, "--id", folders.test, "--report", stale).status == 2
+    assert stale.read_text() == "mine"
 
 
 def serve(model, log, *folders):
