@@ -35,8 +35,7 @@ nav:
   - tutorial.md
   - How to:
       [data.md, training.md, scores.md, improving.md, app.md, evaluation.md, operating.md, new-camera.md, serving.md, export.md,
-       sharing.md,
-       methods.md, performance.md, faults.md]
+       sharing.md, methods.md, performance.md, faults.md]
   - Methods: [detector.md, longtail.md, selective.md, segmentation.md, results.md]
   - Reference: [cli.md, api/detector.md, api/results.md, api/other-methods.md, metrics.md, api/metrics.md]
   - architecture.md
