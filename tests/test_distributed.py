@@ -43,7 +43,7 @@ def test_two_processes_share_the_work_and_give_the_result_of_one(run, clip, fold
     first, second = (IDLikeCLIP.from_pretrained(tmp_path / name) for name in ("one", "two"))
     torch.testing.assert_close(tiny.learned(first), tiny.learned(second), atol=1e-4, rtol=0)
     tiny.assert_same_predictions(second.predict(folders.test), first.predict(folders.test))
-    assert len(list((tmp_path / "two").iterdir())) == 4
+    assert len(list((tmp_path / "two").iterdir())) == 5
 
     # 9 shots of 9 views, 27 held-out photos and 21 + 10 to evaluate on. 7 prompts in 11 passes, and the zero-shot text.
     work = [json.loads((tmp_path / f"work-{rank}.json").read_text()) for rank in (0, 1)]

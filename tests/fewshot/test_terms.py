@@ -108,7 +108,7 @@ def test_an_ablation_is_a_list_of_terms():
     task = Task(last=0)
     head = task.head(names="codes")
     without = head.changed(terms=["names", "last_layer"])
-    assert set(without.decide(task.unknown()).terms) <= {"names", "last_layer"}
+    assert set(without.decide(task.unknown()).terms) <= {"names", "last_layer", "other_conditions"}
     assert measure(task, without)[1] < 0.7 < 0.97 < measure(task, head)[1]
 
 

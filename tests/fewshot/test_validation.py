@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import pytest
 
+from hf_ood_prompt.detection.policy import ThresholdPolicy
 from hf_ood_prompt.fewshot.fit import fit_head
 from tests.fewshot.tasks import Task
 
@@ -22,10 +23,11 @@ def tried(examples):
 
 def test_it_leaves_out_only_enough_shots():
     task = Task(10)
-    head = fit_head(large(task)).head
+    # At a stricter share than the default, the threshold stays out of the gap above the look-alikes.
+    head = fit_head(large(task), ThresholdPolicy(tpr=0.94)).head
     assert head.quality["photos"] == head.thresholds["default"].photos == 200
     kept = (head.score(task.known(200)[0]) >= head.threshold_value("default")).double().mean()
-    assert kept == pytest.approx(0.95, abs=0.03)
+    assert kept == pytest.approx(0.94, abs=0.03)
 
 
 def test_the_same_shots_are_left_out_after_a_change():

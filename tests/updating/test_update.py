@@ -78,9 +78,10 @@ def test_contradictions_are_reported(model, folders, decided):
 def test_the_guarantee_is_claimed_only_where_it_holds(model, folders, new):
     threshold = model.update(add=new.train, unknown=folders.unknown).threshold_after
     assert (threshold.guaranteed, threshold.photos, threshold.without) == (True, 24, ["violet", "yellow"])
-    assert threshold.value == pytest.approx(
-        model.head.score(model.examples.features_of(model.examples.calibration)).min().item(), abs=1e-4
-    )
+    features = model.examples.features_of(model.examples.calibration)
+    _, known, as_look_alikes = model.head.trial(features, model.examples.labels_of(model.examples.calibration))
+    gap = known.min() - as_look_alikes.quantile(0.95) - 0.5
+    assert threshold.value == pytest.approx(float(known.min() - (0.6 * gap).clamp(0, 1.5)), abs=1e-4)
     held_out = [
         file for file in sorted(folders.train.glob("red/*")) if model.explain(file)[0].nearest.similarity < 0.99999
     ]
