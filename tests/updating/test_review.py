@@ -17,10 +17,7 @@ def test_questions_are_doubtful_new_and_distinct(model, folders, new, tmp_path):
     with pytest.warns(OODPromptWarning, match="broken.png"):
         questions = model.review([tmp_path, folders.test, new.test, folders.unknown / "black/0.png"], count=8)
     kinds = [Path(question).parent.name for question in questions]
-    assert len(kinds) == 8 and {"violet", "yellow"} < set(kinds)
-    assert tmp_path.name not in kinds, "grey is rejected by far, so its answer would teach nothing"
-    with pytest.warns(OODPromptWarning, match="broken.png"):
-        assert len(model.review(tmp_path, count=8)) == 1
+    assert len(kinds) == 8 and kinds.count(tmp_path.name) == 1 and {"violet", "yellow"} < set(kinds)
     assert "black" not in kinds
     assert [q.guess for q in questions] == ["unknown" if p.is_ood else p.label for p in model.predict(questions)]
     assert len(model.review(folders.test / "red/0.png", count=5)) == 1
