@@ -73,6 +73,9 @@ def fit(
     model.predict("a.jpg")
     ```
 
+    The default recipe learns prompts and finds look-alike words only where the class names get weight. `crops`, `keep`,
+    `ood_prompts`, `steps` and `learning_rate` ask for both regardless, and `words` asks for the words.
+
     Args:
         photos: Labelled photos, as `load_images` takes them, or `{class: photos}`. Those labelled `unknown` are things
             to reject. Leave it out for a model of `classes` alone.
@@ -90,7 +93,7 @@ def fit(
         classes: Classes by name, which need no photos: a list, or a file with one on each line.
         names: What the text encoder reads for each class: a dict, a table in a file, or "imagenet".
         negatives: Words for things to reject: a list, or a file with one on each line.
-        words: How many look-alike words to try; 0 for none. By default 24 a class.
+        words: How many look-alike words to try; 0 for none. By default 16 a class.
         veto: Look-alike words to strike out.
         encoder: A second image encoder, such as "facebook/dinov2-base".
         outliers: Photos of things to reject.
@@ -164,6 +167,7 @@ def fit(
             keep=keep,
             max_steps=-1 if steps is None else steps,
             learning_rate=learning_rate,
+            economical=ood_prompts is None,
             save_strategy="no" if output is None else "steps",
             **settings,
         )

@@ -19,7 +19,7 @@ torch.set_num_threads(1)
 
 # Long runs that repeat a check with other settings, or that only measure. They would take CI over ten minutes.
 EXHAUSTIVE = re.compile(
-    r"""test_benchmark_scripts.py::(test_serving|test_speed|test_longtail|.*\[export\])
+    r"""test_benchmark_scripts.py::(test_serving|test_speed|test_training_time|test_longtail|.*\[export\])
     | test_the_examples_run\[(export|evaluation)\.md\]
     | test_nor_that_of_an_export | test_the_files_are_as_the_manual_says | test_two_processes_train_one_model
     | test_the_demos_signs_are_told | reproduce_the_real_siglip\[google/siglip2

@@ -80,7 +80,7 @@ def printed(load, capsys, monkeypatch):
 
 def test_no_script_is_left_out():
     others = {"against_release", "app", "feeding", "longtail", "segmentation", "selective", "serving", "shipping"}
-    others |= {"speed", "tasks", "workloads"}
+    others |= {"speed", "tasks", "training_time", "workloads"}
     assert {file.stem for file in SCRIPTS.glob("*.py")} == ON_A_SET.keys() | others
 
 
@@ -148,6 +148,12 @@ def test_against_release(printed, data, run, monkeypatch):
     monkeypatch.setattr(subprocess, "run", run_here)
     assert re.search(r"predict of 6: [\d.]+ s", printed("against_release", data, SCRIPTS.parent))
     assert statuses == [0] * 6
+
+
+def test_training_time(printed, data):
+    out = printed("training_time", data, SCRIPTS.parent, "--nameless", "pets", "--named", "pets")
+    assert re.search(r"pets: fit [\d.]+ s, encoding its 36 photos [\d.]+ s, ratio [\d.]+", out), out
+    assert re.search(r"pets: fit [\d.]+ s, the other checkout's [\d.]+ s, ratio [\d.]+", out), out
 
 
 def test_serving(load, saved, folders, tmp_path, capsys):

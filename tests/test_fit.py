@@ -19,7 +19,7 @@ def test_fit_has_every_option_of_train_and_gives_the_trainers_model(
     assert set(inspect.signature(train).parameters) - {"data"} <= set(inspect.signature(hf_ood_prompt.fit).parameters)
     monkeypatch.chdir(tmp_path)
     fitted = hf_ood_prompt.fit(
-        folders.train, backbone=clip, shots=4, eval_id=folders.test, eval_ood={"o": folders.unknown}
+        folders.train, backbone=clip, shots=4, steps=5, eval_id=folders.test, eval_ood={"o": folders.unknown}
     )
     assert fitted.predict(folders.test) == model.predict(folders.test) and "o" in fitted.head.results["ood"]
     assert not list(tmp_path.iterdir()) and not capsys.readouterr().out

@@ -36,7 +36,7 @@ def train(
     negatives: options.Negatives = None,
     words: Annotated[
         int | None,
-        Option(help="How many words for look-alikes to try from the built-in dictionary. [default: 24 per class]"),
+        Option(help="How many words for look-alikes to try from the built-in dictionary. [default: 16 per class]"),
     ] = None,
     veto: options.Veto = None,
     encoder: Annotated[str | None, Option(help="A second image encoder, such as facebook/dinov2-base.")] = None,

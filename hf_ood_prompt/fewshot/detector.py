@@ -122,7 +122,7 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
             readable_names: What the text encoder reads for a class, new or known, by class name.
             negatives: Words for things to reject.
             veto: Mined or negative words to strike out.
-            words: How many look-alike words to try for the new classes. By default 24 a class.
+            words: How many look-alike words to try for the new classes. By default 16 a class.
             tpr: The share of known photos to accept. By default, the threshold is set as it was before.
             skip_unreadable: Pass over corrupt images, instead of stopping.
             rename: New names, as `{old: new}`. The other arguments then use the new ones.

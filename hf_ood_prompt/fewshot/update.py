@@ -17,13 +17,13 @@ from .adapter import Adapter
 from .answers import Answers
 from .change import Change
 from .comparison import decisions_of, describe_change
-from .examples import Photo, Role, WordSearch
+from .examples import Examples, Photo, Role, WordSearch
 from .fit import fit_head
 from .memory import identities_of
 from .quality import quality_warnings
 from .support import Words
 from .weights import LEARNED, TERMS, WORDS
-from .words import SAME_TEXT_COSINE, with_negatives, with_searches
+from .words import SAME_TEXT_COSINE, texts_matter, with_negatives, with_searches
 
 
 class Update:
@@ -245,9 +245,19 @@ class Update:
                 examples = with_searches(examples, examples.searches, texts, self.backbone, afresh=True)
             elif self.words_are_stale:
                 self.notes.append("Without the text tower, the look-alike words that a forgotten photo led to stay.")
+            if (new or self.words_are_stale) and self.backbone.has_text_tower:
+                examples = self._with_put_off_search(examples, new, texts)
             if new:
                 examples = with_searches(examples, [WordSearch(tuple(new), count)], texts, self.backbone)
         self.examples = examples
+
+    def _with_put_off_search(self, examples: Examples, new: Sequence[str], texts: Sequence[str]) -> Examples:
+        """Training finds no words while the names have no weight. Other classes or texts may have given them some."""
+        searched = {name for search in examples.searches for name in search.classes}
+        waiting = tuple(name for name in examples.classes if name not in searched and name not in new)
+        if not (waiting and texts_matter(examples)):
+            return examples
+        return with_searches(examples, [WordSearch(waiting, None)], texts, self.backbone)
 
     def spare_new_classes(self, answers: Answers) -> None:
         """What was unknown before its class existed must not count against that class now."""

@@ -111,6 +111,20 @@ def fit_fusion(support: SupportSet, terms: Collection[str] = TERMS) -> Fusion:
     return Fusion(fused, Conditions.fit(support, usual))
 
 
+def names_share(support: SupportSet, terms: Collection[str]) -> float:
+    """The most that the names weigh, from 0 to 1: in any class's score, or in the label. It needs no word or prompt."""
+    if not support.counts.all():
+        return 1.0
+    validated = _validate_terms(support, terms)
+    if NAMES not in validated:
+        return 0.0
+    in_score = float(_score_weights(validated)[NAMES].max()) * validated[NAMES].score.spread
+    if support.counts.max() == 1:
+        return in_score  # The label then has the score's weights.
+    total = sum(each.label.share + _last_resort(name) for name, each in validated.items())
+    return max(in_score, validated[NAMES].label.share / max(total, 1e-12))
+
+
 def _validate_terms(support: SupportSet, terms: Collection[str]) -> dict[str, _Validated]:
     folds = list(folds_of(support, ENOUGH_TO_WEIGH))
     validated = {NAMES: _validate_names(support, folds)} if NAMES in terms else {}

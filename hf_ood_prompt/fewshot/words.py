@@ -15,10 +15,12 @@ from ..mining.words import mine_words
 from .examples import Examples, WordSearch
 from .support import Words
 from .terms.names import FULL_TRUST_LOGITS, name_trust
-from .weights import LEAST_TRUST
+from .weights import LEAST_TRUST, names_share
 
 MAX_WORDS = 100_000
-WORDS_A_CLASS, FEWEST_WORDS, MOST_WORDS = 24, 120, 2400
+WORDS_A_CLASS, FEWEST_WORDS, MOST_WORDS = 16, 120, 2400
+# Words and prompts get parts of the names' share of the weight, so below this they have 2% of it at most.
+LEAST_NAMES_SHARE = 0.05
 # A mined word that fits some class's shots to within this of their own name would count against known photos.
 MARGIN_LOGITS = 2.0
 # Above this, two texts differ by rounding alone.
@@ -33,6 +35,13 @@ def clean_words(words: Iterable[str], backbone: Backbone) -> list[str]:
     for word in cleaned:
         backbone.check_fits(backbone.tokenize(TEMPLATE.format(readable_name(word))), word)
     return cleaned
+
+
+@torch.no_grad()
+@torch.autocast("cpu", enabled=False)
+def texts_matter(examples: Examples) -> bool:
+    """Whether look-alike words and learned prompts would get enough weight to be worth their time."""
+    return examples.terms is None or names_share(examples.support, examples.terms) >= LEAST_NAMES_SHARE
 
 
 def captured_classes(examples: Examples, words: Tensor, margin: float = 0.0) -> Tensor:

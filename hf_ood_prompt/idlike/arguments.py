@@ -14,6 +14,7 @@ from .methods.base import PromptMethod
 
 # Where a recipe names no learning rate, it is this share of the token embeddings' standard deviation.
 RELATIVE_LEARNING_RATE = 0.2
+ECONOMICAL_STEPS = 2
 FALLBACKS = {"weight_decay": 0.01, "lr_scheduler_type": "constant", "optim": TrainingArguments.optim}
 
 
@@ -33,8 +34,10 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
             to encode, not the photos, so it is also the size of the whole step.
         tpr: The share of known photos that the threshold accepts.
         skip_unreadable: Count and skip corrupt images, instead of stopping.
-        words: How many of the class names' neighbours in WordNet to try as look-alike words; 0 for none. By default 24
+        words: How many of the class names' neighbours in WordNet to try as look-alike words; 0 for none. By default 16
             a class, from 120 to 2,400.
+        economical: Train as `fit` does: with fewer crops and steps, and with none, nor look-alike words, where the
+            class names get no weight. It gives way to whatever asks for steps, such as `max_steps` or `eval_strategy`.
         encode_batch_size: Images in one pass of the vision tower. It changes speed and memory, not results.
     """
 
@@ -55,6 +58,7 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
     ddp_find_unused_parameters: bool | None = False
 
     words: int | None = None
+    economical: bool = False
 
     def __post_init__(self) -> None:
         # The parent needs these now, and a recipe may still replace them.
@@ -97,6 +101,16 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         check_mining_settings(crops, keep, self.seed)
         return crops, keep
 
+    def _asks_for_steps(self) -> bool:
+        lengths = (self.num_train_epochs, self.per_device_train_batch_size)
+        if any(each is not None for each in (*lengths, self.learning_rate, self.out_loss)):
+            return True
+        if self.crops or self.keep or self.max_steps >= 0 or self.resume_from_checkpoint:
+            return True
+        has_own_loss = (self.lambda_out, self.lambda_div) != (type(self).lambda_out, type(self).lambda_div)
+        has_own_optimiser = len(self._left_open) < len(FALLBACKS)
+        return has_own_loss or has_own_optimiser or self.eval_strategy != "no"
+
     def resolved(self, recipe: PromptMethod, token_std: float) -> Self:
         """A copy with nothing left to the recipe.
 
@@ -115,7 +129,10 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         if not recipe.keep and of_outliers != (None, type(self).lambda_out, type(self).lambda_div):
             raise InputError("This recipe mines no outliers, so it has no use for out_loss, lambda_out or lambda_div.")
         args.words = 0 if recipe.decides_alone else self.words
-        if self.num_train_epochs is None and self.max_steps < 0 and recipe.steps:
+        args.economical = self.economical and not recipe.decides_alone and not self._asks_for_steps()
+        if args.economical:
+            args.max_steps = ECONOMICAL_STEPS
+        elif self.num_train_epochs is None and self.max_steps < 0 and recipe.steps:
             args.max_steps = recipe.steps
         defaults = {"learning_rate": RELATIVE_LEARNING_RATE * token_std, "num_train_epochs": 1}
         defaults |= {"per_device_train_batch_size": 32, **recipe.arguments}

@@ -1,5 +1,6 @@
 """The encoded photos of a run, and the batches that methods make of them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -63,20 +64,24 @@ class IDLikeData:
     size: int
     """D, the embedding's part of the features."""
     patch_views: PatchViews | None = None
+    uncropped: list[int] = field(default_factory=list)
+    """Rows of `shots` that the prompts learn from too, but only as whole photos."""
 
     def batch(self, rows: list[int]) -> dict[str, list[int]]:
         """The method makes the batch, once the step knows its epoch."""
         return {"rows": rows}
 
     def mined_crops(self, rows: list[int], with_whole_photos: bool) -> dict[str, Tensor]:
-        """Each shot also brings its share of the given outliers, so an epoch sees them all."""
+        """Each shot also brings its share of the given outliers and the uncropped shots, so an epoch sees them all."""
         views = [self.mined.embedding[rows, None]] * with_whole_photos + [self.mined.id_embeddings[rows]]
         known = torch.cat([each[..., : self.size] for each in views], dim=1)
         given = [self.outliers[row :: len(self.labels)] for row in rows]
         outliers = [self.mined.outlier_embeddings[rows].flatten(0, 1), *given]
+        whole = [shot for row in rows for shot in self.uncropped[row :: len(self.labels)]]
+        labels = self.labels[rows].repeat_interleave(known.shape[1])
         return {
-            "id_embeds": known.flatten(0, 1),
-            "labels": self.labels[rows].repeat_interleave(known.shape[1]),
+            "id_embeds": torch.cat([known.flatten(0, 1), self.shots[whole, : self.size]]),
+            "labels": torch.cat([labels, torch.as_tensor(self.photos.shots.labels)[whole]]),
             "outlier_embeds": torch.cat([each[:, : self.size] for each in outliers]),
         }
 
@@ -89,12 +94,14 @@ class IDLikeData:
         return {"id_embeds": crops[rows, epoch % crops.shape[1], : self.size], "labels": self.labels[rows]}
 
     def crops_of(self, shots: Sequence[Photo]) -> Tensor | None:
-        """[shots, views, F]. None where some shot was not mined in this run, or no class has just one."""
+        """[shots, views, F], of which only a class's only shot is read. None without such a shot that has crops."""
         rows = {digest: row for row, digest in enumerate(self.mined.digest)}
-        if 1 not in self.labels.bincount() or not all(photo.digest in rows for photo in shots):
+        counts = Counter(photo.label for photo in shots)
+        alone = [photo for photo in shots if counts[photo.label] == 1]
+        if not alone or not all(photo.digest in rows for photo in alone):
             return None
         crops = torch.cat([self.mined.id_embeddings, self.mined.outlier_embeddings], dim=1)
-        return crops[[rows[photo.digest] for photo in shots]]
+        return crops[[rows.get(photo.digest, 0) for photo in shots]]
 
     def as_examples(self, class_names: Sequence[str]) -> list[Photo]:
         def labelled(features: Tensor, photos: ImageSet) -> Iterator[tuple[Tensor, str, str]]:
@@ -102,7 +109,7 @@ class IDLikeData:
             return zip(features, (class_names[label] for label in photos.labels), photos.digests, strict=True)
 
         outliers = dict(zip(self.photos.outliers.digests, self.outliers, strict=True)) if self.photos.outliers else {}
-        mined = set(self.mined.digest)
+        mined = {*self.mined.digest, *(self.photos.shots.digests[row] for row in self.uncropped)}
         return [
             *(Photo(*each, guides_words=each[2] in mined) for each in labelled(self.shots, self.photos.shots)),
             *(Photo(*each, Role.CALIBRATION) for each in labelled(self.held_out, self.photos.held_out)),

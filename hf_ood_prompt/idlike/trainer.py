@@ -1,5 +1,7 @@
 """The trainer: read the photos, embed them, learn the prompts, and fit the head."""
 
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +18,7 @@ from ..data.sampling import split_shots
 from ..detection.head import PATCHES, Head
 from ..detection.policy import Sample, ThresholdPolicy, thresholds_for
 from ..detection.thresholds import photos_needed, withdrawal
+from ..distributed import map_shares
 from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, warn
@@ -24,7 +27,7 @@ from ..fewshot.examples import Examples, Photo, WordSearch
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
 from ..fewshot.weights import LEARNED, TERMS, WORDS
-from ..fewshot.words import clean_words, usable_words, with_negatives, with_searches
+from ..fewshot.words import clean_words, texts_matter, usable_words, with_negatives, with_searches
 from ..progress import forecasting, say
 from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
@@ -37,6 +40,8 @@ from .modeling import IDLikeCLIP
 OUTLIER_LABEL = -100
 # Of each class. Further shots get no crops, so they cost one pass each.
 MOST_MINED = 16
+# An economical run cuts crops from about this many shots in all, and from at least one of each class.
+FEW_CROPPED = 12
 RECORDED_CONFIG = ("recipe", "num_ood_prompts", "num_context_tokens", "context_init", "class_specific_context")
 RECORDED_ARGUMENTS = (
     *("shots", "seed", "crops", "keep", "out_loss", "lambda_out", "lambda_div"),
@@ -78,8 +83,14 @@ class IDLikeTrainer(DetectorTrainer):
         self.negatives = clean_words(negatives, model.backbone)
         self.vetoed_words = clean_words(vetoed_words, model.backbone)
         self.method = model.active_peft_config.method
+        has_own_prompts = model._head is not None or model.active_peft_config.ood_count != self.method.num_ood_prompts
+        has_own_steps = kwargs.get("compute_loss_func") or any(kwargs.get("optimizers", ()))
+        if has_own_prompts or has_own_steps:
+            args = copy.copy(args)
+            args.economical = False
         super().__init__(model, args.resolved(self.method, model.backbone.token_std), **kwargs)
         model._adapter.seed_prompts(args.seed)
+        self._texts_matter = True
         # A new run sees each photo as a new model would, whatever parts the loaded head reads.
         self._embedder.extractor = model._adapter.extractor
 
@@ -108,8 +119,46 @@ class IDLikeTrainer(DetectorTrainer):
         data = self._embedded(photos, before.zero_shot)
         photos.remember()
         self._head_before = self.model._head
-        self._examples = self._with_words(self._with_photos(before, data))
+        examples = self._with_photos(before, data)
+        if self.args.economical:
+            examples = self._with_useful_terms(examples)
+            data = self._with_few_crops(data, before.zero_shot)
+        self._examples = self._with_words(examples)
         return data
+
+    def _with_useful_terms(self, examples: Examples) -> Examples:
+        """The words' term stays, for the classes that an update may bring."""
+        unasked = []
+        if self.args.crops:
+            unasked.append("prompts are learned (--steps asks for them)")
+        if self.args.words is None:
+            unasked.append("look-alike words are tried (--words asks for them)")
+        if not unasked:
+            return examples
+        # One process decides for all. Each on its own might round to another side.
+        [self._texts_matter] = map_shares(lambda share: [texts_matter(examples) for _ in share], 1, distributed=True)
+        if self._texts_matter:
+            return examples
+        say(f"The class names get next to no weight on these photos, so no {' and no '.join(unasked)}.")
+        return examples.changed(terms=[name for name in examples.terms or () if name not in LEARNED])
+
+    def _with_few_crops(self, data: IDLikeData, class_texts: Tensor) -> IDLikeData:
+        args = self.args
+        photos = data.photos
+        assert args.crops is not None and args.keep is not None and photos.shots.labels is not None
+        labels = photos.shots.labels
+        # Crops also stand in for a class's only shot, where the thresholds must be estimated.
+        needs_stand_ins = 1 in np.bincount(labels) and len(data.held_out) < photos_needed(args.tpr)
+        if not args.crops or not (self._texts_matter or needs_stand_ins):
+            return data
+        rows = self._rows_to_mine(labels)
+        classes = np.unique(labels)
+        each = math.ceil(FEW_CROPPED / len(classes))
+        cropped = np.sort(np.concatenate([rows[labels[rows] == label][:each] for label in classes]))
+        with forecasting(args.crops * len(cropped) // args.world_size):
+            mined = photos.mine(cropped, self._embedder, class_texts, args.crops, args.keep, args.seed)
+        uncropped = np.setdiff1d(rows, cropped).tolist()
+        return replace(data, mined=mined, labels=torch.as_tensor(labels[cropped]), uncropped=uncropped)
 
     def _embedded(self, photos: TrainingPhotos, class_texts: Tensor) -> IDLikeData:
         args = self.args
@@ -123,7 +172,8 @@ class IDLikeTrainer(DetectorTrainer):
         views = None
         if self.method.needs_patches:
             views = PatchViews(embedder.backbone, Subset(sources, rows), args.crops, args.seed)
-        crops = 0 if views and not args.keep else args.crops
+        # An economical run sees the whole photos first, and then decides about crops.
+        crops = 0 if args.economical or (views and not args.keep) else args.crops
 
         whole = sum(len(each.sources) for each in (photos.shots, photos.held_out, photos.outliers) if each)
         shots = torch.empty(len(sources), embedder.extractor.width)
@@ -159,9 +209,10 @@ class IDLikeTrainer(DetectorTrainer):
 
     def _with_words(self, examples: Examples) -> Examples:
         backbone = self.model.backbone
-        search = WordSearch(examples.classes, self.args.words)
+        is_wanted = self._texts_matter or self.args.words is not None
+        searches = [WordSearch(examples.classes, self.args.words)] if is_wanted else []
         texts = self.model.active_peft_config.class_texts
-        examples = with_searches(examples, [search], texts, backbone, afresh=True, distributed=True)
+        examples = with_searches(examples, searches, texts, backbone, afresh=True, distributed=True)
         return with_negatives(examples, self.negatives, backbone)
 
     def learn_prompts(self, resume_from_checkpoint: str | Path | bool | None = None) -> TrainOutput:
@@ -176,7 +227,7 @@ class IDLikeTrainer(DetectorTrainer):
         return self._learn(self._checked(resume_from_checkpoint))
 
     def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
-        if not self.args.crops:
+        if not (self.args.crops and self._texts_matter):
             return TrainOutput(0, 0.0, {})
         self._words = self._examples.candidates.at(usable_words(self._examples))
         self.model._adapter.start_ood_prompts(list(self._words.words))
@@ -211,7 +262,12 @@ class IDLikeTrainer(DetectorTrainer):
     def _finish(self, record: dict[str, Any]) -> None:
         data = self.data
         assert data.photos.shots.labels is not None
-        record["crops"] = data.mined.examples(data.labels) if self.args.keep else []
+        has_crops = data.mined.outlier_embeddings.numel() > 0
+        record["crops"] = data.mined.examples(data.labels) if has_crops else []
+        if self.args.economical:
+            record["settings"]["cropped_photos"] = len(data.labels) if has_crops else 0
+            if not has_crops:
+                record["settings"] |= {"crops": 0, "keep": 0}
         record["settings"]["shots"] = int(np.bincount(data.photos.shots.labels).max())
         head = self._fit(replace(self._examples, training=record))
         if head.patch_score:
@@ -246,6 +302,8 @@ class IDLikeTrainer(DetectorTrainer):
     def _start_facts(self) -> Any:
         config = self.model.active_peft_config
         start = config.class_texts, config.context_text, config.init_seed, config.init_std, config.backbone_signature
+        if self.args.economical:
+            return start, self.args.words, self.vetoed_words, FEW_CROPPED
         return start, self.args.words, self.vetoed_words
 
     def _write_checkpoint(self, folder: Path) -> None:

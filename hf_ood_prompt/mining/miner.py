@@ -166,7 +166,8 @@ def mine_crops(
 
     def work(rows: range) -> list[tuple[Any, ...]]:
         mined = []
-        photos = embedder.stream(Subset(sources, rows), crops=crops, seed=seed, description="Mining crops")
+        description = "Mining crops" if crops else "Encoding training photos"
+        photos = embedder.stream(Subset(sources, rows), crops=crops, seed=seed, description=description)
         for row, photo in zip(rows, photos, strict=True):
             features, boxes = photo.features, photo.views[1:]
             whole, embeddings = features[0].clone(), features[1:, : embedder.extractor.summary_width]
