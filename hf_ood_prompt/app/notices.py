@@ -5,10 +5,15 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from ..detection.shift import ADVICE
 from ..errors import OODPromptWarning
 
 # Each is matched at the start of a warning.
 WORDINGS = {
+    re.escape(ADVICE): (
+        "Most of these photos went to “None of these”, though they look like your classes. The camera, the light or "
+        "the background has probably changed. Answer its questions about them, and it will learn the new look."
+    ),
     r"This model often confuses its own classes": (
         "It often mixes up your classes. Check that each photo is on the right card, and add more photos."
     ),
