@@ -50,3 +50,14 @@ def test_two_processes_share_the_work_and_give_the_result_of_one(run, clip, fold
     assert [share["pixel_features"] for share in work] == [4 * 9 + 13 + 10 + 5, 5 * 9 + 14 + 11 + 5]
     words = [work[0]["_encode"] - (3 * 11 + 2 * 1 + 2), work[1]["_encode"] - (4 * 11 + 2 * 2 + 2)]
     assert sum(words) == (10 if "--words" in recipe else 0) and abs(words[0] - words[1]) <= 4
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_all_processes_skip_the_text_work_alike(run, clip, folders, tmp_path):
+    train = ["train", folders.train, "--backbone", clip, "--shots", 4, "--output"]
+    two = launch_two(tmp_path, *train, tmp_path / "two")
+    assert two.returncode == 0 and two.stderr.count("no prompts are learned") == 1, two.stderr
+    assert run(*train, tmp_path / "one").status == 0
+    first, second = (IDLikeCLIP.from_pretrained(tmp_path / name) for name in ("one", "two"))
+    tiny.assert_same_predictions(second.predict(folders.test), first.predict(folders.test))

@@ -16,7 +16,8 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.slow
 def test_train_gives_what_python_gives(run, clip, folders, model, tmp_path):
     evaluation = ["--eval-id", folders.test, "--eval-ood", f"other={folders.unknown}"]
-    result = run("train", folders.train, "--output", tmp_path, "--backbone", clip, "--shots", 4, *evaluation)
+    settings = ["--backbone", clip, "--shots", 4, "--steps", 5]
+    result = run("train", folders.train, "--output", tmp_path, *settings, *evaluation)
     assert result.status == 0
     assert result.out.startswith("ID ") and "accuracy 100.0 [" in result.out and "loss" not in result.out
     files = "README.md adapter_config.json adapter_model.safetensors detector.safetensors examples.safetensors"

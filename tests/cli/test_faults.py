@@ -108,7 +108,7 @@ def test_other_faults_in_calibrate_keep_the_old_threshold(how, saved, model, fol
 
 @pytest.mark.slow
 def test_two_runs_share_the_cache(clip, run, folders, tmp_path, empty_cache):
-    command = ["train", folders.train, "--backbone", clip, "--shots", 4, "--words", 10, "--output"]
+    command = ["train", folders.train, "--backbone", clip, "--shots", 4, "--crops", 2, "--words", 10, "--output"]
     for child in [start(tmp_path / f"{name}.log", [*command, tmp_path / name]) for name in "ab"]:
         child.join()
     assert run(*command, tmp_path / "alone").status == 0

@@ -22,4 +22,4 @@ def test_training_is_quiet(train, empty_cache):
 
 
 def test_verbose_shows_the_trainers_log(train, run):
-    assert "'loss'" in run(*train, "--verbose").err
+    assert "'loss'" in run(*train, "--steps", 1, "--verbose").err
