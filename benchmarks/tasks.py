@@ -45,7 +45,7 @@ def trained(photos: Any, folder: Path, seed: int, encoder: str | None = None, **
     if not (folder / "detector.safetensors").exists():
         config = IDLikeConfig(class_names=photos.features["label"].names, init_seed=seed, encoder=encoder)
         model = IDLikeCLIP.from_backbone(None, config)
-        args = IDLikeTrainingArguments(folder, shots=4, seed=seed, save_strategy="no", **arguments)
+        args = IDLikeTrainingArguments(folder, shots=4, seed=seed, economical=True, save_strategy="no", **arguments)
         with redirect_stdout(sys.stderr):
             IDLikeTrainer(model, args, train_dataset=photos).train()
         model.save_pretrained(folder)

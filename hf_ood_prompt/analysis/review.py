@@ -35,7 +35,9 @@ PHOTOS_A_QUESTION = 2
 MOST_CLUSTERED = 3000
 # In 1 - cosine. Camera frames of one scene are closer than this.
 DUPLICATE_DISTANCE = 0.01
-SMALLEST_GROUP = 3
+SMALLEST_GROUP, LARGE_GROUP = 3, 4
+# At most this share of the questions goes to groups of rejected photos, one each.
+GROUPS_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,11 @@ def review_pool(
     candidates = torch.cat([torch.tensor(first, dtype=torch.long), _central(pool, middle, count), middle, spare])
     asked = _without_duplicates(memory, pool, candidates, count)
     groups = _groups(memory, pool, _sample(rejected.nonzero().flatten()))
+    if not conditions_changed:
+        # A large group may be a new class, however clearly it is rejected.
+        unasked = [group[0] for group in groups if len(group) >= LARGE_GROUP and not set(group) & set(asked)]
+        unasked = unasked[: int(GROUPS_SHARE * count)]
+        asked = asked[: count - len(unasked)] + unasked
     return Review(map(question, asked), ([question(row) for row in group] for group in groups), conditions_changed)
 
 

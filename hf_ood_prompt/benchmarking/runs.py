@@ -116,6 +116,7 @@ def benchmark(
                 crops=crops,
                 keep=keep,
                 max_steps=-1 if steps is None else steps,
+                economical=ood_prompts is None,
                 save_strategy="no",
                 disable_tqdm=True,
             )

@@ -42,6 +42,8 @@ KINDS: dict[str, type[Term]] = {
     "negatives": Negatives,
     "outliers": Outliers,
 }
+# A photo that fits its class worse than this, familiarity aside, is no sign of other conditions.
+LEAST_CLASS_FIT = -3.0
 WEIGHTS = ("weight", "label_weight", "share")
 
 
@@ -97,7 +99,8 @@ class Fusion:
         if self.conditions is None:
             return Decisions(logits, scores, terms)
         familiarity, gate, relief = self.conditions.judge(features, evidence, weights, logits, present)
-        return Decisions(logits, scores + relief, terms | {OTHER_CONDITIONS: relief}, familiarity, gate)
+        clarity = gate * (scores - familiarity > LEAST_CLASS_FIT)
+        return Decisions(logits, scores + relief, terms | {OTHER_CONDITIONS: relief}, familiarity, clarity)
 
     def _in_use(self, texts: Texts) -> dict[str, Weighted]:
         return {
