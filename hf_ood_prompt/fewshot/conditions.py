@@ -9,10 +9,11 @@ is given back to the score. The share rises from 0 to 1 as the unfamiliarity gro
 open for a photo that is of the classes' general kind, and clearly of one class.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from .support import SupportSet, class_width
@@ -39,8 +40,9 @@ class Circumstances(NamedTuple):
 @dataclass(frozen=True)
 class Conditions:
     class_means: Tensor  # [K, D], of unit length; 0 for a class without shots
-    usual: dict[str, float]
-    """Each prototype term's mean evidence over the classes, on known photos that it was not fitted on."""
+    usual: Tensor
+    """[K]: the weighted mean evidence of `terms` over the classes, on each class's usual photos."""
+    terms: Sequence[str]
     open_until: float
     closed_from: float
     slight: float = SLIGHT
@@ -49,14 +51,16 @@ class Conditions:
     unsure: float = UNSURE
 
     @classmethod
-    def fit(cls, support: SupportSet, usual: dict[str, float]) -> Self | None:
-        """None where nothing is left to judge by once familiarity is set aside."""
+    def fit(cls, support: SupportSet, means: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> Self | None:
+        """`means` [K] are each term's part of `usual`, unweighted. One class has only familiarity to go by."""
         # A photo is about half as far from its class's mean as from another photo of that class.
         known = class_width(support.shots[:, : support.names.shape[1]], support.shot_labels) / 2
-        if int((support.counts > 0).sum()) < 2 or not usual or known >= UNRELATED:
+        if int((support.counts > 0).sum()) < 2 or not means or known >= UNRELATED:
             return None
         way = UNRELATED - known
-        return cls(support.class_means, usual, known + OPEN_UNTIL * way, known + CLOSED_FROM * way)
+        shown = (support.counts > 0).float()
+        usual = torch.stack([_mean(weights[name], shown) * mean for name, mean in means.items()]).sum(0)
+        return cls(support.class_means, usual, list(means), known + OPEN_UNTIL * way, known + CLOSED_FROM * way)
 
     def judge(
         self,
@@ -69,15 +73,17 @@ class Conditions:
         """By the terms' `evidence` [N, K] and `weights` [K]. `present` [N, K] leaves each row only some classes."""
         shown = (self.class_means.abs().amax(-1) > 0).float()
         counted = shown if present is None else shown * present
-        familiarity = features.new_zeros(features.shape[0])
-        for name in filter(weights.__contains__, self.usual):
-            mean = (counted * evidence[name]).sum(-1) / counted.sum(-1).clamp(min=1)
-            weight = (shown * weights[name]).sum() / shown.sum()
-            familiarity = familiarity + weight * (mean - self.usual[name])
+        familiarity = -self.usual[logits.argmax(-1)]
+        for name in filter(weights.__contains__, self.terms):
+            familiarity = familiarity + _mean(weights[name], shown) * _mean(evidence[name], counted)
         distance = 1 - (counted * (features[:, : self.class_means.shape[1]] @ self.class_means.T)).amax(-1)
         confidence = (counted * logits.softmax(-1)).amax(-1)
         gate = _ramp(distance, self.closed_from, self.open_until) * _ramp(confidence, self.unsure, self.sure)
         return Circumstances(familiarity, gate, gate * _ramp(-familiarity, self.slight, self.marked) * -familiarity)
+
+
+def _mean(values: Tensor, counted: Tensor) -> Tensor:
+    return (counted * values).sum(-1) / counted.sum(-1).clamp(min=1)
 
 
 def _ramp(values: Tensor, zero_at: float, one_at: float) -> Tensor:

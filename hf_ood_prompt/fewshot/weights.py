@@ -63,8 +63,8 @@ class _Validated:
     prior: Separation
     trust: Tensor
     """[K], from 0 to 1: how far it can speak for each class."""
-    usual: float | None = None
-    """Of prototypes: their mean evidence over the classes, on known photos."""
+    usual: Tensor | None = None
+    """[K], of prototypes: their mean evidence over the classes, on each class's photos."""
 
 
 def terms_of_photos(parts: Collection[str]) -> list[str]:
@@ -108,7 +108,7 @@ def fit_fusion(support: SupportSet, terms: Collection[str] = TERMS) -> Fusion:
         term = NamesAlone.fit(support, TYPICAL_LEAD, NAMES_PRIOR.spread)
         fused[NAMES_ALONE] = Weighted(term, weight, label_scale * weight, 1 - float(shown.mean()))
     usual = {name: each.usual for name, each in validated.items() if each.usual is not None}
-    return Fusion(fused, Conditions.fit(support, usual))
+    return Fusion(fused, Conditions.fit(support, usual, {name: fused[name].weight for name in usual}))
 
 
 def names_share(support: SupportSet, terms: Collection[str]) -> float:
@@ -193,7 +193,14 @@ def _validate_prototypes(support: SupportSet, folds: list[Fold], part: str) -> _
         mean = evidence[:, shown].mean() - (1 - term.contrast) * distance / int(shown.sum())
     term = replace(term, baseline=baseline.expand(len(shown)).clone())
     score, label = score_separation(out_of_fold, shown, prior), label_separation(out_of_fold, shown, prior)
-    return _Validated(term, out_of_fold, score, label, prior, shown.float(), float(mean - baseline))
+    return _Validated(term, out_of_fold, score, label, prior, shown.float(), mean - baseline + _centrality(term, shown))
+
+
+def _centrality(term: Prototypes, shown: Tensor) -> Tensor:
+    """[K], around 0. A class that is unlike the others has a lower mean evidence, under any conditions."""
+    directions = normalize(term.prototypes, dim=-1)
+    cosines = directions @ directions[shown].mean(0)
+    return (1 - term.contrast) * (cosines - cosines[shown].mean()) * shown
 
 
 def _on_all_classes(names: _Validated, shots: _Validated) -> Separation:

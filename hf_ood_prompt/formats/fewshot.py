@@ -36,7 +36,7 @@ def saved_head(head: FewShotHead) -> Saved:
     record["conditions"] = None
     if head.fusion.conditions:
         record["conditions"] = dict(vars(head.fusion.conditions))
-        tensors["class_means"] = record["conditions"].pop("class_means")
+        tensors |= {name: record["conditions"].pop(name) for name in ("class_means", "usual")}
     record["corrections"] = {name: each for name, each in vars(head.corrections).items() if isinstance(each, float)}
     return {name: _halved(tensor) for name, tensor in tensors.items()}, record
 
@@ -45,7 +45,7 @@ def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], method: 
     """As it was saved: nothing is fitted."""
     tensors = {name: tensor.float() if tensor.dtype == torch.float16 else tensor for name, tensor in tensors.items()}
     photos, labels, radii = (tensors[f"corrections.{name}"] for name in CORRECTION_TENSORS)
-    conditions = record["conditions"] and Conditions(tensors["class_means"], **record["conditions"])
+    conditions = record["conditions"] and Conditions(tensors["class_means"], tensors["usual"], **record["conditions"])
     own: dict[str, Any] = {name: tuple(record[name]) for name in HEAD_LISTS}
     own |= {name: record[name] for name in HEAD_VALUES}
     return FewShotHead(

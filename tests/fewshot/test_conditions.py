@@ -58,7 +58,9 @@ def test_familiarity_is_the_weighted_mean_cosine_and_the_terms_sum_to_the_score(
         for each in head.fusion.terms.values()
         if isinstance(each.term, Prototypes)
     )
-    torch.testing.assert_close(decisions.familiarity - by_hand, (decisions.familiarity - by_hand)[0].expand(len(rows)))
+    offsets = decisions.familiarity - by_hand
+    labels = decisions.logits.argmax(-1)
+    assert max(float(offsets[labels == label].std()) for label in range(task.classes)) < 1e-4
     assert abs(decisions.familiarity[:100].mean()) < 0.2
     torch.testing.assert_close(sum(decisions.terms.values()).double(), decisions.scores, atol=1e-4, rtol=0)
 
