@@ -158,7 +158,7 @@ def _terms_of_shots(
     fused[NEGATIVES] = Weighted.in_score(Negatives.fit(support), NEGATIVE_WEIGHT / NAMES_PRIOR.spread * ones)
     last = validated.get(LAST_LAYER)
     if len(support.outliers) and last and isinstance(last.term, Prototypes):
-        outliers = Outliers.beside(last.term, 2 * last.score.spread, support.outliers)
+        outliers = Outliers.beside(last.term, last.score.spread, support.outliers)
         fused[OUTLIERS] = Weighted.in_score(outliers, ones / last.score.spread)
     return fused, sum(float(label_weights[name].mean()) * each.score.spread for name, each in validated.items())
 
