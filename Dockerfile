@@ -2,7 +2,7 @@
 FROM python:3.12-slim
 WORKDIR /src
 COPY requirements-runtime.txt ./
-RUN pip install --no-cache-dir -r requirements-runtime.txt
+RUN pip install --no-cache-dir -r requirements-runtime.txt "openvino>=2026.5,<2027"
 COPY pyproject.toml README.md LICENSE ./
 COPY hf_ood_prompt hf_ood_prompt
 RUN pip install --no-cache-dir --no-deps .

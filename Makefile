@@ -15,7 +15,7 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev,docs,onnx,serve,app]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,docs,onnx,openvino,serve,app]"
 	$(BIN)/python -m pip install --quiet $(REFERENCES)
 	touch $@
 
@@ -39,7 +39,7 @@ test-lowest test-newest: test-%: $(VENV)-%/installed
 $(VENV)-%/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet uv
-	$(@D)/bin/python -m uv pip install --resolution $(if $(filter lowest,$*),lowest-direct,highest) --editable ".[onnx,serve,app]"
+	$(@D)/bin/python -m uv pip install --resolution $(if $(filter lowest,$*),lowest-direct,highest) --editable ".[onnx,openvino,serve,app]"
 	$(@D)/bin/python -m uv pip install --editable ".[dev]"
 	$(@D)/bin/python -m uv pip install $(REFERENCES)
 	touch $@

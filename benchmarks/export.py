@@ -1,16 +1,32 @@
-"""Prints how an int8 export decides beside its source (seed 0), and with --speed how fast each form is."""
+"""Prints how an int8 export decides beside its source (seed 0), and with --speed how fast each form is.
 
+With --release and --model, one short run gives the rate and the near AUROC of each export on each runtime."""
+
+import json
+import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from tasks import Table, parser, trained
 
-from hf_ood_prompt import export_onnx, load_images, load_model
+from hf_ood_prompt import ExportedDetector, export_onnx, load_images, load_model
 from hf_ood_prompt.metrics import auroc
+
+PHOTOS_A_ROUND = 20
+# It runs in a checkout, and answers each line of file names with a line of scores.
+WORKER = """
+import json, sys
+from hf_ood_prompt import load_model
+model = load_model(sys.argv[1], device="cpu", inference_only=True)
+for line in sys.stdin:
+    print(json.dumps([each.id_score for each in model.predict(json.loads(line))]), flush=True)
+"""
 
 
 def quality(options, scratch: Path) -> None:
@@ -60,9 +76,85 @@ def speed(options, scratch: Path) -> None:
         print(f"One photo, as a whole process, from the {title}: {np.median(times):.2f} s")
 
 
+@contextmanager
+def release_scorer(checkout: Path, model: Path, cache: Path):
+    env = os.environ | {"PYTHONPATH": str(checkout.resolve()), "HF_OOD_PROMPT_CACHE": str(cache)}
+    command = [sys.executable, "-c", WORKER, model.resolve()]
+    with subprocess.Popen(command, cwd=checkout, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+
+        def score(files: list[str]) -> list[float]:
+            worker.stdin.write(json.dumps(files).encode() + b"\n")
+            worker.stdin.flush()
+            return json.loads(worker.stdout.readline())
+
+        yield score
+
+
+def scores_of(model, files: list[str]) -> list[float]:
+    return [each.id_score for each in model.predict(files)]
+
+
+def spread_over(folder: Path, count: int) -> list[str]:
+    files = sorted(folder.resolve().glob("*/*"))
+    return [str(files[index]) for index in np.linspace(0, len(files) - 1, min(count, len(files)), dtype=int)]
+
+
+def runtimes(options, scratch: Path) -> None:
+    """Each photo is seen once by each form, in rounds that alternate. A rate is their median."""
+    os.environ["HF_OOD_PROMPT_CACHE"] = str(scratch / "cache")
+    data = options.data / options.sets[0]
+    known, near = (spread_over(data / split, options.photos // 2) for split in ("test", "near"))
+    warm_up = spread_over(data / "train", 2)
+    with release_scorer(options.release, options.model, scratch / "release cache") as release:
+        source = load_model(options.model, device="cpu", dtype="float32", inference_only=True)
+        forms = {"The release's `predict`": release, "The source in float32": partial(scores_of, source)}
+        for title, quantize in (("Float", None), ("int8", "int8")):
+            folder = export_onnx(source, scratch / title, quantize=quantize).parent
+            for runtime in ("onnxruntime", "openvino"):
+                export = ExportedDetector(folder, runtime=runtime)
+                export.explain(warm_up[0])  # ONNX Runtime then packs its weights, as it does early in a long run.
+                forms[f"{title} export on {export._engine.description}"] = partial(scores_of, export)
+        for score in forms.values():
+            score(warm_up)
+        files = known + near
+        scores = {title: [] for title in forms}
+        rates = {title: [] for title in forms}
+        for first in range(0, len(files), PHOTOS_A_ROUND):
+            some = files[first : first + PHOTOS_A_ROUND]
+            for title, score in forms.items():
+                start = time.perf_counter()
+                scores[title] += score(some)
+                rates[title].append(len(some) / (time.perf_counter() - start))
+
+    release_rate = np.median(rates["The release's `predict`"])
+    exact = np.array(scores["The source in float32"])
+    exact_auroc = 100 * auroc(exact[: len(known)], exact[len(known) :])
+    print(
+        f"{options.sets[0]}: {len(known)} known photos and {len(near)} look-alikes.\n"
+    )
+    print("| | Photos a second | Times the release | Near AUROC | Less the source's | Scores move: mean, most |")
+    print("|---" * 6 + "|")
+    for title, own in scores.items():
+        rate = np.median(rates[title])
+        area = 100 * auroc(own[: len(known)], own[len(known) :])
+        moves = np.abs(own - exact)
+        print(
+            f"| {title} | {rate:.1f} | {rate / release_rate:.2f} | {area:.2f} | {area - exact_auroc:+.2f} | "
+            f"{moves.mean():.1g}, {moves.max():.1g} |"
+        )
+
+
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--speed", action="store_true", help="Run it on an idle machine.")
+    arguments.add_argument("--release", type=Path, help="A checkout of the release to compare with.")
+    arguments.add_argument("--model", type=Path, help="A model of the first of --sets, which that release can open.")
+    arguments.add_argument("--photos", type=int, default=160, help="With --release: half known, half look-alikes.")
+    parsed = arguments.parse_args()
+    if bool(parsed.release) != bool(parsed.model) or (parsed.release and parsed.speed):
+        arguments.error("Give --release and --model together, and without --speed.")
     with TemporaryDirectory() as folder:
-        parsed = arguments.parse_args()
-        (speed if parsed.speed else quality)(parsed, Path(folder))
+        if parsed.release:
+            runtimes(parsed, Path(folder))
+        else:
+            (speed if parsed.speed else quality)(parsed, Path(folder))

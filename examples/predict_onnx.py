@@ -6,12 +6,12 @@ python examples/predict_onnx.py exported a.jpg more-photos/
 
 import json
 import math
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from PIL import Image, ImageOps
 
 
@@ -45,6 +45,10 @@ def action(confidence: float, id_score: float, is_ood: bool, config: dict[str, A
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
     folder, *paths = sys.argv[1:]
     files = [str(file) for path in map(Path, paths) for file in (photos_in(path) if path.is_dir() else [path])]
     session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from .backbones.options import ModelOptions
 from .errors import InputError
 from .formats.exports import GRAPH
-from .runtime import ExportedDetector, is_export, refuse_export
+from .runtime import ExportedDetector, find_export, refuse_export
 
 CLASSES = {
     "idlike": "IDLikeCLIP",
@@ -28,7 +28,7 @@ def load_model(
     Args:
         model_id: A folder, or a repo on the Hub.
         revision: A branch, tag or commit of that repo.
-        **options: Those of `ModelOptions`. An export has no use for them.
+        **options: Those of `ModelOptions`. An export uses only `dtype` and those for the Hub.
 
     Returns:
         An `IDLikeCLIP`, `LongTailDetector`, `SelectiveZeroShot`, `FewShotSegmenter` or `ExportedDetector`.
@@ -43,11 +43,12 @@ def load_predictor(model_id: str | os.PathLike[str], methods: tuple[str, ...] = 
     """A detector or its export, which holds its backbone and dtype."""
     if os.path.basename(model_id) == GRAPH and os.path.isfile(model_id):
         raise InputError(f"{os.fspath(model_id)!r} is one file of an export. Give the folder that holds it.")
-    if not is_export(model_id):
+    export = find_export(model_id, **options)
+    if export is None:
         return load_model_of(methods, model_id, **options)
     if str(options.get("device") or "cpu") not in ("cpu", "auto"):
         raise InputError(f"An export runs on the CPU, not on {options['device']}. Use the saved model instead.")
-    return ExportedDetector(model_id)
+    return ExportedDetector(export, dtype=options.get("dtype"))
 
 
 def load_detector(model_id: str | os.PathLike[str], **options: Any) -> Any:

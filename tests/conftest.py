@@ -15,6 +15,7 @@ DEVICE = os.environ["HF_OOD_PROMPT_DEVICE"] = os.environ.get("HF_OOD_PROMPT_DEVI
 os.environ["ACCELERATE_USE_CPU"] = str(DEVICE == "cpu").lower()
 # The same numbers on every machine; and models this small are slowed by threads.
 os.environ |= {"HF_OOD_PROMPT_DTYPE": "float32", "NVIDIA_TF32_OVERRIDE": "0", "OMP_NUM_THREADS": "1"}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 torch.set_num_threads(1)
 
 # Long runs that repeat a check with other settings, or that only measure. They would take CI over ten minutes.

@@ -96,7 +96,8 @@ def test_the_files_are_as_the_manual_says(model, folders, tmp_path, monkeypatch)
 @pytest.mark.slow
 def test_int8_is_close_independent_of_the_batch_and_calibrated_on_its_own_scores(run, saved, model, folders, tmp_path):
     flags = ["--quantize", "int8", "--check", folders.unknown, "--calibrate", folders.test]
-    assert "Same decision: 10 of 10" in run("export", saved, "--output", tmp_path, *flags).out
+    printed = run("export", saved, "--output", tmp_path, *flags).out
+    assert "Runtime: OpenVINO" in printed and "Same decision: 10 of 10" in printed
     graph, export = onnx.load(tmp_path / "model.onnx").graph, load_model(tmp_path)
     assert sum(each.data_type == onnx.TensorProto.INT8 for each in graph.initializer) == 2 * 6
     ours, theirs = ([p.id_score for p in each.predict(folders.test)] for each in (export, model))
@@ -166,7 +167,7 @@ def test_a_score_that_would_carry_the_examples_is_refused(model, score, tmp_path
 
 
 @pytest.mark.slow
-def test_an_export_holds_photos_only_if_its_owner_asks(run, saved, model, folders, tmp_path):
+def test_an_export_holds_photos_only_if_its_owner_asks(run, saved, model, folders, hub, tmp_path):
     assert "no use for the examples" in run("export", saved, "--output", tmp_path, "--with-examples").err
     for score, flags, count in (("prototype", [], 0), ("knn", ["--with-examples"], len(model.examples.shots))):
         result = run("export", saved, "--output", tmp_path / score, "--score", score, *flags)
@@ -174,9 +175,12 @@ def test_an_export_holds_photos_only_if_its_owner_asks(run, saved, model, folder
         assert photos_in(tmp_path / score / "model.onnx", model) == count
         found = load_model(tmp_path / score).predict(folders.unknown)
         tiny.assert_same_predictions(found, model.predict(folders.unknown, score=score))
+    assert "allow it with --with-examples" in run("push", tmp_path / "knn", "user/knn").err and not hub.repos
+    assert run("push", tmp_path / "knn", "user/knn", "--with-examples").status == 0
+    assert b"holds the training photos" in hub.files("user/knn")["README.md"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     for number, pixels in enumerate(IMAGES):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")
@@ -211,7 +215,6 @@ def test_commands_that_need_the_saved_model_say_so_with_or_without_torch(absent,
         ["evaluate", export, "--id", data],
         ["compare", export, export, "--id", data],
         ["export", export, "--output", str(tmp_path)],
-        ["push", export, "user/m"],
         ["words", export],
         ["update", export, "--remove", "red"],
         ["calibrate", export, data],

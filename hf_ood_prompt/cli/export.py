@@ -76,4 +76,6 @@ def export(
             "Use --check DATA to compare the two, or --calibrate DATA to set a new threshold."
         )
     if to_check:
-        print(comparison_text(detector.predict(to_check, score=score), ExportedDetector(output).predict(to_check)))
+        exported = ExportedDetector(output)
+        print(f"Runtime: {exported._engine.description}")
+        print(comparison_text(detector.predict(to_check, score=score), exported.predict(to_check)))

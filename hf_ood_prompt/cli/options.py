@@ -15,7 +15,7 @@ def saved_model(name: str) -> str:
 
 
 Model = Annotated[str, Argument(help="A saved model: its folder or Hub id.", metavar="MODEL", callback=saved_model)]
-ModelOrExport = Annotated[str, Argument(help="A saved model (its folder or Hub id), or an export.", metavar="MODEL")]
+ModelOrExport = Annotated[str, Argument(help="A saved model or an export: its folder or Hub id.", metavar="MODEL")]
 DATA = "A folder or zip file with one folder for each class, a CSV of files and labels, or a Hub data set."
 Data = Annotated[str, Argument(help=DATA, metavar="DATA")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the Hub.")]

@@ -3,13 +3,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..errors import InputError
 from ..hub.licenses import check_license
+from ..progress import say
 from ..training.destination import Destination
 from . import options
 
 
 def push(
-    model: options.Model,
+    model: options.ModelOrExport,
     repo: Annotated[str, Argument(help="The Hub repo, as user/name.", metavar="REPO")],
     private: options.Private = False,
     with_examples: Annotated[
@@ -26,12 +28,20 @@ def push(
     backbone: options.Backbone = None,
     encoder: options.Encoder = None,
 ) -> None:
-    """Upload a saved model and its card to the Hugging Face Hub, without its examples."""
+    """Upload a saved model or an export, and its card, to the Hugging Face Hub, without its examples."""
     check_license(license)
     from ..auto import load_model
     from ..hub.transfer import check_repo_id
+    from ..runtime import ExportedDetector, find_export
 
     check_repo_id(repo)
+    if folder := find_export(model):
+        if backbone or encoder or not held_out:
+            raise InputError("An export is pushed as it is. Leave out --backbone, --encoder and --no-held-out.")
+        export = ExportedDetector(folder, runtime="onnxruntime")  # which opens sooner
+        if commit := export.push_to_hub(repo, with_examples=with_examples, private=private or None, license=license):
+            say(f"Pushed to {commit.repo_url}")
+        return
     loaded = load_model(model, backbone=backbone, encoder=encoder, inference_only=True, with_examples=with_examples)
     flags = []
     if not held_out and with_examples and hasattr(loaded, "forget_held_out"):

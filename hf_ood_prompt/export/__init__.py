@@ -1,1 +1,1 @@
-"""Writing a detector as one ONNX model. runtime.py opens it."""
+"""Writing a detector as one ONNX model. The runtime package opens it."""

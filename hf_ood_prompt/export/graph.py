@@ -4,8 +4,9 @@ import json
 import os
 import sys
 import warnings
+from base64 import b64encode
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from .. import defaults
 from ..analysis.calibration import NewPhotos, known_photos
 from ..analysis.mixed import check_known
+from ..backbones.descriptors import describe
 from ..backbones.features import FeatureExtractor
 from ..detection.detector import Detector
 from ..detection.head import DEFAULT, PIXEL_SCORES, Head
@@ -24,16 +26,29 @@ from ..detection.reference import Reference
 from ..detection.thresholds import check_enough_photos, conformal_threshold
 from ..embedding.image_set import ImageSet
 from ..errors import InputError, check_choice, quoted, require_extra, warn
-from ..formats.exports import EXPORT_VERSION, GRAPH, PROBABILITIES, SETTINGS, WEIGHTS, WEIGHTS_CHECKSUM, file_checksum
+from ..formats.exports import (
+    EXAMPLE_SCORES,
+    EXPORT_VERSION,
+    FEATURES,
+    GRAPH,
+    HEAD,
+    PIXELS,
+    PROBABILITIES,
+    SETTINGS,
+    WEIGHTS,
+    WEIGHTS_CHECKSUM,
+    file_checksum,
+)
+from ..hub.privacy import is_local
 from ..hub.shareable import Shareable
 from ..images.sources import Images
 from ..progress import say
 from ..runtime import ExportedDetector
+from ..runtime.detector import asked_runtime
+from ..runtime.libraries import import_onnxruntime
 
 OUTPUTS = ("label", "confidence", "id_score", "is_ood")
 QUANTIZATIONS = ("int8",)
-# These need more of the training photos than each class's mean.
-EXAMPLE_SCORES = ("knn", "mahalanobis", "relative_mahalanobis")
 OPSET = 20
 MOST_BYTES_A_FILE = 2_000_000_000  # protobuf's limit
 
@@ -48,17 +63,21 @@ class _PixelsToDecision(nn.Module):
         self.extractor, self.head, self.score = extractor, head, score
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        features = self.extractor(pixel_values, torch.float32)
+        encoded = replace(self.extractor, with_descriptors=False)(pixel_values, torch.float32)
+        features = encoded
+        if self.extractor.with_descriptors:  # They count as the head's, since they must not be rounded.
+            features = torch.cat([encoded, describe(self.extractor._levels(pixel_values) / 255)], dim=1)
         decisions = self.head.decide(features)
         probabilities = decisions.logits.softmax(-1)
         score = decisions.scores if self.score == DEFAULT else self.head.scores()[self.score](features)
-        return probabilities.argmax(-1), probabilities.amax(-1), score, probabilities
+        return probabilities.argmax(-1), probabilities.amax(-1), score, probabilities, encoded
 
 
 def check_export(folder: Path, overwrite: bool, quantize: str | None = None) -> None:
     if quantize is not None:
         check_choice("quantization", quantize, QUANTIZATIONS)
     require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
+    asked_runtime()
     if (folder / GRAPH).exists() and not overwrite:
         raise InputError(f"{str(folder)!r} already holds {GRAPH}. Choose another folder, or pass --overwrite.")
 
@@ -136,6 +155,10 @@ def export_onnx(
         from .quantization import quantize_towers
 
         quantize_towers(graph)
+    disclosure = model._disclosure() if isinstance(model, Shareable) else []
+    if with_examples:
+        disclosure = [*disclosure, f"The export holds the training photos' features, for the score {name!r}."]
+    origin = backbone.name
     settings = {
         "format_version": EXPORT_VERSION,
         "class_names": model.class_names,
@@ -146,6 +169,8 @@ def export_onnx(
         "spread": head.rule(name).spread,
         "checksum": head.checksum() + (f" {quantize}" if quantize else ""),
         "reference": reference and asdict(reference),
+        "backbone": origin if origin and not is_local(origin) else None,
+        "disclosure": disclosure,
     }
     if threshold.certificate and (quantize or photos is not None):
         warn(
@@ -166,11 +191,8 @@ def export_onnx(
             file.replace(folder / file.name)
     if WEIGHTS not in {file.name for file in written}:
         (folder / WEIGHTS).unlink(missing_ok=True)  # of the export that this one replaces
-    if isinstance(model, Shareable):
-        for note in model._disclosure():
-            say(note)
-    if with_examples:
-        say(f"The export holds the training photos' features, for the score {name!r}.")
+    for sentence in disclosure:
+        say(sentence)
     return folder / GRAPH
 
 
@@ -190,6 +212,7 @@ def _traced(model: Detector, score: str) -> Any:
     """An `onnx_ir.Model` whose threshold is still to be filled in."""
     import onnx_ir as ir
 
+    import_onnxruntime()  # before the exporter can import it with its telemetry on
     module = _PixelsToDecision(model.embedder().extractor, model.head, score).eval()
     pixels = torch.zeros(2, 3, *[model.backbone.image_size] * 2)
     # Some releases of onnxscript print their progress.
@@ -198,8 +221,8 @@ def _traced(model: Detector, score: str) -> Any:
         program = torch.onnx.export(
             module,
             (pixels,),
-            input_names=["pixel_values"],
-            output_names=[*OUTPUTS[:3], PROBABILITIES],
+            input_names=[PIXELS],
+            output_names=[*OUTPUTS[:3], PROBABILITIES, FEATURES],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             verbose=False,
@@ -208,11 +231,22 @@ def _traced(model: Detector, score: str) -> Any:
     graph = program.model.graph
     for node in graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
+    features = graph.outputs.pop()
+    program.model.metadata_props[HEAD] = _head_alone(program.model, features)
     scores, tape = graph.outputs[2], ir.tape.Tape(graph)
     accepted = tape.op("GreaterOrEqual", [scores, tape.initializer(ir.tensor(np.array(0.0)), "threshold")])
     # Programs unpack four outputs, so the probabilities stay a named value within.
     graph.outputs[3] = tape.op("Not", [accepted], output=ir.val(OUTPUTS[3], ir.DataType.BOOL, scores.shape))
     return program.model
+
+
+def _head_alone(model: Any, features: Any) -> str:
+    """Cut out here, so that opening an export needs no library that edits graphs."""
+    import onnx_ir as ir
+
+    graph = ir.convenience.extract(model.graph, [features, *model.graph.inputs], list(model.graph.outputs))
+    head = ir.Model(graph, ir_version=model.ir_version)
+    return b64encode(ir.to_proto(head).SerializeToString()).decode()
 
 
 def _save(model: Any, settings: dict[str, Any], folder: Path) -> None:
@@ -221,6 +255,7 @@ def _save(model: Any, settings: dict[str, Any], folder: Path) -> None:
     model.graph.initializers["threshold"].const_value = ir.tensor(np.array(settings["threshold"]), name="threshold")
     model.metadata_props[SETTINGS] = json.dumps(settings)
     size = sum(each.const_value.nbytes for each in model.graph.initializers.values())
+    size += len(model.metadata_props[HEAD])
     ir.save(model, folder / GRAPH, external_data=WEIGHTS if size > MOST_BYTES_A_FILE else None)
     if size > MOST_BYTES_A_FILE:
         settings = settings | {WEIGHTS_CHECKSUM: file_checksum(folder / WEIGHTS)}

@@ -5,6 +5,9 @@
 A few channels of a vision transformer are far larger than the rest, and would take all 8 bits. R spreads each over its
 block. Then every token of x R gets a scale of its own as the model runs, and every column of R' W one now. So an
 image's result does not depend on the others in its batch.
+
+A product is written as a MatMul of two DequantizeLinear. That is standard ONNX, and the one form that both ONNX Runtime
+and OpenVINO turn into a product of integers.
 """
 
 import math
@@ -21,7 +24,6 @@ BLOCK = 32
 LEVELS = 127
 # x86 CPUs without VNNI add pairs of products in 16 bits, which larger weights would overflow.
 WEIGHT_LEVELS = 64
-RUNTIME_OPS = "com.microsoft"
 
 
 @cache
@@ -51,13 +53,14 @@ def quantize_towers(model: ir.Model) -> None:
             turned = tape.op("Reshape", [tape.op("MatMul", [blocks, constant(rotation)]), tape.op("Shape", [tokens])])
             largest = tape.op("ReduceMax", [tape.op("Abs", [turned]), constant([-1])])
             scales = tape.op("Max", [largest, constant(np.float32(1e-12))])
-            inputs[tokens] = tape.op("QuantizeLinear", [tape.op("Div", [turned, scales]), step, zero]), scales
+            levels = tape.op("QuantizeLinear", [tape.op("Div", [turned, scales]), step, zero])
+            inputs[tokens] = tape.op("DequantizeLinear", [levels, step, zero]), scales
         rounded, scales = inputs[tokens]
         matrix = (rotation.T @ matrix.reshape(-1, len(rotation), matrix.shape[1])).reshape(matrix.shape)
         steps = np.abs(matrix).max(0).clip(min=1e-12) / WEIGHT_LEVELS
-        operands = [rounded, constant(np.rint(matrix / steps).astype(np.int8)), step, constant(steps), zero]
-        product = tape.op("Mul", [tape.op("MatMulIntegerToFloat", operands, domain=RUNTIME_OPS), scales])
+        integers = constant(np.rint(matrix / steps).astype(np.int8))
+        columns = tape.op("DequantizeLinear", [integers, constant(steps)], {"axis": 1})
+        product = tape.op("Mul", [tape.op("MatMul", [rounded, columns]), scales])
         ir.convenience.replace_nodes_and_values(graph, node, [node], tape.nodes, node.outputs, [product])
-    graph.opset_imports[RUNTIME_OPS] = 1
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from ..detection.reference import Reference
 from ..detection.rule import Rule
 from ..errors import InputError
 
-EXPORT_VERSION = 4
+EXPORT_VERSION = 5
 GRAPH = "model.onnx"
 WEIGHTS = f"{GRAPH}.data"
 SETTINGS = "onnx_config.json"
@@ -19,6 +21,13 @@ WEIGHTS_CHECKSUM = "data_sha256"
 """Of `WEIGHTS`, which are written with the graph. So this alone is not in the graph's copy of the settings."""
 PROBABILITIES = "probabilities"
 """A value within the graph, since format version 2."""
+PIXELS = "pixel_values"
+FEATURES = "features"
+"""The value within the graph where the encoders end, since format version 5."""
+HEAD = "head.onnx"
+"""In the graph's metadata, since version 5: all that follows `FEATURES`, as an ONNX model of its own in base64."""
+# These need more of the training photos than each class's mean.
+EXAMPLE_SCORES = ("knn", "mahalanobis", "relative_mahalanobis")
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,26 @@ class ExportSettings:
     reference: Reference | None
     checksum: str | None
     """Of the numbers that decide, since format version 4."""
+    has_head: bool
+    """Whether the graph names its `FEATURES` and carries its `HEAD`."""
+    backbone: str | None
+    """Its Hub id, if it has one."""
+    disclosure: list[str]
+    """Sentences on what the export holds of single photos."""
     saved: dict[str, Any]
+
+    @property
+    def files(self) -> list[str]:
+        return [SETTINGS, GRAPH, WEIGHTS] if WEIGHTS_CHECKSUM in self.saved else [SETTINGS, GRAPH]
+
+
+@contextmanager
+def explain_damage(graph: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The runtimes' errors share no base class.
+        cause = " ".join(str(error).split())
+        raise InputError(f"{str(graph)!r} is missing or damaged ({cause}). Copy or export it again.") from error
 
 
 def file_checksum(file: Path) -> str:
@@ -77,5 +105,8 @@ def _settings(saved: dict[str, Any]) -> ExportSettings:
         has_ranking=saved["format_version"] >= 2,
         reference=Reference(**saved["reference"]) if saved.get("reference") else None,
         checksum=saved.get("checksum"),
+        has_head=saved["format_version"] >= 5,
+        backbone=saved.get("backbone"),
+        disclosure=list(saved.get("disclosure", [])),
         saved=saved,
     )
