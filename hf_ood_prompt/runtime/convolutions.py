@@ -14,14 +14,13 @@ def has_slow_products(core: Any) -> bool:
     """OpenVINO does not list the CPU's instructions, but it names the kernel that it chooses for a small product."""
     openvino = import_openvino()
     ops = openvino.opset13
-    tokens = ops.parameter([1, 64, 64], np.uint8)
-    product = ops.matmul(
-        _as_floats(tokens, np.float32(0.5)),
-        _as_floats(ops.constant(np.eye(64, dtype=np.int8)), np.float32(0.5)),
-        False,
-        False,
-    )
-    layers = core.compile_model(openvino.Model([product], [tokens]), "CPU").get_runtime_model().get_ops()
+    tokens = ops.parameter([1, 64, 64], np.float32)
+    low, high = np.float32([-128 / 127, 1])
+    rounded = ops.fake_quantize(tokens, low, high, low, high, 256)
+    weights = _as_floats(ops.constant(np.eye(64, dtype=np.int8)), np.float32(0.5))
+    product = ops.matmul(rounded, weights, False, False)
+    compiled = core.compile_model(openvino.Model([product], [tokens]), "CPU", {"INFERENCE_NUM_THREADS": 1})
+    layers = compiled.get_runtime_model().get_ops()
     return any(each.rt_info["primitiveType"].astype(str).startswith("jit_gemm") for each in layers)
 
 
