@@ -129,9 +129,7 @@ def runtimes(options, scratch: Path) -> None:
     release_rate = np.median(rates["The release's `predict`"])
     exact = np.array(scores["The source in float32"])
     exact_auroc = 100 * auroc(exact[: len(known)], exact[len(known) :])
-    print(
-        f"{options.sets[0]}: {len(known)} known photos and {len(near)} look-alikes.\n"
-    )
+    print(f"{options.sets[0]}: {len(known)} known photos and {len(near)} look-alikes.\n")
     print("| | Photos a second | Times the release | Near AUROC | Less the source's | Scores move: mean, most |")
     print("|---" * 6 + "|")
     for title, own in scores.items():
