@@ -191,6 +191,9 @@ def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     expected = json.loads((SAVED / f"v{5 if version == 4 else version}-default/expected.json").read_text())[
         "predictions"
     ]["default"]
+    if version == 4:  # It has the scores of that model, and a higher threshold of its own.
+        threshold = json.loads((SAVED / "v4-export/onnx_config.json").read_text())["threshold"]
+        expected = [[label, confidence, score, score < threshold] for label, confidence, score, _ in expected]
     for row, own in zip(rows, expected, strict=True):
         assert [row[name] for name in Prediction._fields] == pytest.approx(own, abs=1e-3)
         assert (row["top"][0]["label"], len(row["top"])) == (row["label"], min(version, 2))

@@ -15,7 +15,7 @@ def has_slow_products(core: Any) -> bool:
     openvino = import_openvino()
     ops = openvino.opset13
     tokens = ops.parameter([1, 64, 64], np.float32)
-    low, high = np.float32([-128 / 127, 1])
+    low, high = np.float32(-128 / 127), np.float32(1)
     rounded = ops.fake_quantize(tokens, low, high, low, high, 256)
     weights = _as_floats(ops.constant(np.eye(64, dtype=np.int8)), np.float32(0.5))
     product = ops.matmul(rounded, weights, False, False)

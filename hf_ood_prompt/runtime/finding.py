@@ -35,7 +35,9 @@ def find_export(name: str | os.PathLike[str], **options: Any) -> Path | None:
     from ..remote import explain_download_errors
 
     revision = options.get("revision")
-    hub_options = {key: options[key] for key in ("token", "cache_dir", "local_files_only") if key in options}
+    hub_options: dict[str, Any] = {
+        key: options[key] for key in ("token", "cache_dir", "local_files_only") if key in options
+    }
     with explain_download_errors("model", name):
         if isinstance(try_to_load_from_cache(name, SAVED_MODEL, options.get("cache_dir"), revision), str):
             return None  # A saved model that was opened before costs no further request.
