@@ -60,8 +60,10 @@ def load_model_of(
     model_id: str | os.PathLike[str],
     *,
     revision: str | None = None,
+    light: bool = False,
     **options: Any,
 ) -> Any:
+    """With `light`, the caller only predicts by the default score, so a `LightDetector` may serve."""
     refuse_export(model_id)
     from .hub.configs import saved_method
     from .hub.transfer import reading_model
@@ -77,4 +79,9 @@ def load_model_of(
             raise InputError(
                 f"{os.fspath(model_id)!r} is a {CLASSES[method]}. Use `{command} predict` or `evaluate` on it."
             )
+        if light and method == PEFT_METHOD:
+            from .light import open_light
+
+            if detector := open_light(folder, **options):
+                return detector
         return getattr(import_module(__package__), CLASSES[method]).from_pretrained(folder, **options)

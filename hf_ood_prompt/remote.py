@@ -1,17 +1,52 @@
 """Files from the Hub, and plain words for what goes wrong on the way."""
 
 import os
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
 from .errors import InputError
 
+T = TypeVar("T")
 _ENVIRONMENT_LOCK = threading.RLock()
+
+
+def is_commit(revision: str | None) -> bool:
+    """Its files never change, so what the cache has of them needs no request."""
+    return bool(re.fullmatch("[0-9a-f]{40}", str(revision)))
+
+
+def cached_file(name: str, file: str, revision: str | None) -> Path | None:
+    """The downloaded copy, if there is one and `revision` is a commit."""
+    found = try_to_load_from_cache(name, file, revision=revision) if is_commit(revision) else None
+    return Path(found) if isinstance(found, str) else None
+
+
+def _is_known_missing(name: str, file: str, hub_options: Mapping[str, Any]) -> bool:
+    """The cache also notes which files a commit lacks."""
+    revision = hub_options.get("revision")
+    found = try_to_load_from_cache(name, file, hub_options.get("cache_dir"), revision) if is_commit(revision) else None
+    return found is not None and not isinstance(found, str)
+
+
+def cache_first(
+    load: Callable[..., T], hub_options: Mapping[str, Any], is_whole: Callable[[T], bool] | None = None
+) -> T:
+    """`load(**hub_options)`, from the cache alone where that has a pinned commit's files.
+
+    Otherwise transformers asks the Hub for optional files each time, and retries for long where it is out of reach.
+    """
+    if is_commit(hub_options.get("revision")) and not hub_options.get("local_files_only"):
+        with suppress(Exception):  # Missing files surface as errors of many kinds. A real fault comes again below.
+            loaded = load(**{**hub_options, "local_files_only": True})
+            if is_whole is None or is_whole(loaded):
+                return loaded
+    return load(**hub_options)
 
 
 def first_file(what: str, name: str, *files: str, **hub_options: Any) -> Path:
@@ -22,6 +57,8 @@ def first_file(what: str, name: str, *files: str, **hub_options: Any) -> Path:
         raise InputError(f"{name!r} is no {what}: it has no {' or '.join(files)}.")
     with explain_download_errors(what, name):
         for file in files[:-1]:
+            if _is_known_missing(name, file, hub_options):
+                continue
             with suppress(errors.RemoteEntryNotFoundError, errors.LocalEntryNotFoundError):
                 return Path(hf_hub_download(name, file, **hub_options))
         try:

@@ -80,7 +80,7 @@ def printed(load, capsys, monkeypatch):
 
 def test_no_script_is_left_out():
     others = {"against_release", "app", "feeding", "longtail", "segmentation", "selective", "serving", "shipping"}
-    others |= {"speed", "tasks", "workloads"}
+    others |= {"cpu_limit", "speed", "tasks", "workloads"}
     assert {file.stem for file in SCRIPTS.glob("*.py")} == ON_A_SET.keys() | others
 
 
@@ -124,6 +124,12 @@ def test_segmentation(printed, load, data, hub, tmp_path):
         "SegmenterTrainingArguments": partial(script.SegmenterTrainingArguments, max_steps=2),
     }
     assert re.search(r"and prototypes \| [\d.]+ \|", printed("segmentation", data, "--draws", 1, **smaller))
+
+
+@pytest.mark.exhaustive
+def test_cpu_limit(printed, saved, folders):
+    out = printed("cpu_limit", saved, folders.test, SCRIPTS.parent, "--photos", 4, "--rounds", 1)
+    assert re.search(r"Our `predict` \| [\d.]+ \|", out) and "0 of 4 decisions differ" in out, out
 
 
 def test_app(printed):

@@ -28,9 +28,16 @@ def test_help_imports_no_heavy_library():
 
 @pytest.mark.slow
 def test_predict_imports_nothing_for_training_or_reports(saved, folders):
+    unwanted = {"datasets", "evaluate", "matplotlib", "onnx", "transformers", "peft", "accelerate"}
+    unwanted |= {"hf_ood_prompt.metrics", "hf_ood_prompt.idlike", "scipy", "sklearn"}
+    assert not imported_by("predict", "--device", "cpu", saved, folders.test / "red/0.png") & unwanted
+
+
+@pytest.mark.slow
+def test_the_whole_model_imports_nothing_for_training_or_reports(saved, folders):
     unwanted = {"datasets", "evaluate", "matplotlib", "onnx", "transformers.trainer", "transformers.pipelines"}
     unwanted |= {"hf_ood_prompt.metrics", "hf_ood_prompt.idlike.trainer", "transformers.models.clip.tokenization_clip"}
-    assert not imported_by("predict", saved, folders.test / "red/0.png") & unwanted
+    assert not imported_by("predict", "--score", "mcm", saved, folders.test / "red/0.png") & unwanted
 
 
 def test_the_version(run):

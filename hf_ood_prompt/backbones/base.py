@@ -4,6 +4,7 @@ import copy
 import hashlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,8 @@ from .frozen import FrozenModel, signature_of, stamp_of
 from .layer_outputs import outputs_of
 from .pooling import pooling_matrix
 from .precision import autocast
+from .stock import is_stock
+from .tower import TOWER_DTYPES, Architecture, TowerOutput, VisionTower, tapped_depths
 
 TEMPLATE = "a photo of a {}."
 Prompt = Sequence[int]
@@ -49,13 +52,20 @@ class Backbone(FrozenModel):
         if tokenizer is not None:
             self.tokenizer = tokenizer
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own tower, since packed weights cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name != "_tower"}
+
     @cached_property
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        tokenizer = self._load_companion(AutoTokenizer, "tokenizer")
-        # Where the files are missing, transformers builds a tokenizer that knows no word.
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
+        def knows_words(tokenizer: Any) -> bool:
+            """Where the files are missing, transformers builds a tokenizer that knows none."""
+            return len(tokenizer) > len(tokenizer.all_special_ids)
+
+        tokenizer = self._load_companion(AutoTokenizer, "tokenizer", knows_words)
+        if not knows_words(tokenizer):
             raise InputError(f"The backbone {self.name!r} has no tokenizer files. Save its processor beside it.")
         return tokenizer
 
@@ -69,8 +79,13 @@ class Backbone(FrozenModel):
         return float(self.model.logit_scale.detach().float().exp())
 
     @property
+    def architecture(self) -> Architecture:
+        vision = self.model.config.vision_config
+        return Architecture(*(getattr(vision, field.name) for field in fields(Architecture)))
+
+    @property
     def image_size(self) -> int:
-        return self.model.config.vision_config.image_size
+        return self.architecture.image_size
 
     @property
     @abstractmethod
@@ -78,7 +93,7 @@ class Backbone(FrozenModel):
 
     @property
     def middle_size(self) -> int:
-        return self.model.config.vision_config.hidden_size
+        return self.architecture.hidden_size
 
     @property
     def region_size(self) -> int:
@@ -158,25 +173,48 @@ class Backbone(FrozenModel):
 
         The last layer keeps what captions speak of. Halfway up, texture and colour are still there.
         """
-        pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
-        dtype = dtype or self.dtype
-        model = self.model if dtype == torch.float32 or torch.is_grad_enabled() else self._with_cast_weights(dtype)
-        layers = model.vision_model.encoder.layers
-        # Two thirds of the way up, a patch says most about what lies under it.
-        depths = (len(layers) + 1) // 2, max(1, 2 * len(layers) // 3)
-        with autocast(self.device, dtype), outputs_of(layers[depth - 1] for depth in depths) as states:
-            output = model.get_image_features(pixel_values=pixel_values)
-        side = self.image_size // self.model.config.vision_config.patch_size
+        output = self._run_tower(pixel_values, dtype or self.dtype)
+        side = self.image_size // self.architecture.patch_size
 
         def patches(tokens: Tensor) -> Tensor:
             """Standardised, since a few are far longer than the rest. CLIP has a class token too."""
             return torch.layer_norm(tokens[:, -(side**2) :].float(), tokens.shape[-1:])
 
         with autocast(self.device, torch.float32):
-            middle = patches(states[0])
-            means = output.pooler_output.float(), middle.mean(1), centre_weights(side).to(middle.device) @ middle
+            middle = patches(output.middle)
+            means = output.pooled.float(), middle.mean(1), centre_weights(side).to(middle.device) @ middle
             parts = [normalize(part, dim=-1) for part in means]
-            return torch.cat([*parts, self._regions(patches(states[-1]), side)], dim=1)
+            return torch.cat([*parts, self._regions(patches(output.upper), side)], dim=1)
+
+    def _run_tower(self, pixel_values: Tensor, dtype: torch.dtype) -> TowerOutput:
+        pixel_values = pixel_values.to(self.device, self.model.logit_scale.dtype)
+        if self._suits_own_tower(pixel_values, dtype):
+            return self._tower_in(dtype)(pixel_values)
+        model = self.model if dtype == torch.float32 or torch.is_grad_enabled() else self._with_cast_weights(dtype)
+        layers = model.vision_model.encoder.layers
+        tapped = (layers[depth - 1] for depth in tapped_depths(len(layers)))
+        with autocast(self.device, dtype), outputs_of(tapped) as states:
+            output = model.get_image_features(pixel_values=pixel_values)
+        return TowerOutput(output.pooler_output, states[0], states[-1])
+
+    def _suits_own_tower(self, pixel_values: Tensor, dtype: torch.dtype) -> bool:
+        """Gradients, accelerators and exports go through transformers."""
+        if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return False
+        if self.device.type != "cpu" or dtype not in TOWER_DTYPES:
+            return False
+        is_usual_input = len(pixel_values) > 0 and pixel_values.shape[1:] == (3, self.image_size, self.image_size)
+        return is_usual_input and is_stock(self.model)
+
+    def _tower_in(self, dtype: torch.dtype) -> VisionTower:
+        """Made anew when the weights have changed."""
+        weights = self._image_weights()
+        state = (dtype, self.architecture, stamp_of(weights.values()))
+        made_for, tower = vars(self).get("_tower", (None, None))
+        if made_for != state:
+            tower = VisionTower(weights, self.architecture, dtype)
+            self._tower = (state, tower)
+        return tower
 
     def _regions(self, patches: Tensor, side: int) -> Tensor:
         """[N, GRID * GRID * region_size]: the patches' mean in each cell, with its channels summed in groups.

@@ -3,14 +3,15 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..remote import cache_first
 from .hub_kernels import without_kernels
 from .precision import compute_dtype
 
@@ -44,12 +45,15 @@ class FrozenModel(ABC):
         # The same pixels whether or not torchvision happens to be installed.
         return self._load_companion(AutoImageProcessor, "image_processor", backend="pil")
 
-    def _load_companion(self, auto_class: Any, what: str, **options: Any) -> Any:
+    def _load_companion(
+        self, auto_class: Any, what: str, is_whole: Callable[[Any], bool] | None = None, **options: Any
+    ) -> Any:
         mend = f"Save the model and its processor in one folder and use that, or in Python pass {what}=..."
         if not self.name:
             raise InputError(f"The backbone was built in memory, so its {what} is unknown. {mend}")
+        load = partial(auto_class.from_pretrained, self.name, trust_remote_code=False, **options)
         try:
-            return auto_class.from_pretrained(self.name, trust_remote_code=False, **self.hub_options, **options)
+            return cache_first(load, self.hub_options, is_whole)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the {what} of the backbone {self.name!r}. {mend}") from error
 
@@ -88,8 +92,8 @@ def name_of(model: Any) -> str:
 
 
 def stamp_of(weights: Iterable[Tensor]) -> list[tuple[int, int]]:
-    """It changes whenever they do."""
-    return [(weight.data_ptr(), weight._version) for weight in weights]
+    """It changes whenever they do. Those that were loaded in inference mode count no versions."""
+    return [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
 
 
 def signature_of(weights: Iterable[Tensor]) -> list[float]:

@@ -15,6 +15,10 @@ def _record(layer: nn.Module, inputs: Any, output: Tensor) -> None:
         wanted[1].append(output)
 
 
+def is_recorder(hook: Any) -> bool:
+    return hook is _record
+
+
 @contextmanager
 def outputs_of(layers: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
     """A list that a forward pass within the block fills, in the order in which the layers run."""

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 from huggingface_hub.constants import is_offline_mode
-from transformers.utils.logging import set_tqdm_hook
 
 from ..errors import InputError, quoted
-from ..remote import first_file, no_conversion_service
+from ..remote import cache_first, cached_file, first_file, no_conversion_service
 from . import open_clip
 from .base import Backbone
 from .clip import CLIPBackbone
@@ -127,7 +126,10 @@ def _check_hub_options(hub_options: dict[str, Any]) -> None:
 def saved_source(config: Any, backbone: Any) -> tuple[Any, str | None]:
     """The backbone that a saved config names and its revision, or else `backbone` in its place."""
     if backbone is not None:
-        return backbone, None
+        # The app repeats its --backbone for each model that it saved. The commit that is here needs no request.
+        is_same = backbone == config.base_model_name_or_path and not os.path.isdir(backbone)
+        is_here = is_same and cached_file(backbone, "config.json", config.revision)
+        return backbone, config.revision if is_here else None
     if not (name := config.base_model_name_or_path):
         raise InputError(
             "This model does not name its backbone, which came from a local folder or was built in memory. "
@@ -195,7 +197,8 @@ def load_classifier(
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
     model, hub_options = _load_weights(AutoModelForImageClassification, name, revision, device, hub_options)
-    return model, AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False, **hub_options)
+    load = partial(AutoImageProcessor.from_pretrained, name, backend="pil", trust_remote_code=False)
+    return model, cache_first(load, hub_options)
 
 
 def _load_weights(
@@ -210,6 +213,8 @@ def _load_weights(
 
     `check_type` may refuse it early. Without it, a classifier is sought, which no open_clip model is.
     """
+    from transformers.utils.logging import set_tqdm_hook
+
     name = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
     file, config = _read_config(name, revision, hub_options, or_open_clip=check_type is not None)
     if not os.path.isdir(name):
@@ -227,7 +232,7 @@ def _load_weights(
         else:
             with no_conversion_service():
                 options |= {"weights_only": True, "trust_remote_code": False}
-                model, report = auto_class.from_pretrained(name, **options, **hub_options)
+                model, report = cache_first(partial(auto_class.from_pretrained, name, **options), hub_options)
     except InputError:
         raise
     except pickle.UnpicklingError as error:  # Its own message advises running the file's code.

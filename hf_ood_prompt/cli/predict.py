@@ -49,6 +49,7 @@ def predict(
         dtype=dtype,
         device=device,
         inference_only=True,
+        light=score is None,
         with_examples=explain or score is not None,
     )
     if threshold is not None:

@@ -79,7 +79,7 @@ def serve(
                 "device": device,
             }
             detector = loader.submit(
-                load_predictor, model, inference_only=True, with_examples=False, **loading
+                load_predictor, model, inference_only=True, light=True, with_examples=False, **loading
             ).result()
         if threshold is not None:
             detector.set_threshold(threshold)
@@ -128,7 +128,9 @@ def app(
 
         loading: dict[str, Any] = {"backbone": backbone, "dtype": dtype, "device": device}
         if read_only:
-            shown = load_predictor(str(model), inference_only=True, with_examples=False, revision=revision, **loading)
+            shown = load_predictor(
+                str(model), inference_only=True, light=True, with_examples=False, revision=revision, **loading
+            )
             page, kept = create_app(None, shown, password, is_local), ""
         else:
             space = open_workspace(project, model, revision, **loading)

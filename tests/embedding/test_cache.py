@@ -89,7 +89,8 @@ def test_few_crops_wait_as_pixels_however_many_a_photo_has(clip, file, monkeypat
     assert max(accumulate(waiting)) < 200
 
 
-def test_weights_cast_once_give_what_autocast_gives(backbone):
+def test_weights_cast_once_give_what_autocast_gives(backbone, monkeypatch):
+    monkeypatch.setattr("hf_ood_prompt.backbones.base.is_stock", lambda _: False)  # as on an accelerator
     towers, pixels = load_backbone(backbone, dtype="bfloat16"), torch.randn(2, 3, 32, 32)
     for _ in range(2):
         with torch.no_grad():
