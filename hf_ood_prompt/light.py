@@ -33,11 +33,12 @@ USUAL_CONFIG = {
     "target_modules": ["token_embedding"],
     "class_specific_context": False,
     "encoder": None,
+    "task_type": None,
 }
 OTHER_FIELDS = {
     *("auto_mapping", "backbone_signature", "base_model_name_or_path", "class_names", "context_init", "context_text"),
     *("encoder_revision", "encoder_signature", "format_version", "inference_mode", "init_seed", "init_std", "recipe"),
-    *("num_context_tokens", "num_ood_prompts", "peft_version", "readable_names", "revision", "task_type"),
+    *("num_context_tokens", "num_ood_prompts", "peft_version", "readable_names", "revision"),
 }
 
 
