@@ -54,16 +54,18 @@ class Project:
             ) from error
         saved = self._read()
         self.steps: list[Step] = saved["steps"]
+        self._undone: list[Step] = saved["undone"]
+        """The one that was undone last comes first."""
         self.origin: str | None = saved.get("origin")
         """The model that it was started from."""
         self.file_names: dict[str, str] = saved.get("file_names", {})
         self.stamps: dict[str, str | None] = saved.get("stamps", {})
         """What each folder outside held, when the project last read or saved a model there."""
-        made = {step.model: saved.get("models", {}).get(step.model) for step in self.steps if step.model}
+        made = {name: saved.get("models", {}).get(name) for name in _models_of([*self.steps, *self._undone])}
         self.models = Models(self.folder / "models", made)
         self._last_number: int = saved["last_number"]
         if not self._file.exists():
-            self._write(self.steps)
+            self._write(self.steps, [])
         for part in ("photos", "pictures", "models"):
             (self.folder / part).mkdir(exist_ok=True)
 
@@ -71,7 +73,7 @@ class Project:
         if not self._file.exists():
             if self.folder.is_dir() and any(file.name[0] != "." for file in self.folder.iterdir()):
                 raise InputError(f"{str(self.folder)!r} holds other files, and no project. Choose an empty folder.")
-            return {"steps": [Step()], "last_number": 0}
+            return {"steps": [Step()], "undone": [], "last_number": 0}
         try:
             saved = json.loads(self._file.read_bytes())
             if saved["format_version"] <= PROJECT_VERSION:
@@ -90,6 +92,21 @@ class Project:
     @property
     def step(self) -> Step:
         return self.steps[-1]
+
+    @property
+    def undone(self) -> Step | None:
+        """The step that `redo` would restore. A new step drops it."""
+        return self._undone[0] if self._undone else None
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._undone)
+
+    def redo(self) -> None:
+        """Restore the step that was undone last. The workspace must then `reload` its model."""
+        if not self._undone:
+            raise InputError("There is nothing to redo.")
+        self._write([*self.steps, self._undone[0]], self._undone[1:])
 
     def photo(self, digest: str) -> Path:
         return self.folder / "photos" / digest
@@ -116,17 +133,20 @@ class Project:
         self._last_number += 1
         step = replace(replace(self.step, number=self._last_number, news="", warnings=[]), **changes)
         step = step if model is None else self._saved(step, model)
-        self._write([step] if is_first else [*self.steps[-MOST_UNDONE:], step])
+        self._write([step] if is_first else [*self.steps[-MOST_UNDONE:], step], [])
 
     def complete(self, model: Any) -> None:
         """Save the model that has learned the last step's answers."""
-        self._write([*self.steps[:-1], self._saved(self.step, model)])
+        self._write([*self.steps[:-1], self._saved(self.step, model)], self._undone)
 
     def _saved(self, step: Step, model: Any) -> Step:
         return replace(step, model=self.models.save(model, step.number), unsaved={})
 
     def go_back(self, steps: list[Step], damaged: list[str]) -> None:
         """To earlier `steps`. Where `damaged` models force that, they stay, and so does the list of all steps."""
+        reached = {step.number for step in steps}
+        undone = [step for step in [*self.steps, *self._undone] if step.number not in reached]
+        undone = [step for step in undone if step.model not in damaged]
         if damaged:
             copy = self.folder / f"project-{os.urandom(4).hex()}.json"
             _replace(copy, self._file.read_bytes())
@@ -135,37 +155,44 @@ class Project:
             news = "A saved model is damaged, so the app went back to the last one that works."
             warning = f"Repeat the changes since then. The damaged model stays, and {copy.name} lists those changes."
             steps = [*steps[:-1], replace(steps[-1], news=news, warnings=[warning])]
-        self._write(steps)
+        self._write(steps, undone)
 
     def note_stamp(self, folder: Path, stamp: str | None) -> None:
         self.stamps[str(folder)] = stamp
-        self._write(self.steps)
+        self._write(self.steps, self._undone)
 
-    def _write(self, steps: list[Step]) -> None:
+    def _write(self, steps: list[Step], undone: list[Step]) -> None:
         saved = {
             "format_version": PROJECT_VERSION,
             "origin": self.origin,
             "last_number": self._last_number,
             "steps": list(map(vars, steps)),
+            "undone": list(map(vars, undone)),
             "file_names": dict(self.file_names),
             "stamps": self.stamps,
             "models": self.models.made,
         }
         _replace(self._file, json.dumps(saved).encode())
         self.steps = steps
-        self.models.keep_only({step.model for step in steps})
+        self._undone = undone
+        self.models.keep_only(_models_of([*steps, *undone]))
+
+
+def _models_of(steps: list[Step]) -> list[str]:
+    return [step.model for step in steps if step.model]
 
 
 def _checked(saved: dict[str, Any]) -> dict[str, Any]:
     """Other programs have a project.json too."""
     steps = [Step(**step) for step in with_whole_characters(saved["steps"])]
+    undone = [Step(**step) for step in with_whole_characters(saved.get("undone", []))]
     if not steps or not isinstance(saved["last_number"], int):
         raise ValueError("It has no steps.")
-    if not all(step.model is None or step.model.isdecimal() for step in steps):
+    if not all(step.model is None or step.model.isdecimal() for step in [*steps, *undone]):
         raise ValueError("It names a model outside the project.")
     if not all(isinstance(saved.get(key, {}), dict) for key in ("file_names", "stamps", "models")):
         raise ValueError("One of its tables is none.")
-    return saved | {"steps": steps}
+    return saved | {"steps": steps, "undone": undone}
 
 
 def _replace(file: Path, content: bytes) -> None:
