@@ -82,6 +82,7 @@ def test_an_older_project_json_costs_no_later_model(space):
     space.set_threshold(-3.0)
     assert restarted(space).model.threshold == -3.0
     space.undo(space.project.step.number)
+    space.add_class("drops what Redo would restore")
     assert contents(models) == before
 
 

@@ -18,6 +18,8 @@ from ..errors import InputError, quoted, warn
 from ..images.decoding import source_name
 from ..images.sources import Images
 from ..text import percent, printable, table
+from .naming import model_title
+from .overlap import known_among_unknown
 from .paired import (
     FALSE_ALARMS,
     MOST_LOST,
@@ -65,8 +67,15 @@ class Comparison:
     """What `compare` found. Print it for the verdict and the figures."""
 
     def __init__(
-        self, classes: list[str], sets: list[Paired], has_thresholds: bool, false_alarms: float, notes: list[str]
+        self,
+        classes: list[str],
+        sets: list[Paired],
+        has_thresholds: bool,
+        false_alarms: float,
+        notes: list[str],
+        titles: tuple[str, str],
     ) -> None:
+        self._titles = titles
         self._classes, self._sets, self._has_thresholds = classes, sets, has_thresholds
         self._false_alarms, self._notes = false_alarms, notes
         found = list(self._differences())
@@ -173,15 +182,24 @@ class Comparison:
             "stricter. Classes do not enter the verdict one by one.",
         ]
 
-    def _tables(self, classes: int, columns: int | None = None) -> tuple[list[list[str]], list[list[str]]]:
-        overall = [[_title(f), percent(f["old"]), percent(f["new"]), _change(f), f["verdict"]] for f in self._figures]
-        rows = [[c["name"], str(c["photos"]), *map(_change, c["figures"][:columns])] for c in self._by_class[:classes]]
-        first = f"class, worst {len(rows)} of {len(self._by_class)}" if len(self._by_class) > classes else "class"
-        by_class = [[first, "photos", *map(_title, self._figures[:columns])], *rows] if rows else []
-        return [["figure", "old", "new", "change", "verdict"], *overall], by_class
+    def _overall_table(self) -> list[list[str]]:
+        rows = [[_title(f), percent(f["old"]), percent(f["new"]), _change(f), f["verdict"]] for f in self._figures]
+        return [["figure", "old", "new", "change", "verdict"], *rows]
+
+    def _class_table(self, most: int, set_name: str | None = None) -> list[list[str]]:
+        """Of the known photos, or against one unknown set. All sets side by side would fit no page."""
+        if not self._by_class:
+            return []
+        columns = [column for column, figure in enumerate(self._figures) if figure["set"] == set_name]
+        rows = [
+            [each["name"], str(each["photos"]), *(_change(each["figures"][column]) for column in columns)]
+            for each in self._by_class[:most]
+        ]
+        first = f"class, worst {len(rows)} of {len(self._by_class)}" if len(self._by_class) > most else "class"
+        return [[first, "photos", *(TITLES[self._figures[column]["name"]] for column in columns)], *rows]
 
     def __str__(self) -> str:
-        tables = [table(rows) for rows in self._tables(CLASSES_PRINTED, 2) if rows]
+        tables = [table(rows) for rows in (self._overall_table(), self._class_table(CLASSES_PRINTED)) if rows]
         *opening, legend = map(printable, self._sentences())
         return "\n\n".join(["\n".join(opening), *tables, legend])
 
@@ -208,9 +226,12 @@ class Comparison:
             "known photo scores above an unknown one. A class's unknown accepted counts those accepted as that class. "
             "A photo is right if it is accepted with its own label, or if it is unknown and rejected."
         )
-        tables = dict(zip(("Figures", "Changes by class, worst first"), self._tables(CLASSES_SHOWN), strict=True))
+        tables = {"Figures": self._overall_table(), "Changes by class, worst first": self._class_table(CLASSES_SHOWN)}
+        for name in (each.images.name for each in self._sets[1:]):
+            tables[f"The same classes against {name}"] = self._class_table(CLASSES_SHOWN, name)
+        models = dict(zip(("Old model", "New model"), self._titles, strict=True))
         sentences = [*self._sentences(), terms]
-        write_findings(Path(file), "The new model against the old", sentences, self._notes, tables, galleries)
+        write_findings(Path(file), "The new model against the old", models, sentences, self._notes, tables, galleries)
 
 
 def _figure(name: str, set_name: str | None, difference: Difference) -> dict[str, Any]:
@@ -265,6 +286,8 @@ def compare(
     sets = [ImageSet.of(id_images, "id", classes, skip_unreadable)]
     sets += [ImageSet.of(images, name, None, skip_unreadable) for name, images in ood_images.items()]
     notes: list[str] = []
+    for given, images in zip(ood_images.values(), sets[1:], strict=True):
+        notes += known_among_unknown(given, images, old.class_names, spelled)
     before = [_decided("old", old, old.class_names, classes, images, notes) for images in sets]
     after = [_decided("new", new, spelled, classes, images, notes) for images in sets]
     has_thresholds = None not in (old.threshold, new.threshold)
@@ -280,7 +303,7 @@ def compare(
     ]
     for note in notes:
         warn(note)
-    found = Comparison(classes, paired, has_thresholds, false_alarms, notes)
+    found = Comparison(classes, paired, has_thresholds, false_alarms, notes, (model_title(old), model_title(new)))
     doubts = list(found._doubts())
     if (old.threshold is None) != (new.threshold is None):
         doubts.append(NO_THRESHOLD)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +22,7 @@ from ..errors import InputError, check_range, quoted, warn
 from ..images.sources import Images, image_sources
 from .calibration import NewPhotos, certificate_for, known_photos, labelled_sample
 from .mixed import check_known
+from .naming import model_title
 from .own_scores import ScoreChoice, ScoreFunction, chosen_scores, own_score
 from .review import MOST_CLUSTERED, Review, review_images
 from .shifted import shifted_apart
@@ -309,8 +309,7 @@ class MeasurableDetector(Detector[H]):
         by_name = {set_.images.name: set_ for set_ in unknown}
         moved = {images.name: scored(images) for images in shifted}
         thresholds, groups = dict(head.thresholds), head.class_groups()
-        # Only the last part of the backbone's name, which may be a local path.
-        title = f"{type(self).__name__} on {PurePath(self.backbone.name or 'its backbone').name}"
+        title = model_title(self)
         return Evaluation(
             self.class_names, scores[0], thresholds, head.training, groups, known, by_name, title, moved, brief=True
         )

@@ -34,7 +34,9 @@ class Drift:
         new: Batch,
         false_alarms: float,
         notes: Sequence[str] = (),
+        title: str = "unnamed",
     ) -> None:
+        self._title = title
         count = len(usual.scores)
         scores = np.append(usual.scores, new.scores)
         predicted = np.append(usual.labels, new.labels)
@@ -177,7 +179,10 @@ class Drift:
         shown = [picture(source, _decision(each), f"score {each['id_score']:.3g}") for source, each in pairs]
         galleries = {"Photos that show the change best": (facts["photos"]["new"], shown)} if shown else {}
         plot, tables = histogram(usual, new, self._cut, ("reference", "new")), self._tables(CLASSES_SHOWN)
-        write_findings(Path(file), "Drift", self._sentences(), facts["warnings"], tables, galleries, Scores=plot)
+        models = {"Model": self._title}
+        write_findings(
+            Path(file), "Drift", models, self._sentences(), facts["warnings"], tables, galleries, Scores=plot
+        )
 
 
 def _decision(example: dict[str, Any]) -> str:

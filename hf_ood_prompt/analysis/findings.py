@@ -1,6 +1,7 @@
 """The page of `compare` and of `drift`: a verdict, tables and photos."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,6 +18,7 @@ def picture(source: ImageSource, title: str, *lines: str) -> dict[str, Any]:
 def write_findings(
     file: Path,
     title: str,
+    models: Mapping[str, str],
     sentences: Sequence[str],
     notes: Sequence[str],
     tables: Mapping[str, list[list[str]]],
@@ -25,4 +27,4 @@ def write_findings(
 ) -> None:
     """Each gallery comes with the number of photos that it was taken from."""
     facts = {"sentences": sentences, "notes": notes, "tables": tables, "galleries": galleries, "pictures": plots}
-    write_page(file, "analysis/findings.html", heading=title, **facts)
+    write_page(file, "analysis/findings.html", heading=title, models=models, date=date.today().isoformat(), **facts)

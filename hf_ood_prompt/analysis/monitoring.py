@@ -11,6 +11,7 @@ from ..errors import InputError, quoted, warn
 from ..images.sources import Images
 from .batches import Batch
 from .drift_result import Drift
+from .naming import model_title
 from .paired import FALSE_ALARMS, check_false_alarms
 from .server_log import logged_batch, logs_among
 
@@ -79,7 +80,7 @@ def drift(
         warn(note)
     doubts = list(new.doubts())
     if len(new.scores):
-        found = Drift(model.class_names, cut, usual, new, false_alarms, [*notes, *doubts])
+        found = Drift(model.class_names, cut, usual, new, false_alarms, [*notes, *doubts], model_title(model))
         if found.drifted or not doubts:
             for doubt in doubts:
                 warn(doubt)

@@ -13,11 +13,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from ..formats.projects import PROJECT_VERSION, upgraded_project
 from ..images.decoding import decode_image
 from ..text import with_whole_characters
+from .files import replace_file
 from .models import Models
 
-PROJECT_VERSION = 2
 MOST_UNDONE = 50
 MAX_PIXELS, PICTURE_SIDE = 64_000_000, 320
 
@@ -77,7 +78,7 @@ class Project:
         try:
             saved = json.loads(self._file.read_bytes())
             if saved["format_version"] <= PROJECT_VERSION:
-                return _checked(saved)
+                return _checked(upgraded_project(saved))
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, IsADirectoryError) as error:
             raise InputError(
                 f"{str(self._file)!r} is damaged, or is not this app's file. Nothing was changed. Choose an empty "
@@ -124,7 +125,7 @@ class Project:
             image = decode_image(content, min_side=PICTURE_SIDE, max_pixels=MAX_PIXELS)
             image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
             image.save(self.picture(digest), quality=85)
-            _replace(self.photo(digest), content)
+            replace_file(self.photo(digest), content)
         self.file_names[digest] = file_name
         return digest
 
@@ -134,10 +135,13 @@ class Project:
         step = replace(replace(self.step, number=self._last_number, news="", warnings=[]), **changes)
         step = step if model is None else self._saved(step, model)
         self._write([step] if is_first else [*self.steps[-MOST_UNDONE:], step], [])
+        if model is not None:
+            self.models.pack_older(_models_of(self.steps))
 
     def complete(self, model: Any) -> None:
         """Save the model that has learned the last step's answers."""
         self._write([*self.steps[:-1], self._saved(self.step, model)], self._undone)
+        self.models.pack_older(_models_of(self.steps))
 
     def _saved(self, step: Step, model: Any) -> Step:
         return replace(step, model=self.models.save(model, step.number), unsaved={})
@@ -149,7 +153,7 @@ class Project:
         undone = [step for step in undone if step.model not in damaged]
         if damaged:
             copy = self.folder / f"project-{os.urandom(4).hex()}.json"
-            _replace(copy, self._file.read_bytes())
+            replace_file(copy, self._file.read_bytes())
             for name in damaged:
                 self.models.made.pop(name, None)
             news = "A saved model is damaged, so the app went back to the last one that works."
@@ -172,7 +176,7 @@ class Project:
             "stamps": self.stamps,
             "models": self.models.made,
         }
-        _replace(self._file, json.dumps(saved).encode())
+        replace_file(self._file, json.dumps(saved).encode())
         self.steps = steps
         self._undone = undone
         self.models.keep_only(_models_of([*steps, *undone]))
@@ -185,7 +189,7 @@ def _models_of(steps: list[Step]) -> list[str]:
 def _checked(saved: dict[str, Any]) -> dict[str, Any]:
     """Other programs have a project.json too."""
     steps = [Step(**step) for step in with_whole_characters(saved["steps"])]
-    undone = [Step(**step) for step in with_whole_characters(saved.get("undone", []))]
+    undone = [Step(**step) for step in with_whole_characters(saved["undone"])]
     if not steps or not isinstance(saved["last_number"], int):
         raise ValueError("It has no steps.")
     if not all(step.model is None or step.model.isdecimal() for step in [*steps, *undone]):
@@ -193,12 +197,3 @@ def _checked(saved: dict[str, Any]) -> dict[str, Any]:
     if not all(isinstance(saved.get(key, {}), dict) for key in ("file_names", "stamps", "models")):
         raise ValueError("One of its tables is none.")
     return saved | {"steps": steps, "undone": undone}
-
-
-def _replace(file: Path, content: bytes) -> None:
-    scratch = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    with scratch.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    scratch.replace(file)

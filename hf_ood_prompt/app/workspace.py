@@ -79,10 +79,11 @@ class Workspace:
         from ..idlike.modeling import IDLikeCLIP
 
         models = self.project.models
-        if not holds_model(models.folder / name):
-            return None
         try:
-            model = IDLikeCLIP.from_pretrained(models.folder / name, **self.loading)
+            with models.whole(name) as folder:
+                if folder is None:
+                    return None
+                model = IDLikeCLIP.from_pretrained(folder, **self.loading)
         except InputError as error:
             # A missing backbone or a newer format is no reason to give up a step.
             if RESTORE in str(error) or EXAMPLES in str(error) or models.has_changed(name):
@@ -344,7 +345,7 @@ class Workspace:
             return stamp != project.stamps[str(folder)]
         # An earlier release noted no stamp. Nothing is lost only if the project holds that very model.
         is_origin = project.origin is not None and home_of(Path(project.origin)) == folder
-        return is_origin and all(stamp != stamp_of(project.models.folder / name) for name in project.models.made)
+        return is_origin and all(stamp != project.models.stamp(name) for name in project.models.made)
 
     def archive(self) -> bytes:
         with TemporaryDirectory() as scratch:

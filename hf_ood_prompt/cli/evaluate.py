@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -36,6 +35,7 @@ def evaluate(
     device: options.Device = None,
 ) -> None:
     """Measure how often the label is right, and how well unknown images are rejected."""
+    from ..analysis.naming import model_title
     from ..auto import load_detector
 
     check_writable(json_file, report)
@@ -48,6 +48,5 @@ def evaluate(
         model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
     )
     evaluation = detector.evaluate(known, unknown, shifted=moved, score=score, skip_unreadable=skip_unreadable)
-    name = Path(model).resolve().name if Path(model).exists() else model
-    evaluation.model_name = f"{name} ({evaluation.model_name})"
+    evaluation.model_name = model_title(detector, model)
     show_evaluation(evaluation, json_file, report, train_images=train_images)

@@ -78,6 +78,7 @@ def compare(
     """Measure two models on the same photos. The status is 1 when NEW is clearly worse, and 2 if it cannot judge."""
     old, new = options.saved_model(old), options.saved_model(new)
     from ..analysis import comparison
+    from ..analysis.naming import model_title
     from ..auto import load_detector
 
     check_writable(json_file, report)
@@ -99,6 +100,7 @@ def compare(
     found = comparison.compare(
         before, after, known, unknown, false_alarms=false_alarms, skip_unreadable=skip_unreadable
     )
+    found._titles = model_title(before, old), model_title(after, new)
     _show(found, json_file, report)
     raise Exit(int(found.worse))
 
@@ -123,6 +125,7 @@ def drift(
 ) -> None:
     """Check whether photos differ from the calibration photos. The status is 1 if so, and 2 if it cannot judge."""
     from ..analysis import monitoring
+    from ..analysis.naming import model_title
     from ..analysis.server_log import logs_among
     from ..auto import load_predictor
 
@@ -138,5 +141,6 @@ def drift(
     if threshold is not None:
         detector.set_threshold(threshold)
     found = monitoring.drift(detector, photos, reference=usual, false_alarms=false_alarms)
+    found._title = model_title(detector, model)
     _show(found, json_file, report)
     raise Exit(int(found.drifted))

@@ -38,7 +38,7 @@ def saved_head(head: FewShotHead) -> Saved:
         record["conditions"] = dict(vars(head.fusion.conditions))
         tensors |= {name: record["conditions"].pop(name) for name in ("class_means", "usual")}
     record["corrections"] = {name: each for name, each in vars(head.corrections).items() if isinstance(each, float)}
-    return {name: _halved(tensor) for name, tensor in tensors.items()}, record
+    return {name: halved(tensor) for name, tensor in tensors.items()}, record
 
 
 def head_from_saved(tensors: dict[str, Tensor], record: dict[str, Any], method: PromptScores) -> FewShotHead:
@@ -125,7 +125,7 @@ def parts_in(record: dict[str, Any]) -> dict[str, tuple[int, int]]:
     return {name: (start, stop) for name, (start, stop) in record["parts"].items()}
 
 
-def _halved(tensor: Tensor) -> Tensor:
+def halved(tensor: Tensor) -> Tensor:
     """In float16 where that loses nothing."""
     is_exact = tensor.dtype == torch.float32 and torch.equal(tensor.half().float(), tensor)
     return tensor.half() if is_exact else tensor

@@ -36,11 +36,11 @@ def gallery(
     badness: np.ndarray,
     wrong: np.ndarray,
 ) -> list[dict[str, Any]]:
-    """The worst of the images that are `wrong`."""
+    """The worst of the images that are `wrong`. Each has the "others", which get no picture."""
     rows = np.flatnonzero(wrong)
-    return [
+    rows = rows[np.argsort(-badness[rows], kind="stable")]
+    items = [
         {
-            "picture": thumbnail(decode_image(images.sources[row], min_side=SIDE)),
             # The last parts tell the photo without giving away the folders above it.
             "file": "/".join(PurePath(source_name(images.sources[row])).parts[-2:]),
             "predicted": names[predicted[row]],
@@ -48,7 +48,12 @@ def gallery(
             "score": scores[row],
             "among": len(rows),
         }
-        for row in rows[np.argsort(-badness[rows], kind="stable")][:MISTAKES_SHOWN]
+        for row in rows
+    ]
+    others = items[MISTAKES_SHOWN:]
+    return [
+        item | {"picture": thumbnail(decode_image(images.sources[row], min_side=SIDE)), "others": others}
+        for row, item in zip(rows, items[:MISTAKES_SHOWN], strict=False)
     ]
 
 
