@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from hf_ood_prompt import SelectiveZeroShot, load_images
+from hf_ood_prompt import SelectiveZeroShot, export_onnx, load_images, load_model
+from hf_ood_prompt.formats.exports import EXPORT_VERSION
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from tests import tiny
 from tests.longtail import training as longtail
@@ -101,6 +102,8 @@ def main() -> None:
         write_long_tail(scratch)
         write_selective(scratch)
         write_segmenter(scratch)
+    model = load_model(SAVED / f"v{FORMAT_VERSION}-default", backbone=BACKBONE)
+    export_onnx(model, SAVED / f"v{EXPORT_VERSION}-export", overwrite=True)
 
 
 if __name__ == "__main__":

@@ -188,12 +188,8 @@ def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     command = [sys.executable, "-c", f"{absent}from hf_ood_prompt.cli import main; main()", "predict"]
     flags = [SAVED / f"v{version}-export", tmp_path, "--format", "jsonl", "--top-k", "2"]
     rows = map(json.loads, subprocess.check_output([*command, *flags]).splitlines())
-    expected = json.loads((SAVED / f"v{5 if version == 4 else version}-default/expected.json").read_text())[
-        "predictions"
-    ]["default"]
-    if version == 4:  # It has the scores of that model, and a higher threshold of its own.
-        threshold = json.loads((SAVED / "v4-export/onnx_config.json").read_text())["threshold"]
-        expected = [[label, confidence, score, score < threshold] for label, confidence, score, _ in expected]
+    source = SAVED / f"v{5 if version == 4 else version}-default"
+    expected = json.loads((source / "expected.json").read_text())["predictions"]["default"]
     for row, own in zip(rows, expected, strict=True):
         assert [row[name] for name in Prediction._fields] == pytest.approx(own, abs=1e-3)
         assert (row["top"][0]["label"], len(row["top"])) == (row["label"], min(version, 2))

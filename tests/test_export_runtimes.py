@@ -23,7 +23,7 @@ from tests import tiny
 from tests.released import IMAGES, SAVED
 
 RUNTIMES = ("openvino", "onnxruntime")
-EXPORT = SAVED / "v5-export"
+EXPORT = SAVED / "v4-export"
 PHOTOS = [Image.fromarray(pixels) for pixels in IMAGES]
 
 

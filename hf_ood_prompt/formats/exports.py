@@ -13,7 +13,7 @@ from ..detection.reference import Reference
 from ..detection.rule import Rule
 from ..errors import InputError
 
-EXPORT_VERSION = 5
+EXPORT_VERSION = 4
 GRAPH = "model.onnx"
 WEIGHTS = f"{GRAPH}.data"
 SETTINGS = "onnx_config.json"
@@ -23,9 +23,9 @@ PROBABILITIES = "probabilities"
 """A value within the graph, since format version 2."""
 PIXELS = "pixel_values"
 FEATURES = "features"
-"""The value within the graph where the encoders end, since format version 5."""
+"""The value within the graph where the encoders end, since format version 4."""
 HEAD = "head.onnx"
-"""In the graph's metadata, since version 5: all that follows `FEATURES`, as an ONNX model of its own in base64."""
+"""In the graph's metadata, since version 4: all that follows `FEATURES`, as an ONNX model of its own in base64."""
 # These need more of the training photos than each class's mean.
 EXAMPLE_SCORES = ("knn", "mahalanobis", "relative_mahalanobis")
 
@@ -105,7 +105,7 @@ def _settings(saved: dict[str, Any]) -> ExportSettings:
         has_ranking=saved["format_version"] >= 2,
         reference=Reference(**saved["reference"]) if saved.get("reference") else None,
         checksum=saved.get("checksum"),
-        has_head=saved["format_version"] >= 5,
+        has_head=saved["format_version"] >= 4,
         backbone=saved.get("backbone"),
         disclosure=list(saved.get("disclosure", [])),
         saved=saved,

@@ -29,7 +29,11 @@ def test_each_format_version_opens_whole(name, tmp_path):
     for model in (old, IDLikeCLIP.from_pretrained(tmp_path, backbone=SAVED / "backbone")):
         for score, rows in expected["predictions"].items():
             for prediction, row in zip(model.predict(IMAGES, score=score), rows, strict=True):
-                assert list(prediction) == pytest.approx(row, abs=1e-3), score
+                assert list(prediction[:3]) == pytest.approx(row[:3], abs=1e-3), score
+                # An estimated threshold can lie on a photo's own score, where rounding decides.
+                threshold = model.head.threshold_value(score)
+                is_on_threshold = threshold is not None and abs(row[2] - threshold) < 1e-5
+                assert prediction.is_ood == row[3] or is_on_threshold, score
         assert list(model.examples.active_negatives.words) == expected["negative_words"]
         assert model.head.training["settings"]["shots"] == 4
         if name in UPDATED_LAST:
