@@ -5,13 +5,17 @@ from tasks import Table, parser, trained
 from hf_ood_prompt import benchmark, load_images
 
 if __name__ == "__main__":
-    options, table = parser(__doc__).parse_args(), Table()
+    arguments = parser(__doc__)
+    arguments.add_argument("--gl-mcm", action="store_true", help="Add GL-MCM, which encodes every photo again.")
+    options = arguments.parse_args()
+    table = Table()
     for name in options.sets:
         train, test, near = (options.data / name / split for split in ("train", "test", "near"))
         for seed in range(options.seeds):
             model = trained(load_images(train), options.work / f"{name}-{seed}", seed)
-            # GL-MCM encodes every photo again, and no seed changes it.
-            scores = [*model.head.scores(), *["gl_mcm"] * (seed == 0)]
+            scores = list(model.head.scores())
+            if options.gl_mcm and seed == 0:  # No seed changes it.
+                scores.append("gl_mcm")
             summary = model.evaluate(test, {"near": near}, score=scores).summary()
             for score, figures in summary["ood"]["near"]["scores"].items():
                 table.add(f"`{score}`", name, figures["auroc"])
