@@ -204,7 +204,7 @@ def _train(trainer: "IDLikeTrainer", destination: Destination, list_shots: File 
     trainer.embed_photos()
     with destination.resuming(trainer) as checkpoint:
         trainer.learn_prompts(checkpoint)
-    trainer.fit_head()
+    trainer.fit_detector()
 
 
 def _listed(words: File | Sequence[str] | None, are_classes: bool = False) -> list[str]:

@@ -133,8 +133,7 @@ class IDLikeAdapter(Adapter):
         self.config.class_names = list(fitted.head.classes)
         self.config.readable_names = dict(readable_names)
         vars(self).pop("prompts", None)
-        self.take(fitted)
-        self._head_tokens = self.token_layer.learned_tokens().detach()
+        self.take_with_prompts(fitted)
 
     def restore(self, head: FewShotHead, examples: Examples | None, adapter_name: str) -> None:
         """Take a saved head, whose prompts are those of the adapter's tokens as they are now."""
@@ -169,22 +168,26 @@ class IDLikeAdapter(Adapter):
         if self.head and not self._tokens_have_changed():
             return self.head
         examples = self.starting_examples("Deciding with other prompts", distributed)
-        return self.fit(examples, self.head.policy if self.head else ThresholdPolicy(), distributed=distributed)
+        policy = self.head.policy if self.head else ThresholdPolicy()
+        fitted = fit_head(self.with_prompts(examples, distributed), policy, self.last_fit)
+        self.take_with_prompts(fitted)
+        return fitted.head
+
+    @property
+    def last_fit(self) -> Fitted | None:
+        return Fitted(self.head, self.examples) if self.head and self.examples else None
 
     @torch.no_grad()
-    def fit(
-        self, examples: Examples, policy: ThresholdPolicy, crops: Tensor | None = None, distributed: bool = False
-    ) -> FewShotHead:
-        """Give the model the head of these examples, and of the learned prompts as they now are."""
-        earlier = Fitted(self.head, self.examples) if self.head and self.examples else None
-        if earlier and not self._tokens_have_changed():
-            prompts = earlier.examples.prompts
-        else:
-            prompts = self.encode_prompts(distributed=distributed).cpu()
-        fitted = fit_head(examples.changed(prompts=prompts), policy, earlier, crops)
+    def with_prompts(self, examples: Examples, distributed: bool = False) -> Examples:
+        """With the embeddings of the learned prompts as they now are."""
+        if self.last_fit and not self._tokens_have_changed():
+            return examples.changed(prompts=self.last_fit.examples.prompts)
+        return examples.changed(prompts=self.encode_prompts(distributed=distributed).cpu())
+
+    def take_with_prompts(self, fitted: Fitted) -> None:
+        """Take a fit that was made with the learned prompts as they now are."""
         self.take(fitted)
         self._head_tokens = self.token_layer.learned_tokens().detach()
-        return fitted.head
 
     def _tokens_have_changed(self) -> bool:
         tokens = self.token_layer.learned_tokens()

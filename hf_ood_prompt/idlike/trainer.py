@@ -24,6 +24,7 @@ from ..embedding.image_set import ImageSet
 from ..errors import InputError, warn
 from ..fewshot.answers import without_answered
 from ..fewshot.examples import Examples, Photo, WordSearch
+from ..fewshot.fit import fit_head
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
 from ..fewshot.suspects import warn_of_suspects
@@ -95,6 +96,14 @@ class IDLikeTrainer(DetectorTrainer):
         # A new run sees each photo as a new model would, whatever parts the loaded head reads.
         self._embedder.extractor = model._adapter.extractor
 
+    def read_photos(self) -> TrainingPhotos:
+        """The first step of `train`: choose and check the photos. Nothing is encoded.
+
+        Returns:
+            The shots, the held-out photos and any outliers.
+        """
+        return self._chosen_photos(self._split)
+
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         args = self.args
         # A class that an update brought has its own photos or name.
@@ -111,7 +120,9 @@ class IDLikeTrainer(DetectorTrainer):
         names = self.model.class_names
         return split_shots(labels, names, MOST_MINED, self.args.seed, warn_if_short=False, optional=names).shots
 
-    def _encode(self, photos: TrainingPhotos) -> IDLikeData:
+    def embed_photos(self) -> None:
+        """The second step of `train`: put the photos through the backbone, and keep the result as `data`."""
+        photos = self.read_photos()
         if self.method.scores_patches and (photos.outliers or self.negatives):
             raise InputError("This recipe's score is of patches alone, so it takes no outliers or negative words.")
         before = self.model._adapter.starting_examples("Further training", distributed=True)
@@ -125,7 +136,7 @@ class IDLikeTrainer(DetectorTrainer):
             examples = self._with_useful_terms(examples)
             data = self._with_few_crops(data, before.zero_shot)
         self._examples = self._with_words(examples)
-        return data
+        self.data = data
 
     def _with_useful_terms(self, examples: Examples) -> Examples:
         """The words' term stays, for the classes that an update may bring."""
@@ -257,10 +268,16 @@ class IDLikeTrainer(DetectorTrainer):
         return self._fit(self._examples) if self.is_in_train else super()._head_to_evaluate()
 
     def _fit(self, examples: Examples) -> FewShotHead:
+        adapter = self.model._adapter
         policy = ThresholdPolicy(float(str(self.args.tpr)))
-        return self.model._adapter.fit(examples, policy, self.data.crops_of(examples.shots), distributed=True)
+        examples = adapter.with_prompts(examples, distributed=True)
+        fitted = fit_head(examples, policy, adapter.last_fit, self.data.crops_of(examples.shots))
+        adapter.take_with_prompts(fitted)
+        return fitted.head
 
-    def _finish(self, record: dict[str, Any]) -> None:
+    def fit_detector(self) -> None:
+        """The last step of `train`: give the model its head and thresholds, and measure it on any `eval_dataset`."""
+        record = self._training_record()
         data = self.data
         assert data.photos.shots.labels is not None
         has_crops = data.mined.outlier_embeddings.numel() > 0
@@ -278,6 +295,7 @@ class IDLikeTrainer(DetectorTrainer):
         warn_of_suspects(self.model.examples, [data.photos.shots, data.photos.held_out])
         for message in quality_warnings(head.quality or {}):
             warn(message)
+        self._record_results()
 
     def _set_patch_threshold(self, head: FewShotHead) -> None:
         """On the photos themselves, since their features hold no patches."""

@@ -65,13 +65,23 @@ class LongTailTrainer(DetectorTrainer):
     def _objective(self) -> Objective:
         return Objective(self.args, self.model.config.outlier_class)
 
+    def read_photos(self) -> TrainingPhotos:
+        """The first step of `train`: check the photos. Nothing is encoded.
+
+        Returns:
+            The photos to learn, and any outliers.
+        """
+        return self._chosen_photos(self._split)
+
     def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every photo is trained on, and the threshold is cross-fitted."""
         split_shots(labels, self.model.class_names, None, self.args.seed)  # refuses a class without photos
         rows = np.arange(len(labels))
         return rows, rows[:0]
 
-    def _encode(self, photos: TrainingPhotos) -> LongTailData:
+    def embed_photos(self) -> None:
+        """The second step of `train`: put the photos through the backbone, and keep the result as `data`."""
+        photos = self.read_photos()
         args, names, labels = self.args, self.model.class_names, torch.as_tensor(photos.shots.labels)
         class_texts = self.model._current_head(distributed=True).zero_shot
         embeddings = photos.shots.embeddings(self._embedder, distributed=True)
@@ -86,7 +96,7 @@ class LongTailTrainer(DetectorTrainer):
             cut_from = torch.as_tensor(rows).repeat_interleave(args.keep)
             examples = [example | {"id": []} for example in mined.examples(labels[rows])]
         groups = torch.tensor(class_groups(photos.counts, names))
-        return LongTailData(embeddings, labels, groups, outliers, cut_from, photos, examples)
+        self.data = LongTailData(embeddings, labels, groups, outliers, cut_from, photos, examples)
 
     def _start(self) -> None:
         super()._start()
@@ -139,7 +149,9 @@ class LongTailTrainer(DetectorTrainer):
         scores = fitting.scores(head, data, folds)
         return {name: balanced_threshold(each, labels, tpr, single) for name, each in scores.items()}
 
-    def _finish(self, record: dict[str, Any]) -> None:
+    def fit_detector(self) -> None:
+        """The last step of `train`: give the model its thresholds, and measure it on any `eval_dataset`."""
+        record = self._training_record()
         data, photos = self.data, self.data.photos
         photos.remember()
         record["crops"] = data.crop_examples
@@ -150,6 +162,7 @@ class LongTailTrainer(DetectorTrainer):
         policy = ThresholdPolicy(float(str(self.args.tpr)))
         self.model._set_head(replace(head, policy=policy, thresholds=self._thresholds(head), training=record))
         self.model._photo_digests = [*photos.shots.digests, *(photos.outliers.digests if photos.outliers else [])]
+        self._record_results()
 
     def _settings(self) -> dict[str, Any]:
         model = {name: getattr(self.model.config, name) for name in ("outlier_class", "tau", "hidden_size")}

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -48,16 +48,16 @@ class DetectorTrainer(BaseTrainer):
         self._embedder = model.embedder(batch_size=args.encode_batch_size)
 
     @abstractmethod
-    def _split(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows to train on, and those that set the threshold."""
+    def read_photos(self) -> TrainingPhotos:
+        """Choose and check the photos. Nothing is encoded."""
 
     @abstractmethod
-    def _encode(self, photos: TrainingPhotos) -> Any:
-        """An object with `photos`, their `labels` and `batch(rows)`."""
+    def embed_photos(self) -> None:
+        """Set `data`, an object with `photos`, their `labels` and `batch(rows)`."""
 
     @abstractmethod
-    def _finish(self, record: dict[str, Any]) -> None:
-        """Give the trained model its thresholds, and the record of the run with the method's own part added."""
+    def fit_detector(self) -> None:
+        """Give the trained model its head, its thresholds and the record of the run."""
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -67,22 +67,14 @@ class DetectorTrainer(BaseTrainer):
     def _start_facts(self) -> Any:
         """What else decides the run, as JSON."""
 
-    def read_photos(self) -> TrainingPhotos:
-        """The first step of `train`: choose and check the photos. Nothing is encoded.
-
-        Returns:
-            The shots, the held-out photos and any outliers.
-        """
+    def _chosen_photos(self, split: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> TrainingPhotos:
+        """Once a run. From the labels, `split` gives the rows to train on, and those that set the threshold."""
         if "_photos" not in vars(self):
             classes, skip = self.model.class_names, self.args.skip_unreadable
-            photos = TrainingPhotos.choose(self.train_dataset, self.outlier_dataset, classes, self._split, skip)
+            photos = TrainingPhotos.choose(self.train_dataset, self.outlier_dataset, classes, split, skip)
             _ = self._eval_sets
             self._photos = photos
         return self._photos
-
-    def embed_photos(self) -> None:
-        """The second step of `train`: put the photos through the backbone, and keep the result as `data`."""
-        self.data = self._encode(self.read_photos())
 
     def _start(self) -> None:
         self.embed_photos()
@@ -97,9 +89,8 @@ class DetectorTrainer(BaseTrainer):
         unknown = [ImageSet.of(images, name, None, skip, distributed=True) for name, images in others.items()]
         return [ImageSet.of(known, "id", self.model.class_names, skip, distributed=True), *unknown]
 
-    def fit_head(self) -> None:
-        """The last step of `train`: give the model its head and thresholds, and measure it on any `eval_dataset`."""
-        self._finish(self._training_record())
+    def _record_results(self) -> None:
+        """Measure the finished model on any `eval_dataset`, for its card."""
         if self._eval_sets:
             evaluation = self.evaluation()
             self.model._warn_of_seen(evaluation)
@@ -107,7 +98,7 @@ class DetectorTrainer(BaseTrainer):
             self.model._set_head(replace(self.model.head, results=results))
 
     def _conclude(self) -> None:
-        self.fit_head()
+        self.fit_detector()
 
     def _results_text(self) -> str | None:
         return summary_text(self.model.head.results) if self.model.head.results else None
