@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from ..errors import InputError, warn
 from .archive_headers import MOST_HEADER_BYTES, TarStream, stated_zip_entries
+from .zip_members import open_zip_member
 
 CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 MOST_ENTRIES, MOST_BYTES = 500_000, 50 * 10**9
@@ -132,7 +133,9 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
                 name = name.encode("cp437").decode()
             except UnicodeError:
                 guessed.append(name)
-        yield _Member(name, info.file_size, None if name.endswith(("/", "\\")) else partial(archive.open, info))
+        yield _Member(
+            name, info.file_size, None if name.endswith(("/", "\\")) else partial(open_zip_member, archive, info)
+        )
     if guessed:
         warn(
             f"{archive.filename!r} does not say how its file names are encoded. If {guessed[0]!r} looks wrong, "

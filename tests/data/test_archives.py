@@ -1,8 +1,10 @@
 import csv
 import gzip
 import io
+import random
 import shutil
 import tarfile
+import tracemalloc
 import unicodedata
 import warnings
 import zipfile
@@ -167,6 +169,31 @@ def test_a_zip_of_too_many_entries_is_refused_before_they_are_listed(tmp_path, m
         patch.delattr(zipfile, "ZipFile")
         archives.unpacked(file)
     assert labels(file) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_member_is_never_expanded_beyond_its_stated_size(tmp_path, method):
+    contents = {"empty.png": b"", "small.png": PNG, "large.png": random.Random(0).randbytes(200_000) + bytes(300_000)}
+    with zipfile.ZipFile(tmp_path / "good.zip", "w", method) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+    assert {file.name: file.read_bytes() for file in archives.unpacked(tmp_path / "good.zip").iterdir()} == contents
+
+    size = 2**25
+    with zipfile.ZipFile(tmp_path / "understated.zip", "w", method) as archive:
+        archive.writestr("1.png", bytes(size))
+        archive.getinfo("1.png").file_size = 100
+    with zipfile.ZipFile(tmp_path / "cut.zip", "w", method) as archive:
+        archive.writestr("1.png", contents["large.png"])
+        archive.getinfo("1.png").compress_size //= 2
+    tracemalloc.start()
+    try:
+        for name in ("understated.zip", "cut.zip"):
+            with pytest.raises(InputError, match="damaged"):
+                archives.unpacked(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < size / 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_runs_share_one_copy_and_see_a_new_archive(folders, tmp_path):
