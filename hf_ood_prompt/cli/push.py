@@ -44,7 +44,14 @@ def push(
         return
     loaded = load_model(model, backbone=backbone, encoder=encoder, inference_only=True, with_examples=with_examples)
     flags = []
-    if not held_out and with_examples and hasattr(loaded, "forget_held_out"):
+    if not held_out and not with_examples:
+        say("--no-held-out is not needed: without --with-examples, a push leaves out all of the examples.")
+    elif not held_out:
+        if not hasattr(loaded, "forget_held_out"):
+            raise InputError(
+                f"A {type(loaded).__name__} keeps no held-out photos apart, so --no-held-out would leave out nothing. "
+                "To keep its examples private, leave out --with-examples. To push them all, leave out --no-held-out."
+            )
         loaded.forget_held_out()
         flags.append("--no-held-out")
     flags += ["--backbone", backbone] if backbone else []
