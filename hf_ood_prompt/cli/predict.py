@@ -50,7 +50,8 @@ def predict(
         device=device,
         inference_only=True,
         light=score is None,
-        with_examples=explain or score is not None,
+        # With another threshold, they keep a retired class's photos rejected.
+        with_examples=explain or score is not None or threshold is not None,
     )
     if threshold is not None:
         detector.set_threshold(threshold, score=score)

@@ -77,10 +77,10 @@ def serve(
                 "encoder": encoder,
                 "dtype": dtype,
                 "device": device,
+                # With another threshold, they keep a retired class's photos rejected.
+                "with_examples": threshold is not None,
             }
-            detector = loader.submit(
-                load_predictor, model, inference_only=True, light=True, with_examples=False, **loading
-            ).result()
+            detector = loader.submit(load_predictor, model, inference_only=True, light=True, **loading).result()
         if threshold is not None:
             detector.set_threshold(threshold)
         app = create_app(detector, token, max_mb, max_queue, lines, max_total_mb=max_total_mb, allow_origins=origins)

@@ -1,5 +1,6 @@
 """The model travels alone. Its examples stay with its owner."""
 
+import json
 import shutil
 from collections import Counter
 
@@ -11,6 +12,7 @@ from hf_ood_prompt import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainin
 from hf_ood_prompt.fewshot.fusion import KINDS
 from hf_ood_prompt.fewshot.terms.prototypes import whiten
 from hf_ood_prompt.idlike import adapter
+from tests.released import SAVED
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
 EXAMPLES = "examples.safetensors"
@@ -107,6 +109,27 @@ def test_the_examples_make_a_downloaded_model_whole(hub, model, saved, clip, fol
     shutil.copy(tmp_path / "other" / EXAMPLES, folder)
     with pytest.raises(InputError, match="belongs to another model"):
         load_model(folder, backbone=clip)
+
+
+@pytest.mark.parametrize("method", ["longtail", "segment"])
+def test_no_held_out_is_honoured_or_refused(run, hub, method):
+    push = ["push", SAVED / f"v5-{method}", "user/m", "--backbone", SAVED / "backbone", "--no-held-out"]
+    refused = run(*push, "--with-examples")
+    assert refused.status == 1 and "keeps no held-out photos" in refused.err
+    assert hub.requests == []
+    pushed = run(*push)
+    assert pushed.status == 0 and "--no-held-out is not needed" in pushed.err
+    assert EXAMPLES not in hub.files("user/m")
+
+
+def test_a_lower_threshold_still_rejects_a_retired_class(run, model, folders, tmp_path):
+    model.update(remove="green")
+    model.save_pretrained(tmp_path)
+    model.set_threshold(-1e4)
+    expected = [each.is_ood for each in model.predict(folders.train / "green")]
+    assert any(expected)
+    printed = run("predict", tmp_path, folders.train / "green", "--threshold=-1e4", "--format", "jsonl")
+    assert [json.loads(line)["is_ood"] for line in printed.out.splitlines()] == expected
 
 
 def test_reading_the_head_never_encodes_or_fits(model, clip, monkeypatch):
