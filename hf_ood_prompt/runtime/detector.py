@@ -111,7 +111,19 @@ class ExportedDetector(Predictor):
         commit_message: str | None = None,
         license: str | None = None,
     ) -> Any:
-        """Upload the export and a card as one commit. The arguments are those of a saved model's `push_to_hub`.
+        """Upload the export and a card as one commit. A card that was edited on the Hub stays.
+
+        Args:
+            repo_id: As user/name. It is made if need be.
+            with_examples: Allow an export whose score holds the training photos' features.
+            private: Push only to a private repo.
+            token: A Hub token.
+            revision: A branch.
+            commit_message: Of the commit.
+            license: An id from the Hub's list, such as "apache-2.0". By default, the one that the repo has.
+
+        Returns:
+            The `CommitInfo`.
 
         Raises:
             InputError: The Hub refuses, the repo holds a saved model, the threshold was changed, or the export holds
