@@ -28,6 +28,10 @@ HEAD = "head.onnx"
 """In the graph's metadata, since version 4: all that follows `FEATURES`, as an ONNX model of its own in base64."""
 # These need more of the training photos than each class's mean.
 EXAMPLE_SCORES = ("knn", "mahalanobis", "relative_mahalanobis")
+UNRECORDED = (
+    "This export is of an earlier release, which did not record what it holds of single photos. It may hold the "
+    "features of each answer, outlier, photo of a retired class and class of one photo, and summaries of outlines."
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,6 @@ def _settings(saved: dict[str, Any]) -> ExportSettings:
         checksum=saved.get("checksum"),
         has_head=saved["format_version"] >= 4,
         backbone=saved.get("backbone"),
-        disclosure=list(saved.get("disclosure", [])),
+        disclosure=list(saved.get("disclosure", [UNRECORDED])),
         saved=saved,
     )

@@ -75,7 +75,8 @@ class Shareable(Loadable):
                 )
             with replacing_model(folder) as scratch:
                 if with_examples:
-                    self._write_files(scratch, folder.resolve().name, None)
+                    # Not the folder's name, which a card that is then edited would take to the Hub.
+                    self._write_files(scratch, "model", None)
                 else:
                     notes = self._write_for_others(scratch, "model", None, with_examples=False) + self._disclosure()
                 if not may_lose_examples and loses_examples(folder, scratch):

@@ -42,6 +42,20 @@ def test_no_folder_is_named_in_a_record_a_card_or_a_config(run, hub, clip, folde
     assert run("predict", "user/m", folders.test, "--backbone", backbone, "--encoder", encoder).status == 0
 
 
+def test_a_card_that_was_added_to_names_no_folder(run, hub, model, tmp_path):
+    model.save_pretrained(tmp_path / "secret-model")
+    with (tmp_path / "secret-model" / "README.md").open("a") as card:
+        card.write("Ask me about it.\n")
+    assert run("push", tmp_path / "secret-model", "user/m").status == 0
+    assert b"Ask me about it." in hub.files("user/m")["README.md"]
+    assert [name for name, content in hub.files("user/m").items() if b"secret" in content] == []
+
+
+def test_an_old_export_says_what_it_may_hold(run, hub):
+    assert "It may hold the features" in run("push", SAVED / "v3-export", "user/old").err
+    assert b"It may hold the features" in hub.files("user/old")["README.md"]
+
+
 @pytest.mark.parametrize("version", [1, 4])
 @pytest.mark.parametrize("method", ["default", "longtail", "selective", "segment"])
 def test_an_old_model_is_shipped_without_its_folders(method, version, tmp_path):
