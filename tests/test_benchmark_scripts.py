@@ -91,7 +91,12 @@ def test_no_script_is_left_out():
 @pytest.mark.parametrize("name", ON_A_SET)
 def test_the_scripts_on_a_data_set(name, printed, data):
     smaller = {"detection": {"DRAWS": 1}, "corrections": {"COUNTS": (5,)}, "decisions": {"DRAWS": 1}}.get(name, {})
-    flags = {"drift": ["--batches", 1], "recipes": ["--crops", 2, "--steps", 1]}.get(name, [])
+    flags = {
+        "baselines": ["--gl-mcm"],
+        "drift": ["--batches", 1],
+        "odin_and_outliers": ["--odin"],
+        "recipes": ["--crops", 2, "--steps", 1],
+    }.get(name, [])
     out = printed(name, data, "--sets", "pets", "--seeds", 1, "--work", data / "models", *flags, **smaller)
     assert re.search(ON_A_SET[name], out), out
 
