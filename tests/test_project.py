@@ -53,6 +53,7 @@ def test_every_change_is_undone_exactly_also_after_a_restart(space, folders):
     for view, predictions in reversed(history):
         space.undo(space.project.step.number)
         assert (workspace_view(space), space.model.predict_embeddings(features)) == (view, predictions)
+    space.add_class("drops what Redo would restore")
     assert len(list((space.project.folder / "models").iterdir())) == 1
 
 
@@ -71,7 +72,7 @@ def test_a_step_that_cannot_be_saved_is_not_shown(space, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(projects, "_replace", full_disk)
+    monkeypatch.setattr(projects, "replace_file", full_disk)
     with pytest.raises(OSError, match="No space"):
         space.rename("red", "Red")
     assert list(space.cards) == [*tiny.KNOWN, ""]
@@ -101,7 +102,7 @@ def test_an_answer_whose_model_cannot_be_saved_is_kept_and_saved_later(space, fo
 
     space.assign(grey := stored(space, folders.unknown / "grey"), "")
     with monkeypatch.context() as patch:
-        patch.setattr(projects, "_replace", full_disk)
+        patch.setattr(projects, "replace_file", full_disk)
         with pytest.raises(OSError, match="No space"):
             space.rename("red", "Red")
     assert space.cards[""] == grey and "red" in space.cards

@@ -37,8 +37,8 @@ def gallery(
     wrong: np.ndarray,
 ) -> list[dict[str, Any]]:
     """The worst of the images that are `wrong`. Each has the "others", which get no picture."""
-    rows = np.flatnonzero(wrong)
-    rows = rows[np.argsort(-badness[rows], kind="stable")]
+    found = np.flatnonzero(wrong)
+    rows = found[np.argsort(-badness[found], kind="stable")].tolist()
     items = [
         {
             # The last parts tell the photo without giving away the folders above it.
