@@ -16,6 +16,8 @@ from torch.nn.functional import gelu, linear
 ROWS_BEFORE_PACKING = 4000
 # The activations take several passes over their input, so they work on pieces that stay in the CPU's cache.
 NUMBERS_A_THREAD = 2**16
+# Several times what rounding to bfloat16 does to a number near 1.
+ROUNDING = 0.03
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
@@ -80,15 +82,27 @@ class PackedLinear(Linear):
 
 @cache
 def can_pack(dtype: torch.dtype) -> bool:
-    """Whether this build of torch has the operators, and this CPU their instructions."""
-    ones = torch.ones(4, 4, dtype=dtype)
-    layer = PackedLinear(ones, ones[0], "gelu_pytorch_tanh")
+    """Whether oneDNN's operators exist here, and give what the plain product gives."""
+    generator = torch.Generator().manual_seed(0)
+    # No two numbers or sides are alike, so that a wrong layout shows.
+    x = torch.randn(37, 72, generator=generator).to(dtype)
+    weight = (torch.randn(88, 72, generator=generator) / 8).to(dtype)
+    bias = torch.randn(88, generator=generator).to(dtype)
+    cases = [(None, None), *((bias, activation) for activation in FUSED)]
     try:
-        unpacked = layer(ones)
-        layer.rows_seen = ROWS_BEFORE_PACKING
-        return torch.allclose(unpacked, 5 * ones) and torch.allclose(layer(ones), 5 * ones)
+        return all(_matches_plain(x, weight, *case) for case in cases)
     except (AttributeError, RuntimeError, TypeError):
         return False
+
+
+def _matches_plain(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> bool:
+    """Before packing, after it, and on fewer rows than the weights were packed for."""
+    expected = Linear(weight.float(), None if bias is None else bias.float(), activation)(x)
+    layer = PackedLinear(weight, bias, activation)
+    outputs = [layer(x)]
+    layer.rows_seen = ROWS_BEFORE_PACKING
+    outputs += [layer(x), torch.cat([layer(x[:1]), layer(x[1:])])]
+    return all(torch.allclose(each.float(), expected, rtol=ROUNDING, atol=ROUNDING) for each in outputs)
 
 
 def fastest_linear(dtype: torch.dtype) -> type[Linear]:
