@@ -207,9 +207,9 @@ class Backbone(FrozenModel):
         return is_usual_input and is_stock(self.model)
 
     def _tower_in(self, dtype: torch.dtype) -> VisionTower:
-        """Made anew when the weights have changed."""
+        """Made anew when the weights have changed. Only the signature shows that a LoRA was merged into them."""
         weights = self._image_weights()
-        state = (dtype, self.architecture, stamp_of(weights.values()))
+        state = (dtype, self.architecture, stamp_of(weights.values()), signature_of(weights.values()))
         made_for, tower = vars(self).get("_tower", (None, None))
         if made_for != state:
             tower = VisionTower(weights, self.architecture, dtype)

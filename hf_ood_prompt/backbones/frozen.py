@@ -33,7 +33,7 @@ class FrozenModel(ABC):
         self.model = without_kernels(model)
         self.asked_dtype = dtype
         self.hub_options = hub_options or {}
-        self._hashes: dict[str, tuple[list[tuple[int, int]], str]] = {}
+        self._hashes: dict[str, tuple[object, str]] = {}
         if image_processor is not None:
             self.image_processor = image_processor
         compute_dtype(self.device, dtype)  # refuses a misspelt name now
@@ -76,7 +76,7 @@ class FrozenModel(ABC):
         """A few numbers that tell a fine-tuned model from the original."""
 
     def _hash_of(self, weights: list[Tensor], tower: str = "image") -> str:
-        state = stamp_of(weights)
+        state = (stamp_of(weights), signature_of(weight for weight in weights if weight.numel()))
         if tower not in self._hashes or self._hashes[tower][0] != state:
             digest = hashlib.sha256()
             for weight in weights:
@@ -92,7 +92,7 @@ def name_of(model: Any) -> str:
 
 
 def stamp_of(weights: Iterable[Tensor]) -> list[tuple[int, int]]:
-    """It changes whenever they do. Those that were loaded in inference mode count no versions."""
+    """It changes when they do, unless that is through `.data`, or they were loaded in inference mode."""
     return [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
 
 

@@ -2,11 +2,12 @@
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers as tf
-from peft import LoraConfig, inject_adapter_in_model
+from peft import LoraConfig, get_peft_model, inject_adapter_in_model
 
 from hf_ood_prompt.backbones import linear, tower
 from hf_ood_prompt.backbones.loading import backbone_of
@@ -66,6 +67,49 @@ def test_weights_are_packed_once_that_pays(family, dtype, monkeypatch):
 def test_the_plain_path_serves_where_the_operators_are_gone(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     assert not linear.can_pack.__wrapped__(torch.float32)
+
+
+def mock_onednn(fault):
+    """The two operators in plain torch, so that their use in bfloat16 is tried on every CPU."""
+
+    def reorder(weight, rows):
+        return SimpleNamespace(is_mkldnn=True, dtype=weight.dtype, plain=weight, rows=rows)
+
+    def pointwise(x, weight, bias, name, scalars, algorithm):
+        plain = weight.plain if weight.is_mkldnn else weight
+        if weight.is_mkldnn and fault == "layout":
+            plain = plain.T.reshape(plain.shape)
+        if weight.is_mkldnn and fault == "rows" and len(x) != weight.rows:
+            raise RuntimeError("could not create a primitive")
+        if bias is None and fault == "no bias":
+            plain = plain * torch.nan
+        output = torch.nn.functional.linear(x, plain, bias)
+        is_fused = name == "gelu" and fault != f"gelu {algorithm}"
+        return torch.nn.functional.gelu(output, approximate=algorithm) if is_fused else output
+
+    return SimpleNamespace(_reorder_linear_weight=reorder, _linear_pointwise=pointwise)
+
+
+@pytest.mark.parametrize("fault", [None, "layout", "rows", "no bias", "gelu tanh", "gelu none"])
+def test_bfloat16_is_packed_only_where_that_gives_the_plain_product(fault, monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", mock_onednn(fault))
+    monkeypatch.setattr(linear, "can_pack", linear.can_pack.__wrapped__)
+    monkeypatch.setattr(linear, "ROWS_BEFORE_PACKING", 1)
+    backbone = random_backbone("Siglip", num_hidden_layers=2)
+    for _ in range(2):
+        assert_as_transformers(backbone, torch.bfloat16, tolerance=0.03)
+    assert backbone._tower[1].layers[0].output.weight.is_mkldnn == (fault is None)
+
+
+def test_a_lora_that_is_merged_in_place_is_followed():
+    backbone = random_backbone("Siglip")
+    backbone.image_processor = tf.SiglipImageProcessorPil()
+    assert_as_transformers(backbone, torch.bfloat16, tolerance=0.03)
+    before = backbone.image_fingerprint()
+    config = LoraConfig(target_modules=["fc1"], init_lora_weights=False, lora_alpha=32)
+    get_peft_model(backbone.model, config).merge_and_unload()
+    assert_as_transformers(backbone, torch.bfloat16, tolerance=0.03)
+    assert backbone.image_fingerprint() != before
 
 
 def test_a_model_that_was_made_in_inference_mode_runs():
