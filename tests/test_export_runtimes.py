@@ -13,11 +13,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from huggingface_hub import ModelCard
 from PIL import Image
 
 from hf_ood_prompt import ExportedDetector, InputError, export_onnx, load_model
 from hf_ood_prompt.fewshot.conditions import Conditions
+from hf_ood_prompt.runtime import open_vino
 from hf_ood_prompt.runtime.libraries import import_openvino
 from tests import tiny
 from tests.released import IMAGES, SAVED
@@ -60,6 +62,27 @@ def test_each_runtime_refuses_damaged_and_mixed_files(runtime, tmp_path):
         ExportedDetector(folder, runtime=runtime)
 
 
+@pytest.mark.parametrize("fault", [None, "wrong", "error"])
+def test_openvino_uses_bfloat16_only_where_a_small_product_comes_out_right(fault, monkeypatch):
+    expected = ExportedDetector(EXPORT, dtype="float32").predict(PHOTOS)
+    core = import_openvino().Core
+    compile_model = core.compile_model
+
+    def with_mock_bfloat16(self, model, device, options):
+        compiled = compile_model(self, model, device, options | {"INFERENCE_PRECISION_HINT": "f32"})
+        if fault is None or options["INFERENCE_PRECISION_HINT"] != "bf16":
+            return compiled
+        if fault == "error":
+            raise RuntimeError("could not create a primitive")
+        return lambda x: [compiled(x)[0][:, ::-1]]
+
+    monkeypatch.setattr(core, "compile_model", with_mock_bfloat16)
+    monkeypatch.setattr(open_vino, "prefers_bfloat16", lambda _: True)
+    export = ExportedDetector(EXPORT, dtype="bfloat16")
+    assert ("bfloat16" in export._engine.description) == (fault is None)
+    assert export.predict(PHOTOS) == expected
+
+
 WATCHED = """
 import sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit("network"))
@@ -85,8 +108,9 @@ def test_the_relief_for_other_conditions_is_exported(model, folders, tmp_path):
     files = [*sorted(folders.test.glob("*/*.png")), *sorted(folders.unknown.glob("*/*.png"))]
     head = model.head
     # Every photo is unfamiliar to it, and every ramp is so wide that the photos lie on its slope.
-    usual = dict.fromkeys(head.fusion.terms, 2.0)
-    conditions = Conditions(head.support.class_means, usual, 0.0, 2.0, slight=0.0, marked=1e3, sure=1.1, unsure=0.0)
+    usual = torch.full((len(head.classes),), 50.0)
+    ramps = {"open_until": 0.0, "closed_from": 2.0, "slight": 0.0, "marked": 1e3, "sure": 1.1, "unsure": 0.0}
+    conditions = Conditions(head.support.class_means, usual, ["last_layer", "middle_layer"], **ramps)
     model._set_head(replace(head, fusion=replace(head.fusion, conditions=conditions)))
     relief = np.array([each.terms["other_conditions"] for each in model.explain(files)])
     assert relief.min() > 0.01 and relief.std() > 0.01

@@ -5,6 +5,7 @@ The head stays on ONNX Runtime. It needs float64, which OpenVINO would turn into
 
 from base64 import b64decode
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,32 @@ from ..formats.exports import FEATURES, GRAPH, HEAD, PIXELS, SETTINGS, ExportSet
 from .convolutions import has_slow_products, use_convolutions
 from .libraries import import_openvino
 from .onnx_runtime import open_session
+
+# Several times the relative error of a product in bfloat16.
+ROUNDING = 0.02
+
+
+def prefers_bfloat16(core: Any) -> bool:
+    """On ARM it would choose float16, in which the largest channels can overflow."""
+    return bool(core.get_property("CPU", "INFERENCE_PRECISION_HINT") == import_openvino().Type.bf16)
+
+
+def multiplies_rightly(core: Any, precision: str) -> bool:
+    """Whether a small product runs in this precision here, and gives what NumPy gives."""
+    openvino = import_openvino()
+    ops = openvino.opset13
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal((1, 37, 72), np.float32)
+    weights = generator.standard_normal((72, 88), np.float32)
+    tokens = ops.parameter(list(x.shape), np.float32)
+    model = openvino.Model([ops.matmul(tokens, ops.constant(weights), False, False)], [tokens])
+    try:
+        compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": 1})
+        found = compiled(x)[0]
+    except RuntimeError:
+        return False
+    expected = x @ weights
+    return bool(np.linalg.norm(found - expected) < ROUNDING * np.linalg.norm(expected))
 
 
 class OpenVinoEngine:
@@ -30,9 +57,7 @@ class OpenVinoEngine:
         encoders.reshape([1, 3, settings.image_size, settings.image_size])
         if settings.saved["quantization"] and has_slow_products(core):
             use_convolutions(encoders)
-        # On ARM it would choose float16, in which the largest channels can overflow.
-        has_bfloat16 = core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
-        in_bfloat16 = has_bfloat16 and not in_float32
+        in_bfloat16 = not in_float32 and prefers_bfloat16(core) and multiplies_rightly(core, "bf16")
         options = {
             "INFERENCE_PRECISION_HINT": "bf16" if in_bfloat16 else "f32",
             "INFERENCE_NUM_THREADS": threads,
