@@ -62,6 +62,11 @@ class Conditions:
         usual = torch.stack([_mean(weights[name], shown) * mean for name, mean in means.items()]).sum(0)
         return cls(support.class_means, usual, list(means), known + OPEN_UNTIL * way, known + CLOSED_FROM * way)
 
+    @property
+    def shown(self) -> Tensor:
+        """[K]: 1 for a class that has shots, and otherwise 0."""
+        return (self.class_means.abs().amax(-1) > 0).float()
+
     def judge(
         self,
         features: Tensor,
@@ -71,7 +76,7 @@ class Conditions:
         present: Tensor | None = None,
     ) -> Circumstances:
         """By the terms' `evidence` [N, K] and `weights` [K]. `present` [N, K] leaves each row only some classes."""
-        shown = (self.class_means.abs().amax(-1) > 0).float()
+        shown = self.shown
         counted = shown if present is None else shown * present
         familiarity = -self.usual[logits.argmax(-1)]
         for name in filter(weights.__contains__, self.terms):

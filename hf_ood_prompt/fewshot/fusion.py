@@ -94,13 +94,14 @@ class Fusion:
         if present is not None:
             class_scores = class_scores.masked_fill(~present, -torch.inf)
             logits = logits.masked_fill(~present, -torch.inf)
-        scores, best = class_scores.max(-1)
-        terms = {name: each.gather(1, best[:, None])[:, 0] for name, each in contributions.items()}
         if self.conditions is None:
-            return Decisions(logits, scores, terms)
+            return Decisions(logits, *_of_best_class(class_scores, contributions))
         familiarity, gate, relief = self.conditions.judge(features, evidence, weights, logits, present)
-        clarity = gate * (scores - familiarity > LEAST_CLASS_FIT)
-        return Decisions(logits, scores + relief, terms | {OTHER_CONDITIONS: relief}, familiarity, clarity)
+        clarity = gate * (class_scores.amax(-1) - familiarity > LEAST_CLASS_FIT)
+        # A class without shots has lost nothing to unfamiliarity.
+        reliefs = relief[:, None] * self.conditions.shown
+        scores, terms = _of_best_class(class_scores + reliefs, contributions | {OTHER_CONDITIONS: reliefs})
+        return Decisions(logits, scores, terms, familiarity, clarity)
 
     def _in_use(self, texts: Texts) -> dict[str, Weighted]:
         return {
@@ -145,6 +146,11 @@ class Fusion:
                 raise InputError(f"This model has a term of the kind {kind!r}. Upgrade hf_ood_prompt to open it.")
             terms[name] = Weighted(KINDS[kind](**values), *weights)
         return cls(terms)
+
+
+def _of_best_class(class_scores: Tensor, contributions: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+    scores, best = class_scores.max(-1)
+    return scores, {name: each.gather(1, best[:, None])[:, 0] for name, each in contributions.items()}
 
 
 def _any(weights: Tensor) -> bool:

@@ -99,7 +99,9 @@ class FewShotHead(Head):
     def deciding_numbers(self) -> tuple[dict[str, Tensor], Any]:
         tensors, fusion = self.fusion.saved()
         numbers: dict[str, float] = {}
-        for part in (self.texts, self.corrections):
+        for part in (self.texts, self.corrections, self.fusion.conditions):
+            if part is None:
+                continue
             values = {each.name: getattr(part, each.name) for each in fields(part)}
             tensors |= {name: value for name, value in values.items() if isinstance(value, Tensor)}
             numbers |= {name: value for name, value in values.items() if isinstance(value, float)}

@@ -17,9 +17,11 @@ def threshold_samples(
     covered = {photo.label for photo in examples.calibration}
     if crops is not None:
         crops = crops[examples.support.counts[examples.support.shot_labels] == 1]
-    # With one class removed, two must be left to contrast. After `calibrate`, the owner has chosen the photos to fit.
+    # With one class removed, two must be left to contrast.
     has_look_alikes = head.fusion.conditions and sum(count > 0 for count in head.counts) >= 3
-    look_alikes = validation.as_look_alike.tolist() if has_look_alikes and examples.calibration_is_labelled else []
+    # With `calibrate`, the owner has chosen the photos that the threshold is to fit.
+    is_calibrated = count > 0 and not examples.calibration_is_labelled
+    look_alikes = validation.as_look_alike.tolist() if has_look_alikes and not is_calibrated else []
     samples = {}
     for name, scores in validation.scores.items():
         left_out = scores[count:].tolist()

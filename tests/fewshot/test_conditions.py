@@ -1,6 +1,7 @@
 """Other conditions move every photo in one direction, which tells no class from another."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from hf_ood_prompt.analysis.review import Pool, review_pool
 from hf_ood_prompt.detection.memory import Memory
 from hf_ood_prompt.detection.policy import Sample, ThresholdPolicy, threshold_for
 from hf_ood_prompt.detection.shift import conditions_differ, rejected_for_conditions
+from hf_ood_prompt.fewshot.fit import fit_head
+from hf_ood_prompt.fewshot.fusion import Weighted
 from hf_ood_prompt.fewshot.terms.prototypes import Prototypes
 from tests.fewshot.tasks import SIZE, Task
 
@@ -63,6 +66,35 @@ def test_familiarity_is_the_weighted_mean_cosine_and_the_terms_sum_to_the_score(
     assert max(float(offsets[labels == label].std()) for label in range(task.classes)) < 1e-4
     assert abs(decisions.familiarity[:100].mean()) < 0.2
     torch.testing.assert_close(sum(decisions.terms.values()).double(), decisions.scores, atol=1e-4, rtol=0)
+
+
+def test_a_class_by_name_alone_gets_no_relief():
+    task = Task(last=0.3, middle=0.2)
+    examples = task.examples(shots=[10, 10, 10, 10, 0], names="telling")
+    head = fit_head(examples.changed(declared=("4",))).head
+    # It has the best score on every photo, and never the label.
+    alone = head.fusion.terms["names_alone"]
+    always = SimpleNamespace(applies=lambda _: True, evidence=lambda rows, _: torch.full((len(rows), 5), 100.0))
+    terms = head.fusion.terms | {"names_alone": Weighted(always, alone.weight, -alone.weight)}
+    fusion = replace(head.fusion, terms=terms)
+    rows = moved(task, task.known([20, 20, 20, 20, 0])[0])
+    decisions = fusion.decide(rows, head.texts)
+    assert (decisions.familiarity < -1.5).any() and decisions.clarity.max() > 0.5
+    torch.testing.assert_close(decisions.scores.float(), 100 * alone.weight[4].expand(len(rows)))
+
+
+def test_the_checksum_covers_the_relief(head):
+    other = replace(head.fusion.conditions, usual=head.fusion.conditions.usual + 1)
+    heads = (head, without_relief(head), replace(head, fusion=replace(head.fusion, conditions=other)))
+    assert len({each.checksum() for each in heads}) == 3
+
+
+def test_forgetting_the_held_out_photos_keeps_the_room_under_the_known_ones():
+    examples = Task(last=1.0, middle=1.0).examples(shots=10, names="codes", held_out=8)
+    never_held_out = fit_head(examples.with_photos(examples.shots))
+    threshold = never_held_out.head.threshold_value("default")
+    assert threshold < never_held_out.validation.scores["default"].quantile(0.05) - 1
+    assert fit_head(examples.without_calibration()).head.threshold_value("default") == pytest.approx(threshold)
 
 
 def test_one_class_has_only_familiarity_to_go_by():
