@@ -63,7 +63,7 @@ class Threshold:
             basis = (
                 f"is estimated from {self.photos} photos" if self.photos else "follows a rule that no photo has tried"
             )
-            return f"It aims to accept {kept} of known photos, with no guarantee: it {basis}."
+            return f"It aims to accept at least {kept} of known photos, with no guarantee: it {basis}."
         uncovered = f" That does not cover {quoted(self.without)}, which had no photo held out." if self.without else ""
         return (
             f"It was set on {self.photos} held-out photos, and accepts a new photo of a known class with probability "
