@@ -78,11 +78,12 @@ class Conditions:
         """By the terms' `evidence` [N, K] and `weights` [K]. `present` [N, K] leaves each row only some classes."""
         shown = self.shown
         counted = shown if present is None else shown * present
+        logits = logits.masked_fill(counted == 0, -torch.inf)
         familiarity = -self.usual[logits.argmax(-1)]
         for name in filter(weights.__contains__, self.terms):
             familiarity = familiarity + _mean(weights[name], shown) * _mean(evidence[name], counted)
         distance = 1 - (counted * (features[:, : self.class_means.shape[1]] @ self.class_means.T)).amax(-1)
-        confidence = (counted * logits.softmax(-1)).amax(-1)
+        confidence = logits.softmax(-1).amax(-1)
         gate = _ramp(distance, self.closed_from, self.open_until) * _ramp(confidence, self.unsure, self.sure)
         return Circumstances(familiarity, gate, gate * _ramp(-familiarity, self.slight, self.marked) * -familiarity)
 

@@ -100,6 +100,11 @@ class Fusion:
         clarity = gate * (class_scores.amax(-1) - familiarity > LEAST_CLASS_FIT)
         # A class without shots has lost nothing to unfamiliarity.
         reliefs = relief[:, None] * self.conditions.shown
+        for each in self.terms.values():
+            if isinstance(each.term, NamesAlone):
+                # Or it would win the label of every photo under other conditions.
+                logits = logits + reliefs * each.label_weight.sum() / each.weight.sum()
+                clarity = clarity * self.conditions.shown[logits.argmax(-1)]
         scores, terms = _of_best_class(class_scores + reliefs, contributions | {OTHER_CONDITIONS: reliefs})
         return Decisions(logits, scores, terms, familiarity, clarity)
 

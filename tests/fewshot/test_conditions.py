@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hf_ood_prompt.detection.policy import Sample, ThresholdPolicy, threshold_fo
 from hf_ood_prompt.detection.shift import conditions_differ, rejected_for_conditions
 from hf_ood_prompt.fewshot.fit import fit_head
 from hf_ood_prompt.fewshot.fusion import Weighted
+from hf_ood_prompt.fewshot.terms.names_alone import NamesAlone
 from hf_ood_prompt.fewshot.terms.prototypes import Prototypes
 from tests.fewshot.tasks import SIZE, Task
 
@@ -81,6 +83,22 @@ def test_a_class_by_name_alone_gets_no_relief():
     decisions = fusion.decide(rows, head.texts)
     assert (decisions.familiarity < -1.5).any() and decisions.clarity.max() > 0.5
     torch.testing.assert_close(decisions.scores.float(), 100 * alone.weight[4].expand(len(rows)))
+
+
+def test_a_class_by_name_alone_does_not_win_the_label_by_other_conditions():
+    task = Task(last=0.3, middle=0.2)
+    head = fit_head(task.examples(shots=[10, 10, 10, 10, 0], names="codes").changed(declared=("4",))).head
+    known, labels = task.known([20, 20, 20, 20, 0])
+    rows = moved(task, known)
+    alone = head.fusion.terms["names_alone"]
+    # Its name leads the best other class by one unit of the score, and every photo has lost more than that.
+    assert head.decide(rows).familiarity.max() < -1
+    best = without_relief(head).decide(rows).logits[:, :4].amax(-1, keepdim=True)
+    term = Mock(spec=NamesAlone, evidence=lambda *_: best / alone.label_weight[4] + 1 / alone.weight[4])
+    terms = head.fusion.terms | {"names_alone": replace(alone, term=term)}
+    head = replace(head, fusion=replace(head.fusion, terms=terms))
+    assert (without_relief(head).predict(rows).labels == 4).all()
+    assert (head.predict(rows).labels == labels).float().mean() > 0.9
 
 
 def test_the_checksum_covers_the_relief(head):
