@@ -1,5 +1,4 @@
 import os
-import re
 from types import SimpleNamespace
 
 import pytest
@@ -17,26 +16,6 @@ os.environ["ACCELERATE_USE_CPU"] = str(DEVICE == "cpu").lower()
 os.environ |= {"HF_OOD_PROMPT_DTYPE": "float32", "NVIDIA_TF32_OVERRIDE": "0", "OMP_NUM_THREADS": "1"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 torch.set_num_threads(1)
-
-# Long runs that repeat a check with other settings, or that only measure. They would take CI over ten minutes.
-EXHAUSTIVE = re.compile(
-    r"""test_benchmark_scripts.py::(test_serving|test_speed|test_training_time|test_longtail|.*\[export\])
-    | test_the_examples_run\[(export|evaluation)\.md\]
-    | test_nor_that_of_an_export | test_the_files_are_as_the_manual_says | test_two_processes_train_one_model
-    | test_the_demos_signs_are_told | reproduce_the_real_siglip\[google/siglip2
-    | test_two_processes.*\[(default|every.weight)\]
-    | test_any_sequence_of_verbs\[[3-9] | test_save_then_load_changes_nothing.*[4-7]
-    | test_a_fault_in_train.*(checkpoint|training)-(ctrl|full)
-    | test_the_example_and_the_runtime_agree_with_pytorch\[siglip""",
-    re.VERBOSE,
-)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if EXHAUSTIVE.search(item.nodeid):
-            item.add_marker("exhaustive")
 
 
 def pytest_configure():

@@ -89,6 +89,7 @@ def test_no_script_is_left_out():
 
 
 @pytest.mark.parametrize("name", ON_A_SET)
+@pytest.mark.exhaustive
 def test_the_scripts_on_a_data_set(name, printed, data):
     smaller = {"detection": {"DRAWS": 1}, "corrections": {"COUNTS": (5,)}, "decisions": {"DRAWS": 1}}.get(name, {})
     flags = {
@@ -112,6 +113,7 @@ def test_photos_are_moved_off_centre(load, tmp_path):
     assert len(distances) == 40 and min(distances) < 3 and 7 < max(distances) <= 10
 
 
+@pytest.mark.exhaustive
 def test_longtail(printed, load, data):
     script = load("longtail")
     short = partial(script.LongTailTrainingArguments, max_steps=2)
@@ -119,10 +121,12 @@ def test_longtail(printed, load, data):
     assert all(re.search(rf"{re.escape(title)} \| [\d.]+ \|", out) for title in script.VARIANTS)
 
 
+@pytest.mark.exhaustive
 def test_selective(printed, data):
     assert re.search(r"Ridge regression to the attributes \| [\d.]+ \|", printed("selective", data, "--seeds", 1))
 
 
+@pytest.mark.exhaustive
 def test_segmentation(printed, load, data, hub, tmp_path):
     hub.add_repo("facebook/dinov2-small", scenes.save_dinov2(tmp_path / "dinov2"))
     script = load("segmentation")
@@ -141,10 +145,12 @@ def test_cpu_limit(printed, saved, folders):
     assert re.search(r"Our `predict` \| [\d.]+ \|", out) and "0 of 4 decisions differ" in out, out
 
 
+@pytest.mark.exhaustive
 def test_app(printed):
     assert re.search(r"under review: [\d.]+ s", printed("app", "--classes", 3, "--photos", 30))
 
 
+@pytest.mark.exhaustive
 def test_shipping(printed, load):
     """Its processes would each spend seconds on imports, so they predict in this one."""
     script = load("shipping")
@@ -153,6 +159,7 @@ def test_shipping(printed, load):
     assert 0 < shipped < whole
 
 
+@pytest.mark.exhaustive
 def test_against_release(printed, data, run, monkeypatch):
     """Its six processes would each spend seconds on imports, so their commands run in this one."""
     statuses, really_run = [], subprocess.run
@@ -165,12 +172,14 @@ def test_against_release(printed, data, run, monkeypatch):
     assert statuses == [0] * 6
 
 
+@pytest.mark.exhaustive
 def test_training_time(printed, data):
     out = printed("training_time", data, SCRIPTS.parent, "--nameless", "pets", "--named", "pets")
     assert re.search(r"pets: fit [\d.]+ s, encoding its 36 photos [\d.]+ s, ratio [\d.]+", out), out
     assert re.search(r"pets: fit [\d.]+ s, the other checkout's [\d.]+ s, ratio [\d.]+", out), out
 
 
+@pytest.mark.exhaustive
 def test_serving(load, saved, folders, tmp_path, capsys):
     script = load("serving")
     script.memory(tmp_path / "memory", rounds=1, reviewed=(10,))
@@ -181,6 +190,7 @@ def test_serving(load, saved, folders, tmp_path, capsys):
     )
 
 
+@pytest.mark.exhaustive
 def test_speed_and_feeding(load, tmp_path, capsys):
     workloads = load("workloads")
     names, photos = workloads.class_names, workloads.write_photos

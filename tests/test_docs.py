@@ -15,12 +15,14 @@ import typer
 import hf_ood_prompt
 from hf_ood_prompt import cli, load_images, metrics
 from tests import tiny
+from tests.marks import exhaustive
 from tests.segmentation import scenes
 from tests.selective import test_model as selective
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(sh|python)\n(.*?)^```", re.M | re.S)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+LONG_PAGES = ("export.md", "evaluation.md")
 # These install, measure, or need a running server.
 NOT_RUN = ("pip ", "make ", "python -m venv", "python benchmarks/", "git ", "curl ")
 # The same examples, on fewer steps and pixels.
@@ -90,7 +92,9 @@ def run_line(line, run):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [exhaustive(page) if page.name in LONG_PAGES else page for page in PAGES], ids=lambda page: page.name
+)
 def test_the_examples_run(page, files, siglip, hub, run, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "reader"))
     backbones = {"google/siglip-base-patch16-224": siglip, "facebook/dinov2-small": "dinov2"}

@@ -18,6 +18,7 @@ from hf_ood_prompt import InputError, Prediction, export_onnx, load_model
 from hf_ood_prompt.detection.certificate import Certificate
 from hf_ood_prompt.serving.routes import create_app
 from tests import tiny
+from tests.marks import exhaustive
 from tests.released import IMAGES, SAVED
 
 EXAMPLE = Path(__file__).parents[1] / "examples/predict_onnx.py"
@@ -25,6 +26,7 @@ WITHOUT_TORCH = "import runpy, sys; sys.modules.update(torch=None, transformers=
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["clip", exhaustive("siglip")], indirect=True)
 def test_the_example_and_the_runtime_agree_with_pytorch(backbone, photos, folders, run, tmp_path):
     model = tiny.train(
         backbone, photos, tmp_path, trainer={"negatives": ["0"], "outlier_dataset": folders.unknown / "grey"}
@@ -74,6 +76,7 @@ def test_any_batch_size_and_another_score_without_text_weights_or_paths(model, f
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_files_are_as_the_manual_says(model, folders, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_ood_prompt.export.graph.MOST_BYTES_A_FILE", 1000)
     graph = onnx.load(export_onnx(model, tmp_path))

@@ -12,6 +12,7 @@ SIGLIP = "google/siglip-base-patch16-224"
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demos_signs_are_told_from_other_signs(run, tmp_path):
     runpy.run_path(str(Path(__file__).parents[1] / "examples/demo_data.py"))["make_demo_data"](tmp_path)
     photos = load_images(tmp_path / "train")

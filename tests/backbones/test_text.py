@@ -6,6 +6,7 @@ from transformers import AutoModel, AutoTokenizer
 from hf_ood_prompt import IDLikeCLIP, IDLikeConfig
 from hf_ood_prompt.backbones import base, clip, siglip
 from tests import tiny
+from tests.marks import exhaustive
 
 NAMES = ["Tabby_Cat", "dog", "great white-shark", "dog sled"]
 
@@ -38,7 +39,7 @@ def test_soft_prompts_set_to_words_reproduce_stock_clip(tmp_path, legacy_eos, sp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"])
+@pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", exhaustive("google/siglip2-base-patch16-224")])
 def test_soft_prompts_set_to_words_reproduce_the_real_siglip(name):
     """SigLIP 2's tokenizer keeps capitals, and puts the space before a word into that word's token."""
     check_soft_prompts_equal_words(name, "house")

@@ -9,6 +9,7 @@ from hf_ood_prompt import IDLikeCLIP, IDLikeTrainer
 from hf_ood_prompt.backbones.base import Backbone
 from hf_ood_prompt.formats.fewshot import saved_head
 from tests.faults import at_call, at_write, run_child, start
+from tests.marks import exhaustive
 from tests.tiny import assert_same_predictions
 
 STATUS = {"kill": -9, "ctrl-c": 130, "full disk": 1}
@@ -52,8 +53,14 @@ def retrain(clip, folders, saved, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", STATUS)
-@pytest.mark.parametrize("phase", ["mining", "training", "checkpoint", "saving"])
+@pytest.mark.parametrize(
+    ("phase", "how"),
+    [
+        exhaustive(phase, how) if phase in ("training", "checkpoint") and how != "kill" else (phase, how)
+        for phase in ("mining", "training", "checkpoint", "saving")
+        for how in STATUS
+    ],
+)
 def test_a_fault_in_train_keeps_the_old_model_and_the_command_carries_on(
     how, phase, retrain, run, saved, folders, tmp_path, empty_cache, monkeypatch
 ):

@@ -32,6 +32,7 @@ def test_unknown_rows_set_no_threshold(mixed, run, saved, model, folders, tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mixed", ["table"], indirect=True)
+@pytest.mark.exhaustive
 def test_nor_that_of_an_export(mixed, run, saved, model, folders, tmp_path):
     assert "Left out 3 photos" in run("export", saved, "--output", tmp_path / "out", "--calibrate", mixed).err
     lowest = min(p.id_score for p in model.predict(folders.test))

@@ -12,6 +12,7 @@ from hf_ood_prompt.formats.fewshot import saved_examples, saved_head
 from hf_ood_prompt.hub.formats import FORMAT_VERSION
 from hf_ood_prompt.hub.privacy import public_record
 from tests import tiny
+from tests.marks import exhaustive
 
 SAVED = Path(__file__).parents[1] / "saved_models"
 IMAGES = [np.array(pixels, dtype=np.uint8) for pixels in json.loads((SAVED / "images.json").read_text())]
@@ -45,7 +46,7 @@ def test_each_format_version_opens_whole(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(4), *map(exhaustive, range(4, 8))])
 def test_save_then_load_changes_nothing(backbone, folders, tmp_path, seed):
     rng = np.random.default_rng(seed)
     colours = {

@@ -2,11 +2,12 @@ import pytest
 import torch
 
 from hf_ood_prompt import LongTailDetector
+from tests.marks import exhaustive
 from tests.test_distributed import launch_two
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [[], ["--no-tail-loss"]], ids=["every weight", "unused prototypes"])
+@pytest.mark.parametrize("flags", [exhaustive([]), ["--no-tail-loss"]], ids=["every weight", "unused prototypes"])
 def test_two_processes_give_the_result_of_one(run, clip, data, tmp_path, flags):
     train = ["longtail", "train", data / "train", "--backbone", clip, "--epochs", 4, *flags, "--output"]
     two = launch_two(tmp_path, *train, tmp_path / "two")

@@ -40,6 +40,7 @@ def test_novel_classes_pasted_from_a_file_and_no_mirror(run, train, tmp_path, no
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_processes_train_one_model(train, boxes, tmp_path):
     result = launch_two(tmp_path, *train, tmp_path / "model", "--eval", boxes.test)
     assert result.returncode == 0, result.stderr

@@ -15,6 +15,7 @@ from hf_ood_prompt import IDLikeTrainer, IDLikeTrainingArguments, InputError, OO
 from hf_ood_prompt.fewshot.fit import fit_head
 from hf_ood_prompt.formats.fewshot import saved_head
 from tests import tiny
+from tests.marks import exhaustive
 
 SAVED = Path(__file__).parents[1] / "saved_models"
 ROSE = (220, 42, 44)
@@ -67,7 +68,7 @@ def assert_keeps_its_word(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(3), *map(exhaustive, range(3, 6))])
 def test_any_sequence_of_verbs(saved, clip, folders, tmp_path, seed):
     rng, colours, given = np.random.default_rng(seed), [*tiny.KNOWN.values(), ROSE, (230, 220, 40)], []
     starts = [{"photos": folders.test, "crops": 0}, {"classes": ["red", "green"]}]
