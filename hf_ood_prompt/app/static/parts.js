@@ -1,81 +1,46 @@
-// Building blocks of the page. Users' text only ever becomes text nodes.
+// Building blocks of the screens.
 
-export function h(tag, properties, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(properties ?? {})) {
-    if (name.includes("-")) element.setAttribute(name, value);
-    else element[name] = value;
-  }
-  element.append(...children.flat(Infinity).filter(Boolean));
-  return element;
-}
+import { h } from "./dom.js";
+import { page } from "./session.js";
+
+export const NONE = "None of these";
+export const label = (name) => name || NONE;
+export const counted = (count) => `${count} photo${count === 1 ? "" : "s"}`;
+export const picture = (photo) => `api/pictures/${photo}`;
 
 export const hint = (...text) => h("p", { className: "hint" }, text);
 export const row = (...children) => h("div", { className: "row" }, children);
-export const button = (text, onclick, more) => h("button", { onclick, type: "button", ...more }, text);
-export const counted = (count) => `${count} photo${count === 1 ? "" : "s"}`;
+export const grid = (...children) => h("div", { className: "grid" }, children);
+export const card = (properties, ...children) => h("section", { className: "card", tabIndex: -1, ...properties }, children);
+export const button = (text, onclick, more) => h("button", { onclick, type: "button", key: text, ...more }, text);
+export const quiet = (text, onclick, more) => button(text, onclick, { className: "quiet", ...more });
+// Unlike `disabled`, this leaves the focus where it is.
+export const offWhile = (isOff) => ({ "aria-disabled": Boolean(isOff) });
 
 export function form(onsubmit, ...children) {
-  return h("form", { className: "row", onsubmit: (event) => (event.preventDefault(), onsubmit()) }, children);
-}
-
-// Each file comes as { file, path }, with its path within a dropped or chosen folder.
-export function picker(text, onfiles, folder = false) {
-  const input = h("input", { type: "file", multiple: true, webkitdirectory: folder, hidden: true });
-  input.onchange = () => {
-    onfiles([...input.files].map((file) => ({ file, path: file.webkitRelativePath || file.name })));
-    input.value = "";
-  };
-  return [button(text, () => input.click()), input];
-}
-
-async function filesOf(entry) {
-  if (entry.isFile) return [{ file: await new Promise((...to) => entry.file(...to)), path: entry.fullPath.slice(1) }];
-  const reader = entry.createReader();
-  const found = [];
-  for (let batch; (batch = await new Promise((...to) => reader.readEntries(...to))).length; ) {
-    for (const each of batch) found.push(...(await filesOf(each)));
-  }
-  return found;
-}
-
-export function droppable(element, onfiles) {
-  element.ondragover = (event) => (event.preventDefault(), element.classList.add("over"));
-  element.ondragleave = () => element.classList.remove("over");
-  element.ondrop = async (event) => {
+  const submit = (event) => {
     event.preventDefault();
-    element.classList.remove("over");
-    // The browser takes the items away once this handler waits.
-    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
-    const dropped = items.map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
-    const files = await Promise.all(dropped.map(([entry, file]) => (entry ? filesOf(entry) : [{ file, path: file.name }])));
-    if (files.length) onfiles(files.flat());
+    onsubmit();
   };
-  return element;
+  return h("form", { className: "row", onsubmit: submit }, children);
 }
 
-// It stays open for as many photos as are wanted.
-export async function openCamera(title, onfiles, once = false) {
-  const dialog = document.getElementById("camera");
-  const [video, note] = ["video", "p"].map((tag) => dialog.querySelector(tag));
-  let taken = 0;
-  dialog.querySelector("h2").textContent = title;
-  note.textContent = "";
-  dialog.onclose = () => video.srcObject?.getTracks().forEach((track) => track.stop());
-  document.getElementById("close-camera").onclick = () => dialog.close();
-  document.getElementById("snap").onclick = () => {
-    if (!video.videoWidth) return;
-    const canvas = h("canvas", { width: video.videoWidth, height: video.videoHeight });
-    canvas.getContext("2d").drawImage(video, 0, 0);
-    canvas.toBlob((file) => onfiles([{ file, path: "webcam.jpg" }]), "image/jpeg", 0.92);
-    note.textContent = `${counted(++taken)} taken.`;
-    if (once) dialog.close();
-  };
-  dialog.showModal();
-  try {
-    video.srcObject = await navigator.mediaDevices.getUserMedia({ video: true });
-    if (!dialog.open) dialog.onclose();
-  } catch {
-    note.textContent = "The camera cannot be opened. Allow it in the browser. It works only on this computer, or over https.";
-  }
+// What was typed or ticked, by what it is for. It stays until it is taken.
+export const entered = new Map();
+
+export function box(key, placeholder, more) {
+  const oninput = (event) => entered.set(key, event.target.value);
+  return h("input", { id: key, placeholder, "aria-label": placeholder, value: entered.get(key) ?? "", oninput, ...more });
+}
+
+export function tick(key, text) {
+  const onchange = (event) => entered.set(key, event.target.checked);
+  return h("label", null, h("input", { type: "checkbox", checked: Boolean(entered.get(key)), onchange }), ` ${text}`);
+}
+
+export function taken(key) {
+  const text = entered.get(key) ?? "";
+  entered.delete(key);
+  page.draw();
+  return text.trim();
 }
