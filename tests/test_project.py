@@ -56,6 +56,22 @@ def test_every_change_is_undone_exactly_also_after_a_restart(space, folders):
     assert len(list((space.project.folder / "models").iterdir())) == 1
 
 
+def test_redo_and_a_restart_give_the_same_hand_set_strictness(space, folders):
+    space.set_threshold(-0.5)
+    space.add_class("stone", stored(space, folders.unknown / "grey"))
+    expected = workspace_view(space)
+    assert space.model.threshold != -0.5 and space.project.step.unsaved
+    space.project.close()
+    space = open_workspace(space.project.folder, None, None)
+    assert workspace_view(space) == expected
+    space.undo(space.project.step.number)
+    assert space.model.threshold == -0.5
+    with pytest.raises(InputError, match="nothing was redone"):
+        space.redo(expected["step"])
+    space.redo(space.project.step.number)
+    assert workspace_view(space) == expected
+
+
 def test_the_last_fifty_changes_can_be_undone(tmp_path):
     space = open_workspace(tmp_path, None, None)
     for number in range(53):

@@ -36,6 +36,12 @@ class Step:
     questions: list[str] = field(default_factory=list)
     unsaved: dict[str, list[str]] = field(default_factory=dict)
     """Answers, by class, that `model` has yet to learn. Only the last step has any, until its own model is saved."""
+    pool_names: dict[str, list[str]] = field(default_factory=dict)
+    """The files that each photo under review came as."""
+    changed: dict[str, str] = field(default_factory=dict)
+    """How those photos were decided before, where this step has changed that."""
+    rejected_at_first: int | None = None
+    """How many of the files were rejected when a change of conditions was found in them. None without one."""
 
 
 class Project:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import io
 import json
 import mimetypes
 import re
@@ -19,20 +20,22 @@ from pydantic import ValidationError, validate_call
 from starlette.exceptions import HTTPException as Refusal
 
 from ..errors import InputError
-from ..images.decoding import UnreadableImageError
+from ..images.decoding import UnreadableImageError, decode_image
 from ..images.losses import Losses
 from ..images.views import decode_for
 from ..progress import reporting_to
 from ..serving.uploads import Room, read_body, read_uploads
-from .notices import in_plain_words, noticing
+from .notices import failure_in_plain_words, in_plain_words, noticing
 from .project import MAX_PIXELS
-from .views import verdict_view, workspace_view
+from .views import history_view, scores_view, suspects_view, verdict_view, workspace_view
 from .workspace import Workspace
 
 ACTIONS = (
     *("add_class", "assign", "remove_photos", "rename", "remove_class", "use_name", "train", "set_threshold"),
-    *("undo", "review", "save", "push"),
+    *("undo", "redo", "review", "clear_review", "save", "push"),
 )
+FINDINGS = {"suspects": suspects_view, "scores": scores_view}
+LARGE_SIDE = 1280
 MAX_BYTES, MAX_WAITING = 64_000_000, 8
 # Enough to name 100,000 photos.
 MAX_ACTION_BYTES = 8_000_000
@@ -49,6 +52,9 @@ EDITOR_HEADERS = {
 READ_ONLY_HEADERS = {"Content-Security-Policy": f"{POLICY} https://huggingface.co", "X-Content-Type-Options": "nosniff"}
 # Windows takes these from its registry, where a script is often plain text, which no browser runs.
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".jpg": "image/jpeg"}
+BUSY = "it came while many others were waiting. Try again in a moment"
+# By status. The page puts a file's name before each.
+BAD_UPLOADS = {400: "it is empty, or no photo", 408: "it took too long to arrive", 413: "it is larger than 64 MB"}
 MISTYPED = "Something is missing or mistyped. Check it, and try again."
 LOCAL_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 
@@ -69,9 +75,13 @@ class _Worker:
     async def photo_of(self, request: Request) -> AsyncIterator[bytes]:
         """A photo waits only once it has arrived, so that silent connections keep nobody out."""
         with self.room.share() as hold:
-            uploads, _ = await read_uploads(request, MAX_BYTES, hold)
+            try:
+                uploads, _ = await read_uploads(request, MAX_BYTES, hold)
+            except Refusal as error:
+                reason = BUSY if error.status_code == 503 else BAD_UPLOADS.get(error.status_code, BAD_UPLOADS[400])
+                raise HTTPException(error.status_code, reason, error.headers) from error
             if self.waiting >= MAX_WAITING:
-                raise HTTPException(503, "Many photos are waiting. Try again in a moment.", {"Retry-After": "1"})
+                raise HTTPException(503, BUSY, {"Retry-After": "1"})
             self.waiting += 1
             try:
                 yield uploads[0].content
@@ -126,7 +136,7 @@ def create_app(space: Workspace | None, model: Any = None, password: str | None 
     async def failed(_: Request, error: Exception) -> JSONResponse:
         if isinstance(error, UnreadableImageError):
             return _Json({"error": f"it cannot be used as a photo: {error.reason}"}, 400)
-        return _Json({"error": in_plain_words(str(error), space.project.file_names if space else {})}, 400)
+        return _Json({"error": failure_in_plain_words(error, space.project.file_names if space else {})}, 400)
 
     @app.post("/api/try")
     async def try_photo(request: Request) -> Any:
@@ -151,12 +161,25 @@ def create_app(space: Workspace | None, model: Any = None, password: str | None 
 
 
 def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
-    view: dict[str, Any] = worker.thread.submit(workspace_view, space).result() | {"notices": []}
+    def viewed(action: str | None = None) -> dict[str, Any]:
+        # A step's number comes back with Undo, and says nothing of a restart.
+        return workspace_view(space) | history_view(space.project, action) | {"version": secrets.token_hex(8)}
+
+    view: dict[str, Any] = worker.thread.submit(viewed).result() | {"notices": []}
 
     @app.get("/api/state")
-    async def state(known: int = -1) -> Any:
-        """All of it only where the page does not have this step."""
-        return ({} if known == view["step"] else view) | {"busy": worker.busy}
+    async def state(known: str = "") -> Any:
+        """All of it only where the page does not have this version."""
+        return ({} if known == view["version"] else view) | {"busy": worker.busy}
+
+    @app.get("/api/findings/{name}")
+    async def findings(name: str) -> Any:
+        def find() -> dict[str, Any]:
+            return {"step": space.project.step.number, "rows": FINDINGS[name](space) if space.model else []}
+
+        if name not in FINDINGS:
+            raise HTTPException(404, "There is no such finding.")
+        return await asyncio.wrap_future(worker.thread.submit(find))
 
     @app.post("/api/photos")
     async def store(request: Request, name: str = "") -> Any:
@@ -164,10 +187,13 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
             return {"photo": await asyncio.to_thread(space.project.store, content, name)}
 
     @app.get("/api/pictures/{digest}")
-    async def picture(digest: str) -> Response:
+    def picture(digest: str, large: bool = False) -> Response:
         if not space.project.has(digest):
             raise HTTPException(404, "There is no such photo.")
-        return FileResponse(space.project.picture(digest), headers={"Cache-Control": "private, max-age=86400"})
+        headers = {"Cache-Control": "private, max-age=86400"}
+        if large:
+            return Response(_enlarged(space.project.photo(digest)), headers=headers, media_type="image/jpeg")
+        return FileResponse(space.project.picture(digest), headers=headers)
 
     @app.post("/api/do/{action}")
     async def act(action: str, request: Request) -> Any:
@@ -178,7 +204,7 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
                     message = validate_call(getattr(space, action))(**arguments)
                 except ValidationError as error:
                     raise HTTPException(400, MISTYPED) from error
-                view = workspace_view(space) | {"notices": notices}
+                view = viewed(action) | {"notices": notices}
             return view | {"message": message, "busy": None}
 
         if action not in ACTIONS:
@@ -196,7 +222,16 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
 
     @app.get("/api/sorted.csv")
     async def table() -> Response:
-        return Response((await worker.run(space.table)).encode("utf-8-sig", "replace"), media_type="text/csv")
+        text = await worker.run(lambda: space.pool.table(space.model))
+        return Response(text.encode("utf-8-sig", "replace"), media_type="text/csv")
+
+
+def _enlarged(photo: Path) -> bytes:
+    image = decode_image(photo.read_bytes(), min_side=LARGE_SIDE, max_pixels=MAX_PIXELS)
+    image.thumbnail((LARGE_SIDE, LARGE_SIDE))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=90)
+    return file.getvalue()
 
 
 def _arguments_in(body: bytes) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """What a user of the app can do. Each action names its photos and classes, and is one step that can be undone."""
 
-import csv
-import io
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -9,36 +7,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
-
-from ..data.labels import checked_class_names, own_spelling
-from ..data.unknown import means_unknown, sounds_unknown
 from ..detection.shift import ADVICE, rejected_for_conditions
 from ..embedding.cache import recall_path
 from ..errors import InputError, warn
+from ..fewshot.comparison import class_changes
 from ..hub.formats import EXAMPLES, RESTORE
 from ..hub.storage import holds_model, home_of, locked, stamp_of
-from ..text import as_cell
+from .names import NONE, counted, meaning_of, title
+from .pool import Pool
 from .project import Project, Step
-
-NONE = ""
-"""In place of a class: none of these."""
+from .strictness import keeping_share
 
 
-def counted(count: int, thing: str = "photo") -> str:
-    return f"{count} {thing}{'s' * (count != 1)}"
-
-
-def title(name: str) -> str:
-    return f"“{name}”" if name else "“None of these”"
+def _photos_on(cards: dict[str, list[str]]) -> set[str]:
+    return {photo for photos in cards.values() for photo in photos}
 
 
 class Workspace:
     def __init__(self, project: Project, model: Any = None, **loading: Any) -> None:
         """`model` starts an empty project. `loading` has `backbone`, `dtype` and `device`."""
         self.project, self.loading, self.model = project, loading, model
-        self._features: dict[str, torch.Tensor] = {}
-        self._predicted: tuple[Any, dict[str, Any]] = None, {}
+        self.pool = Pool(project)
         if model is None:
             self.reload()
             return
@@ -69,7 +58,8 @@ class Workspace:
                 )
         if model:
             for label, photos in steps[-1].unsaved.items():
-                model.update(**self._answer(self._files(photos), label))
+                with keeping_share(model):
+                    model.update(**self._answer(self._files(photos), label))
         if steps is not self.project.steps:
             self.project.go_back(steps, damaged)
         self.model = model
@@ -121,15 +111,8 @@ class Workspace:
             raise InputError(f"There is no class {title(name)} any more. It may have been changed in another window.")
         return name
 
-    def _typed(self, name: str) -> str:
-        """The class that a typed name means, which may be new, or none of these."""
-        if not (name := " ".join(name.split())):
-            raise InputError("Type a name first.")
-        name = own_spelling(checked_class_names([name])[0], [each for each in self.cards if each])
-        return NONE if name not in self.cards and (means_unknown(name) or sounds_unknown(name)) else name
-
     def _new_name(self, name: str, instead_of: str | None = None) -> str:
-        if (own := self._typed(name)) == NONE:
+        if (own := meaning_of(name, self.cards)) == NONE:
             raise InputError(f"{title(name)} sounds like no class. Put such photos on the card “None of these”.")
         if own in self.cards and own != instead_of:
             raise InputError(f"There is a class {title(own)} already.")
@@ -138,7 +121,7 @@ class Workspace:
     def add_class(self, name: str = "", photos: Sequence[str] = ()) -> None:
         """Photos that come without a name get one that can be changed."""
         spare = (f"Class {number}" for number in range(1, len(self.cards) + 1))
-        name = self._typed(name) if name.strip() else next(each for each in spare if each not in self.cards)
+        name = meaning_of(name, self.cards) if name.strip() else next(each for each in spare if each not in self.cards)
         if photos:
             return self._assign(photos, name)
         name = self._new_name(name or "none of these")
@@ -163,11 +146,13 @@ class Workspace:
         return {name: [each for each in own if each not in photos] for name, own in self.project.step.waiting.items()}
 
     def remove_photos(self, photos: Sequence[str]) -> None:
-        news = f"Removed {counted(len(photos))}."
-        if not {photo for own in self.cards.values() for photo in own} & set(photos):
+        held = _photos_on(self.cards)
+        photos = [photo for photo in dict.fromkeys(photos) if photo in held]
+        if not photos:
             raise InputError("Those photos are on no card.")
+        news = f"Removed {counted(len(photos))}."
         if self.model:
-            return self._update(news, forget=self._files(photos))
+            return self._update(news, forget=self._files(photos), keep_copies=True)
         self._note(news=news, waiting=self._waiting_without(photos))
 
     def rename(self, name: str, to: str) -> None:
@@ -183,18 +168,26 @@ class Workspace:
     def remove_class(self, name: str) -> None:
         photos, news = self.cards[self._class(name, or_none=False)], f"Removed the class {title(name)}."
         if self.model and name in self.model.class_names:
-            return self._update(news, remove=name, forget=self._files(filter(self.project.has, photos)))
+            return self._update(
+                news, remove=name, forget=self._files(filter(self.project.has, photos)), keep_copies=True
+            )
         self._note(news=news, waiting={n: own for n, own in self.project.step.waiting.items() if n != name})
 
     def use_name(self, name: str) -> None:
         """A class without photos."""
         self._update(f"{title(name)} is now known by its name alone.", classes=self._class(name))
 
+    @property
+    def can_train(self) -> bool:
+        """Names alone will do, where there are two to tell apart."""
+        classes = [photos for name, photos in self.cards.items() if name]
+        return not self.model and (any(classes) or len(classes) >= 2)
+
     def train(self) -> None:
         from ..fitting import fit
 
         cards = self.cards
-        if self.model or len(cards) < 2:
+        if not self.can_train:
             raise InputError("There is nothing to train. Add a class with some photos first.")
         photos = {name: self._files(own) for name, own in cards.items() if name and own}
         self.model = fit(
@@ -207,12 +200,12 @@ class Workspace:
         warnings = [f"{counted(copies)} looked the same as others, and count only once."] * (copies > 0)
         waiting = {name: list[str]() for name in cards if name and name not in self.model.class_names}
         news = "Trained. From now on it learns each change at once."
-        self._commit(news=news, warnings=warnings, waiting=waiting)
+        self._commit(news=news, warnings=warnings, waiting=waiting, changed={})
 
     def _note(self, **changes: Any) -> None:
         """A step that leaves the model as it is."""
         self.finish_saving()
-        self.project.commit(**changes)
+        self.project.commit(changed={}, **changes)
 
     def _commit(self, **changes: Any) -> None:
         try:
@@ -229,12 +222,22 @@ class Workspace:
 
     def _update(self, news: str, unsaved: dict[str, list[str]] | None = None, **changes: Any) -> None:
         def update(model: Any) -> list[str]:
-            worse = [each for each in model.update(**changes).by_class if each.is_worse]
-            return [
+            old = model._adapter.fitted("Teaching")
+            expected = _photos_on(self.cards).union(*(unsaved or {}).values())
+            with keeping_share(model):
+                by_class = model.update(**changes).by_class
+            if model.head.policy.chosen:  # The update judged by the threshold's old number.
+                by_class = class_changes(old, model._adapter.fitted("Teaching"), changes.get("rename", {}))
+            warnings = [
                 f"{title(each.name)} got worse: it gets {each.after} of {each.photos} of its own photos right, and "
                 f"got {each.before} before."
-                for each in worse
+                for each in by_class
+                if each.is_worse
             ]
+            merged = expected - _photos_on(self.cards)
+            if unsaved and merged:
+                warnings.append(f"The cards leave out {counted(len(merged))} that looked the same as another.")
+            return warnings
 
         gone = [*changes.get("rename", ()), changes.get("remove")]
         self._change(news, update, gone, changes.get("rename"), unsaved)
@@ -243,18 +246,21 @@ class Workspace:
         self, news: str, work: Callable[[Any], Any], gone: Sequence[Any] = (), renamed: Any = None, unsaved: Any = None
     ) -> None:
         self.finish_saving()
-        model, cards, before = self.trained, self.cards, self.decisions()
+        model = self.trained
+        cards = self.cards
+        before = {photo: (renamed or {}).get(old, old) for photo, old in self.pool.decisions(model).items()}
         had_certificate = model._rule().certificate
         warnings = work(model) or []
         if had_certificate and not model._rule().certificate:
             warnings.append("The model's promise of how often its answers are right no longer holds.")
+        after = self.pool.decisions(model)
+        changed = {photo: old for photo, old in before.items() if old != after[photo]}
         if before:
-            after = self.decisions()
-            changed = sum((renamed or {}).get(old, old) != after[photo] for photo, old in before.items())
-            news += f" Photos under Review that are now decided otherwise: {changed} of {len(before)}."
+            counts = f"{self._file_count(changed)} of {self._file_count(before)}"
+            news += f" Photos under Review that are now decided otherwise: {counts}."
         # A class whose last photo was removed keeps its card.
         waiting = {name: list[str]() for name in cards if name and name not in (*model.class_names, *gone)}
-        self._commit(news=news, warnings=warnings, waiting=waiting, unsaved=unsaved or {})
+        self._commit(news=news, warnings=warnings, waiting=waiting, unsaved=unsaved or {}, changed=changed)
 
     def set_threshold(self, value: float | None) -> None:
         """None goes back to the one that the photos give."""
@@ -273,51 +279,54 @@ class Workspace:
         else:
             self.project.go_back(steps, damaged=[])
 
-    def review(self, photos: Sequence[str]) -> None:
-        pool = list(dict.fromkeys(photos))
-        questions = [pool[question.index] for question in self.trained.review(self._files(pool))]
-        news = f"It sorted {counted(len(pool))}, and asks about the {len(questions)} that would teach it most."
-        self._note(news=news, pool=pool, questions=questions)
-        if self._predictions():
-            features = torch.stack([*self._features.values()])
-            if rejected_for_conditions(self.model.head.signs(features)):
-                warn(ADVICE)
+    def redo(self, step: int) -> None:
+        if step != self.project.step.number:
+            raise InputError("Something else has changed since, so nothing was redone. Look again.")
+        self.finish_saving()
+        last = self.project.step
+        self.project.redo()
+        if self.project.step.model != last.model or self.project.step.unsaved:
+            try:
+                self.reload()
+            except BaseException:  # The page must not show what the project does not hold.
+                self.project.go_back(self.project.steps[:-1], damaged=[])
+                raise
 
-    def _predictions(self) -> dict[str, Any]:
-        if not (self.model and (pool := self.project.step.pool)):
-            return {}
-        head, predictions = self._predicted
-        if head is self.model.head and list(predictions) == pool:
-            return predictions
-        new = [photo for photo in pool if photo not in self._features]
-        known = self._features | dict(zip(new, self.model.embed(self._files(new)) if new else (), strict=True))
-        self._features = {photo: known[photo] for photo in pool}
-        rows = self.model.predict_embeddings(torch.stack([*self._features.values()]))
-        self._predicted = self.model.head, dict(zip(pool, rows, strict=True))
-        return self._predicted[1]
+    def review(self, photos: Sequence[str], names: Sequence[str] | None = None) -> None:
+        """Add photos, with the `names` of their files, to those under review, and ask anew about them all."""
+        if names is None:
+            names = [self.project.file_names.get(photo, "") for photo in photos]
+        if len(names) != len(photos):
+            raise InputError("Each photo needs one file name.")
+        files = self.pool.names
+        earlier = sum(map(len, files.values()))
+        for photo, name in zip(photos, names, strict=True):
+            files[photo] = list(dict.fromkeys([*files.get(photo, []), name]))
+        if not files:
+            raise InputError("Choose some photos first.")
+        pool = list(files)
+        review = self.trained.review(self._files(pool))
+        count = sum(map(len, files.values()))
+        news = f"It sorted {counted(count)}"
+        if earlier and photos:
+            news += f" ({count - earlier} new, and {earlier} from before)"
+        news += f", and asks about the {len(review)} that would teach it most." if review else ", and has no questions."
+        rejected = None if photos else self.project.step.rejected_at_first
+        if review.conditions_changed and rejected is None:
+            decided = zip(pool, self.model.predict_embeddings(self.pool.features(self.model, pool)), strict=True)
+            rejected = sum(len(files[photo]) for photo, each in decided if each.is_ood)
+        questions = [pool[question.index] for question in review]
+        self._note(news=news, pool=pool, pool_names=files, questions=questions, rejected_at_first=rejected)
+        if rejected_for_conditions(self.model.head.signs(self.pool.features(self.model, pool))):
+            warn(ADVICE)
 
-    def decisions(self) -> dict[str, str]:
-        """For each photo under review: a class, or none of these."""
-        return {photo: NONE if each.is_ood else each.label for photo, each in self._predictions().items()}
+    def clear_review(self) -> None:
+        news = f"Took {counted(self._file_count(self.project.step.pool))} out of Review. Your answers stay."
+        self._note(news=news, pool=[], pool_names={}, questions=[], rejected_at_first=None)
 
-    def sorted(self) -> list[dict[str, Any]]:
-        """The same, with the model's doubts."""
-        if not (predictions := self._predictions()):
-            return []
-        rule = self.model._rule()
-        return [
-            {"photo": photo, "label": NONE if each.is_ood else each.label, "unsure": rule.is_unsure(each)}
-            for photo, each in predictions.items()
-        ]
-
-    def table(self) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(["file", "decision", "sure"])
-        for row in self.sorted():
-            name = self.project.file_names.get(row["photo"], "")
-            writer.writerow([as_cell(name), as_cell(row["label"] or "unknown"), "no" if row["unsure"] else "yes"])
-        return text.getvalue()
+    def _file_count(self, photos: Iterable[str]) -> int:
+        names = self.pool.names
+        return sum(len(names[photo]) for photo in photos)
 
     def save(self, folder: str, overwrite: bool = False) -> str:
         if not folder.strip():
@@ -353,4 +362,6 @@ class Workspace:
             return Path(shutil.make_archive(str(folder), "zip", scratch, folder.name)).read_bytes()
 
     def push(self, repo: str, private: bool = True) -> str:
+        if not repo.strip():
+            raise InputError("Name the model first, as user/name.")
         return f"Uploaded to {self.trained.push_to_hub(repo.strip(), private=private or None).repo_url}"

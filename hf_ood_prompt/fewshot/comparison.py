@@ -63,6 +63,10 @@ def describe_change(
     )
 
 
+def class_changes(old: Fitted, new: Fitted, renamed: Mapping[str, str]) -> list[ClassChange]:
+    return _by_class(_outcomes(old, old.validated(), renamed), _outcomes(new, new.validated(), {}))
+
+
 def _outcomes(fitted: Fitted, validation: Validation, renamed: Mapping[str, str]) -> dict[tuple[str, bytes], bool]:
     """Whether each photo is right and accepted, by its class and its embedding."""
     threshold = fitted.head.threshold_value(DEFAULT)

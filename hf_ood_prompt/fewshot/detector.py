@@ -117,6 +117,7 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
         skip_unreadable: bool = False,
         rename: Mapping[str, str] | None = None,
         forget: Images | None = None,
+        keep_copies: bool = False,
     ) -> Change:
         """Change this model in place, and fit it again. The default score then decides each given photo as answered.
 
@@ -136,6 +137,7 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
             skip_unreadable: Pass over corrupt images, instead of stopping.
             rename: New names, as `{old: new}`. The other arguments then use the new ones.
             forget: Photos to drop, with their copies, as if they had never been given.
+            keep_copies: Forget only those very files, and keep their copies.
 
         Returns:
             Classes, threshold and decisions, before and after.
@@ -145,6 +147,8 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
         """
         if tpr is not None:
             check_tpr(tpr)
+        if keep_copies and forget is None:
+            raise InputError("keep_copies is for the photos that you give as forget. Give some, or leave it out.")
         check_range("words", words or 0, 0, MAX_WORDS)
         if self._current_head().patch_score:
             raise InputError(
@@ -171,7 +175,10 @@ class FewShotDetector(MeasurableDetector[FewShotHead]):
         # A new class whose photos were all left out is no class.
         named = [*(name for name in given.labels if name is not None), *declared]
         if to_forget:
-            update.forget(Answers.of([(photo, None) for photo in to_forget], embedder, skip_unreadable), named)
+            if keep_copies:
+                update.forget_files(to_forget, named)
+            else:
+                update.forget(Answers.of([(photo, None) for photo in to_forget], embedder, skip_unreadable), named)
         update.set_classes(named, declared, retired)
         update.learn(given)
         update.set_words(typed, _as_list(veto), words)

@@ -12,7 +12,7 @@ from ..detection.thresholds import withdrawal
 from ..embedding.cache import remember_paths
 from ..embedding.copies import originals, remember_sketches
 from ..errors import InputError, did_you_mean, quoted, warn
-from ..images.decoding import source_name
+from ..images.decoding import ImageSource, content_digest, source_name
 from .adapter import Adapter
 from .answers import Answers
 from .change import Change
@@ -24,6 +24,13 @@ from .quality import quality_warnings
 from .support import Words
 from .weights import LEARNED, TERMS, WORDS
 from .words import SAME_TEXT_COSINE, texts_matter, with_negatives, with_searches
+
+
+def _warn_of_strangers(sources: Sequence[ImageSource]) -> None:
+    if sources:
+        warn(
+            f"The model does not hold {quoted(list(map(source_name, sources)))}, so there is nothing of that to forget."
+        )
 
 
 class Update:
@@ -111,7 +118,7 @@ class Update:
         return {name: text for name, text in pairs if not is_encoded(name, text)}
 
     def forget(self, photos: Answers, named: Sequence[str]) -> None:
-        """A class that came with its photos goes with the last of them, unless it is `named` in this update."""
+        """With their copies."""
         examples = self.examples
         held = identities_of(examples.photos, examples)
         matches = []
@@ -119,12 +126,25 @@ class Update:
             # Under a fixed camera, a photo of another class may pass for a copy.
             labels = {examples.photos[row].label for row in same or copies}
             matches.append([row for row in copies if examples.photos[row].label in labels])
-        if strangers := [source_name(each) for each, rows in zip(photos.sources, matches, strict=True) if not rows]:
-            warn(f"The model does not hold {quoted(strangers)}, so there is nothing of that to forget.")
+        _warn_of_strangers([each for each, rows in zip(photos.sources, matches, strict=True) if not rows])
         if not (gone := {examples.photos[row] for rows in matches for row in rows}):
             return
         digests = {digest for photo in gone for digest in (photo.digest, photo.original) if digest}
         gone |= {photo for photo in examples.photos if {photo.digest, photo.original} & digests}
+        self._drop(gone, digests, named)
+
+    def forget_files(self, sources: Sequence[ImageSource], named: Sequence[str]) -> None:
+        """These very files. A copy takes the place of its original."""
+        files = {content_digest(source): source for source in sources}
+        gone = {photo for photo in self.examples.photos if photo.digest in files}
+        digests = {photo.digest for photo in gone}
+        _warn_of_strangers([source for digest, source in files.items() if digest not in digests])
+        if gone:
+            self._drop(gone, digests, named)
+
+    def _drop(self, gone: set[Photo], digests: set[str], named: Sequence[str]) -> None:
+        """A class that came with its photos goes with the last of them, unless it is `named` in this update."""
+        examples = self.examples
         self.forgotten, left = len(gone), [photo for photo in examples.photos if photo not in gone]
         guessed = set() if examples.calibration_is_labelled else set(examples.calibration)
         emptied = {photo.label for photo in gone - guessed} - {photo.label for photo in left if photo not in guessed}
