@@ -484,18 +484,20 @@ def test_an_answer_keeps_the_share_of_photos_that_the_user_chose(page, reviewing
     page.locator("#cut").fill(str((before[5] + before[6]) / 2))
     tab(page, "Review")
     says(page, "Changed the strictness")
-    for name in ("None of these", "red"):
-        press(page.locator("#question"), name)
+    for file, name in (("red/0.png", "red"), ("unknown/grey/0.png", "green")):
+        page.get_by_role("button", name=file).click()
+        move_to(page, name)
         says(page, f"1 photo is now in “{name}”")
         after = held_out()
-        assert after != before and reviewing.model.threshold == pytest.approx((after[5] + after[6]) / 2, abs=1e-4)
+        assert after != before
+        assert reviewing.model.threshold == pytest.approx((after[5] + after[6]) / 2, abs=1e-4)
 
 
 def test_remove_takes_one_photo_and_leaves_its_copies(page, space, tmp_path):
-    original = tiny.photo(tiny.KNOWN["red"], np.random.default_rng(9)).resize((240, 200))
-    copies = [tmp_path / f"{quality}.jpg" for quality in (95, 90, 85, 80)]
+    original = np.asarray(tiny.photo(tiny.KNOWN["red"], np.random.default_rng(9)), dtype=int)
+    copies = [tmp_path / f"{brighter}.png" for brighter in (0, 2, 4, -3)]
     for file in copies:
-        original.save(file, quality=int(file.stem))
+        Image.fromarray((original + int(file.stem)).clip(0, 255).astype(np.uint8)).save(file)
     choose(card(page, "red"), copies[:3])
     says(page, "3 photos are now in “red”")
     choose(card(page, "green"), copies[3:])

@@ -133,11 +133,14 @@ export async function follow() {
     const response = await fetch(`api/state?known=${before?.version ?? ""}`).catch(() => null);
     const state = response?.ok && (await response.json().catch(() => null));
     page.isLost = !state;
-    if (state && page.state === before) page.state = { ...before, ...(waiting ? { busy: state.busy } : state) };
+    if (state && page.state === before) {
+      page.state = { ...before, ...(waiting ? { busy: state.busy } : state) };
+      // Another window may have moved or removed what is selected here.
+      if (page.state.step !== before?.step) page.selected.clear();
+    }
   }
   setTimeout(follow, POLL_MS);
   if (!page.state) return;
-  if (page.state.step !== before?.step) page.selected.clear();
   if (!before || shown() !== earlier) page.draw();
   if (!waiting && isTriedStale()) inTurn(decideAgain);
 }
