@@ -495,6 +495,7 @@ def test_an_answer_keeps_the_share_of_photos_that_the_user_chose(page, reviewing
 
 def test_remove_takes_one_photo_and_leaves_its_copies(page, space, tmp_path):
     original = np.asarray(tiny.photo(tiny.KNOWN["red"], np.random.default_rng(9)), dtype=int)
+    original[:12] = 230  # Only a photo with some contrast can be told to be a copy.
     copies = [tmp_path / f"{brighter}.png" for brighter in (0, 2, 4, -3)]
     for file in copies:
         Image.fromarray((original + int(file.stem)).clip(0, 255).astype(np.uint8)).save(file)

@@ -11,10 +11,10 @@ from ..detection.head import DEFAULT
 
 
 def known_scores(model: Any) -> list[tuple[str, float]]:
-    """The model's own photos by digest, each scored by a fit without it. No threshold reaches an answer's score."""
+    """The model's own photos by digest, each scored by a fit without it."""
     validation = model._adapter.fitted("Strictness").validated()
     rows = zip(validation.photos, validation.scores[DEFAULT].tolist(), strict=True)
-    return [(photo.digest, score) for photo, score in rows if abs(score) < ANSWERED_SCORE / 100]
+    return [(photo.digest, score) for photo, score in rows]
 
 
 @contextmanager
@@ -30,7 +30,10 @@ def keeping_share(model: Any) -> Iterator[None]:
 
 
 def _ordered(model: Any) -> list[float]:
-    return sorted(score for _, score in known_scores(model))
+    """A photo that an answer decides counts, but as the highest or lowest of the rest: its score is off the scale."""
+    scores = [score for _, score in known_scores(model)]
+    usual = [score for score in scores if abs(score) < ANSWERED_SCORE / 100]
+    return np.sort(np.clip(scores, min(usual), max(usual))).tolist() if usual else []
 
 
 def _same_place(value: float, before: list[float], after: list[float]) -> float:
