@@ -53,6 +53,7 @@ def test_every_change_is_undone_exactly_also_after_a_restart(space, folders):
     for view, predictions in reversed(history):
         space.undo(space.project.step.number)
         assert (workspace_view(space), space.model.predict_embeddings(features)) == (view, predictions)
+    space.add_class("drops what Redo would restore")
     assert len(list((space.project.folder / "models").iterdir())) == 1
 
 
