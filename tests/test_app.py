@@ -24,6 +24,7 @@ from hf_ood_prompt import load_model
 from hf_ood_prompt.app import server
 from hf_ood_prompt.app.opening import open_workspace
 from hf_ood_prompt.fewshot.conditions import Conditions
+from hf_ood_prompt.fewshot.suspects import Suspect
 from tests import tiny
 from tests.listening import listening
 
@@ -633,6 +634,16 @@ def test_a_photo_on_the_wrong_card_is_marked_and_one_click_moves_it(page, show, 
     says(page, "1 photo is now in “green”")
     assert wrong in empty.cards["green"]
     expect(page.locator(f'[data-suspect="{wrong}"]')).to_have_count(0)
+
+
+def test_a_photo_that_is_merely_unusual_gets_no_dot(page, space, monkeypatch):
+    clear, weak = space.cards["red"][:2]
+    found = [Suspect(None, "red", "green", 1.0, False, clear), Suspect(None, "red", "green", 0.9, False, weak)]
+    monkeypatch.setattr(space.model, "suspects", lambda: found)
+    page.reload()
+    expect(page.locator(f'[data-suspect="{clear}"]')).to_be_visible()
+    expect(page.locator(".tile.marked")).to_have_count(1)
+    expect(page.locator("[data-suspect]")).to_have_count(1)
 
 
 def test_review_leads_through_a_change_of_conditions(page, space, folders, monkeypatch):

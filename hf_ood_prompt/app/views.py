@@ -55,10 +55,11 @@ def history_view(project: Project, action: str | None = None) -> dict[str, Any]:
 
 
 def suspects_view(space: Workspace) -> list[dict[str, Any]]:
+    """Only the clear ones: many of the others are good photos, and a click would teach them wrongly."""
     return [
         {"photo": each.digest, "label": each.label, "likelier": each.likelier or NONE}
         for each in space.trained.suspects()
-        if space.project.has(each.digest)
+        if each.is_clear and space.project.has(each.digest)
     ]
 
 
