@@ -5,12 +5,14 @@ import shutil
 
 import pytest
 import torch
+from fastapi.testclient import TestClient
 
 from hf_ood_prompt import InputError
 from hf_ood_prompt.app import packing
 from hf_ood_prompt.app import project as projects
 from hf_ood_prompt.app.opening import open_workspace
 from hf_ood_prompt.app.packing import INDEX, Index
+from hf_ood_prompt.app.server import create_app
 from hf_ood_prompt.formats import projects as formats
 from hf_ood_prompt.formats.fewshot import saved_examples
 from tests.released import IMAGES, SAVED
@@ -144,6 +146,35 @@ def test_a_damaged_packed_model_gives_way_and_harms_no_later_one(space, folders,
     assert space.project.step.model == "3" and "damaged" not in space.project.step.news
     undo(space)
     assert state(space) == first and "damaged" in space.project.step.news and (models / "2" / INDEX).exists()
+
+
+def client_of(space):
+    return TestClient(create_app(space), "http://localhost", headers={"X-App": "1"})
+
+
+def test_an_old_step_is_never_shown_as_news(space, tmp_path):
+    space.add_class("kept")
+    space.add_class("dropped")
+    client = client_of(space)
+    client.post("/api/do/undo", json={"step": space.project.step.number})
+    saved = client.post("/api/do/save", json={"folder": str(tmp_path / "out")}).json()
+    assert saved["news"] == "Undone: Added the class “dropped”."
+    reopened = client_of(restarted(space)).get("/api/state").json()
+    assert reopened["news"] == "Where you left off: Added the class “kept”."
+
+
+@pytest.mark.parametrize("action", ["undo", "redo"])
+def test_undo_and_redo_say_when_damage_took_them_elsewhere(space, action):
+    space.set_threshold(-1.0)
+    damaged = space.project.models.folder / space.project.step.model
+    if action == "undo":
+        space.set_threshold(-2.0)
+    else:
+        undo(space)
+    shutil.rmtree(damaged)
+    view = client_of(space).post(f"/api/do/{action}", json={"step": space.project.step.number}).json()
+    assert not view["threshold"]["chosen"]
+    assert view["news"].startswith("A saved model is damaged") and view["warnings"]
 
 
 def test_a_full_disk_while_packing_costs_no_step(space, monkeypatch):

@@ -8,7 +8,7 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
@@ -71,6 +71,8 @@ class Project:
         made = {name: saved.get("models", {}).get(name) for name in _models_of([*self.steps, *self._undone])}
         self.models = Models(self.folder / "models", made)
         self._last_number: int = saved["last_number"]
+        self.reached_by: Literal["opening", "change", "undo", "redo", "damage"] = "opening"
+        """How it came to its last step. That step's news is new only after a change, or damage."""
         if not self._file.exists():
             self._write(self.steps, [])
         for part in ("photos", "pictures", "models"):
@@ -114,6 +116,7 @@ class Project:
         if not self._undone:
             raise InputError("There is nothing to redo.")
         self._write([*self.steps, self._undone[0]], self._undone[1:])
+        self.reached_by = "redo"
 
     def photo(self, digest: str) -> Path:
         return self.folder / "photos" / digest
@@ -141,6 +144,7 @@ class Project:
         step = replace(replace(self.step, number=self._last_number, news="", warnings=[]), **changes)
         step = step if model is None else self._saved(step, model)
         self._write([step] if is_first else [*self.steps[-MOST_UNDONE:], step], [])
+        self.reached_by = "change"
         if model is not None:
             self.models.pack_older(_models_of(self.steps))
 
@@ -166,6 +170,7 @@ class Project:
             warning = f"Repeat the changes since then. The damaged model stays, and {copy.name} lists those changes."
             steps = [*steps[:-1], replace(steps[-1], news=news, warnings=[warning])]
         self._write(steps, undone)
+        self.reached_by = "damage" if damaged else "undo"
 
     def note_stamp(self, folder: Path, stamp: str | None) -> None:
         self.stamps[str(folder)] = stamp

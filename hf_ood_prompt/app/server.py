@@ -161,9 +161,9 @@ def create_app(space: Workspace | None, model: Any = None, password: str | None 
 
 
 def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
-    def viewed(action: str | None = None) -> dict[str, Any]:
+    def viewed() -> dict[str, Any]:
         # A step's number comes back with Undo, and says nothing of a restart.
-        return workspace_view(space) | history_view(space.project, action) | {"version": secrets.token_hex(8)}
+        return workspace_view(space) | history_view(space.project) | {"version": secrets.token_hex(8)}
 
     view: dict[str, Any] = worker.thread.submit(viewed).result() | {"notices": []}
 
@@ -204,7 +204,7 @@ def _add_editing(app: FastAPI, space: Workspace, worker: _Worker) -> None:
                     message = validate_call(getattr(space, action))(**arguments)
                 except ValidationError as error:
                     raise HTTPException(400, MISTYPED) from error
-                view = viewed(action) | {"notices": notices}
+                view = viewed() | {"notices": notices}
             return view | {"message": message, "busy": None}
 
         if action not in ACTIONS:

@@ -42,14 +42,16 @@ def workspace_view(space: Workspace) -> dict[str, Any]:
     }
 
 
-def history_view(project: Project, action: str | None = None) -> dict[str, Any]:
+def history_view(project: Project) -> dict[str, Any]:
     """What Undo and Redo would do. After either, the news is what it did, and not that of the step now reached."""
     step = project.step
     undone = project.undone
     view: dict[str, Any] = {"to_undo": step.news if len(project.steps) > 1 else None, "to_redo": undone and undone.news}
-    if action == "redo":
+    if step.news and project.reached_by == "opening":
+        view["news"] = f"Where you left off: {step.news}"
+    elif project.reached_by == "redo":
         view["news"] = f"Redone: {step.news}"
-    elif undone and action == "undo":
+    elif undone and project.reached_by == "undo":
         view |= {"news": f"Undone: {undone.news}", "warnings": [], "changed": {}}
     return view
 
