@@ -517,6 +517,23 @@ def test_remove_takes_one_photo_and_leaves_its_copies(page, space, tmp_path):
     assert space.cards["green"] == before["green"]
 
 
+def test_a_photo_that_left_the_screen_is_no_longer_selected(page, reviewing):
+    page.locator(".strip .tile").first.click()
+    press(page, "Clear these photos")
+    says(page, "out of Review")
+    assert page.locator("#selection").inner_text() == ""
+    tab(page, "Teach")
+    before = reviewing.cards
+    for name in ("red", "green"):
+        card(page, name).locator(".strip .tile").first.click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(card(page, "red"), "Remove")
+    says(page, "Removed the class")
+    move_to(page, "blue_sky")
+    says(page, "now in “blue_sky”")
+    assert set(reviewing.cards["blue_sky"]) == {*before["blue_sky"], before["green"][0]}
+
+
 def test_review_loses_no_file_and_no_question(page, space, folders, tmp_path):
     first = shutil.copytree(folders.unknown / "grey", tmp_path / "first")
     shutil.copy(first / "0.png", first / "twin.png")

@@ -54,6 +54,9 @@ export async function call(action, details = {}) {
   if (state.message) page.notes.push(["", state.message]);
   page.state = state;
   for (const photo of details.photos ?? []) page.selected.delete(photo);
+  // A photo that has left the screen, as with its class, must not be taught along with the next one.
+  const shown = new Set(state.trained && location.hash === "#Review" ? Object.keys(state.pool_names) : state.cards.flatMap((card) => card.photos));
+  for (const photo of page.selected) if (!shown.has(photo)) page.selected.delete(photo);
   if (isTriedStale()) await decideAgain();
 }
 
