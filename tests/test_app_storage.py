@@ -1,11 +1,15 @@
 """A step stores what changed, and Undo and Redo give back the model that it had."""
 
+import io
 import json
+import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from fastapi.testclient import TestClient
+from PIL import Image
 
 from hf_ood_prompt import InputError
 from hf_ood_prompt.app import packing
@@ -15,6 +19,7 @@ from hf_ood_prompt.app.packing import INDEX, Index
 from hf_ood_prompt.app.server import create_app
 from hf_ood_prompt.formats import projects as formats
 from hf_ood_prompt.formats.fewshot import saved_examples
+from tests import tiny
 from tests.released import IMAGES, SAVED
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_ood_prompt.OODPromptWarning")
@@ -175,6 +180,31 @@ def test_undo_and_redo_say_when_damage_took_them_elsewhere(space, action):
     view = client_of(space).post(f"/api/do/{action}", json={"step": space.project.step.number}).json()
     assert not view["threshold"]["chosen"]
     assert view["news"].startswith("A saved model is damaged") and view["warnings"]
+
+
+def test_copies_long_names_and_the_last_class_are_told_in_plain_words(clip, tmp_path):
+    space = open_workspace(tmp_path / "project", None, None, backbone=clip)
+    client = client_of(space)
+
+    def told(action, **details):
+        view = client.post(f"/api/do/{action}", json=details).json()
+        return view.get("error") or " ".join(view["notices"])
+
+    def stored(pixels, name):
+        Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
+        return space.project.store(file.getvalue(), name)
+
+    random = np.random.default_rng(9)
+    reds = [np.asarray(tiny.photo(tiny.KNOWN["red"], random), dtype=int) for _ in range(4)]
+    reds[0][:12] = 230  # Only a photo with some contrast can be told to be a copy.
+    reds.append((reds[0] + 2).clip(0, 255))
+    space.add_class("red", [stored(each, f"{number}.png") for number, each in enumerate(reds)])
+    assert re.search(r"“[04].png” is a copy of “[04].png”, for example", told("train"))
+    reds[1][0, 0] = 0
+    twin = stored(reds[1], "twin.png")
+    assert told("add_class", name="x " * 100, photos=[twin]) == "That name is too long. Shorten it."
+    assert told("remove_class", name="red").startswith("It needs at least one class.")
+    assert "“twin.png” looks nearly the same as a photo on another card" in told("assign", photos=[twin], to="")
 
 
 def test_a_full_disk_while_packing_costs_no_step(space, monkeypatch):

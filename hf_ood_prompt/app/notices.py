@@ -27,6 +27,14 @@ WORDINGS = {
     r"The column .* has the label (.*), which is a list": r"The name \1 reads like a list. Give it a plain name.",
     r"The column .*? has (.*), each taken as one class": r"It takes \1 as the name of one class, and not as a list.",
     r"A photo in the wrong class makes": "Some photos seem to be on the wrong card. They are marked under Teach.",
+    r"Contradiction: (.*?) \(.*\) is nearly the same": (
+        r"\1 looks nearly the same as a photo on another card. Check both."
+    ),
+    r"[\d,]+ training photos are copies of others, as (.*) is of (.*)\. Each": (
+        r"\1 is a copy of \2, for example. Copies teach it nothing, so add other photos."
+    ),
+    r"(.*) is too long for the text encoder": "That name is too long. Shorten it.",
+    r"That would (retire every|leave no) class": "It needs at least one class. Add another before you remove this one.",
     r"(.*) cannot name a Hub repo": r"\1 cannot name a model there. Write user/name, in letters and digits.",
     r"The push to \S+ failed: .*(\b401\b|Invalid (credentials|user|token)|[Tt]oken is required)": (
         "Nothing was uploaded, because this computer is not logged in to Hugging Face. Type “hf auth login” in a "
