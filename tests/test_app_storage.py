@@ -207,6 +207,15 @@ def test_copies_long_names_and_the_last_class_are_told_in_plain_words(clip, tmp_
     assert "“twin.png” looks nearly the same as a photo on another card" in told("assign", photos=[twin], to="")
 
 
+def test_a_photo_keeps_the_name_that_it_came_with(space, folders):
+    content = (folders.test / "red/0.png").read_bytes()
+    photo = space.project.store(content, "first.png")
+    space.assign([photo], "red")
+    space.review([space.project.store(content, "later.png")], ["later.png"])
+    view = client_of(space).get("/api/state").json()
+    assert view["file_names"][photo] == "first.png" and view["pool_names"][photo] == ["later.png"]
+
+
 def test_a_full_disk_while_packing_costs_no_step(space, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")

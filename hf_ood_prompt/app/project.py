@@ -135,7 +135,8 @@ class Project:
             image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
             image.save(self.picture(digest), quality=85)
             replace_file(self.photo(digest), content)
-        self.file_names[digest] = file_name
+        if not self.file_names.get(digest):  # The same file under another name must not rename a photo on a card.
+            self.file_names[digest] = file_name
         return digest
 
     def commit(self, model: Any = None, is_first: bool = False, **changes: Any) -> None:
