@@ -14,6 +14,7 @@ from PIL import Image
 from hf_ood_prompt import InputError
 from hf_ood_prompt.app import packing
 from hf_ood_prompt.app import project as projects
+from hf_ood_prompt.app.names import NONE, meaning_of
 from hf_ood_prompt.app.opening import open_workspace
 from hf_ood_prompt.app.packing import INDEX, Index
 from hf_ood_prompt.app.server import create_app
@@ -214,6 +215,12 @@ def test_a_photo_keeps_the_name_that_it_came_with(space, folders):
     space.review([space.project.store(content, "later.png")], ["later.png"])
     view = client_of(space).get("/api/state").json()
     assert view["file_names"][photo] == "first.png" and view["pool_names"][photo] == ["later.png"]
+
+
+@pytest.mark.parametrize("typed", ["Nothing", "neither", "none of those", "something else"])
+def test_other_words_for_none_of_these_make_no_class(typed):
+    assert meaning_of(typed, ["red"]) == NONE
+    assert meaning_of(typed, ["red", typed]) == typed
 
 
 def test_a_full_disk_while_packing_costs_no_step(space, monkeypatch):

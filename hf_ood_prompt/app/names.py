@@ -10,7 +10,7 @@ from ..errors import InputError
 NONE = ""
 """In place of a class: none of these."""
 
-_REJECTS = re.compile(r"none( of (these|them|the above))?|others?|ood", re.I)
+_REJECTS = re.compile(r"(none|neither)( of (these|those|them|the above))?|nothing|something else|others?|ood", re.I)
 _DOUBTS = re.compile(
     r"(i('?m| am)? )?(not sure|unsure|(do not|don'?t) know|can(no|')?t (tell|say))|no idea|dunno|idk|maybe|skip|", re.I
 )
