@@ -52,7 +52,6 @@ ACCEPTED = {
     "a list": (asked([TEXT]), JSON),
     "BOM": (asked(TEXT).encode("utf-8-sig"), {"Content-Type": "Application/JSON; charset=UTF-8"}),
     **{name: (asked(TEXT).encode(name), JSON) for name in ("utf-16", "utf-16-be", "utf-16-le", "utf-32")},
-    "latin-1": (f'{{"id": "é", "inputs": "{TEXT}"}}'.encode("latin-1"), JSON),
     "JSON by curl -d": (asked(TEXT), URLENCODED),
     "bytes by curl --data-binary": (RED, URLENCODED),
     "bytes called JSON": (RED, JSON),
@@ -71,7 +70,8 @@ ACCEPTED = {
     "urlencoded bytes": (urlencode({"photo": RED}), URLENCODED),
     "upper-case form": (form(FILE), {"Content-Type": 'Multipart/Form-Data; Boundary="Bb"'}),
     "base64 in a field": (form(('name="photo"', TEXT.encode()), ('name="note"', b"hello")), FORM),
-    "base64 in transfer": (form((f"{FILE[0]}\r\nContent-Transfer-Encoding: BASE64", LINES)), FORM),
+    "base64 in transfer": (form((f"{FILE[0]}\r\nContent-Transfer-Encoding: BASE64", TEXT.encode())), FORM),
+    "lines of base64 in a file": (form((FILE[0], LINES)), FORM),
     "quoted-printable": (
         form((f"{FILE[0]}\r\nContent-Transfer-Encoding: quoted-printable", b"".join(b"=%02X" % k for k in RED))),
         FORM,
@@ -81,6 +81,14 @@ ACCEPTED = {
 }
 REFUSED = {
     "JSON cut short": (asked(TEXT)[:-9], JSON, 400, "valid JSON: Unterminated string"),
+    "latin-1": (f'{{"id": "é", "inputs": "{TEXT}"}}'.encode("latin-1"), JSON, 400, "valid JSON: 'utf-8'"),
+    "a bare list": (json.dumps([TEXT]), JSON, 400, 'needs "inputs"'),
+    "lines in transfer": (
+        form((f"{FILE[0]}\r\nContent-Transfer-Encoding: BASE64", LINES)),
+        FORM,
+        400,
+        "without the header",
+    ),
     "another key": (json.dumps({"image": TEXT}), JSON, 400, 'needs "inputs"'),
     "base64 of text": (asked([TEXT, "aGVsbG8"]), JSON, 400, "Item 2 .* not the base64 of an image"),
     "base64 cut short": (asked(TEXT[:300]), JSON, 400, "truncated"),

@@ -7,7 +7,7 @@ from datasets import ClassLabel, Dataset, Image
 
 from ..errors import InputError, check_choice, quoted, warn
 from .label_table import FLAGS, LABEL_HEADERS, warn_of_rejected_rows
-from .labels import read_labels
+from .labels import merge_spellings, read_labels
 from .tables import header_key
 
 
@@ -39,9 +39,11 @@ def standard_columns(dataset: Dataset, image_column: str | None, label_column: s
         numbers, codes = np.unique(codes, return_inverse=True)
         names = [str(number) for number in numbers]
         warn(f"The column {label_column!r} holds numbers without class names. Training needs --names for them.")
-    feature = ClassLabel(names=sorted(names))
+    classes = merge_spellings(names)
+    names = [classes[name] for name in names]
+    feature = ClassLabel(names=sorted(set(names)))
     images = images.add_column("label", np.array(feature.str2int(names))[codes], feature=feature)
-    images.source_label_order = names  # which a plain list of readable names follows
+    images.source_label_order = list(dict.fromkeys(names))  # which a plain list of readable names follows
     return images
 
 

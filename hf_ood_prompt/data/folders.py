@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import InputError, quoted, warn
 from ..images.files import TABLE_NAMES, images_by_folder
+from .companions import without_companions
 from .label_table import read_label_table
 
 SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"})
@@ -15,6 +16,8 @@ SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid",
 _CONTAINERS = re.compile(
     r"(jpeg)?images?|imgs?|photos|pictures|pics|files|masks?|annotations?|labels|data(set)?|sets?|split|seg|\d+"
 )
+# Teachable Machine keeps its photos in one folder, as CLASS-!-NUMBER.jpg.
+_CLASS_IN_NAME = re.compile(r"(.+)-!-\d+\.\w+")
 
 
 def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str] | None]:
@@ -23,6 +26,11 @@ def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str
     `columns` are for a table of labels that lies there.
     """
     loose, classes = images_by_folder(root)
+    if (root / "manifest.json").is_file():
+        files = [*loose, *chain(*classes.values())]  # A slash in a class's name makes a folder.
+        found = [_CLASS_IN_NAME.fullmatch(file.relative_to(root).as_posix()) for file in files]
+        if all(found):
+            return files, [each[1] for each in found if each]
     has_classes, listed = sum(bool(images) and not _is_container(name) for name, images in classes.items()) > 1, None
     for table in filter(Path.is_file, (root / name for name in TABLE_NAMES)):
         try:
@@ -43,6 +51,7 @@ def scan_class_folders(root: Path, **columns: Any) -> tuple[list[Path], list[str
     if not any(classes.values()):
         return loose, None
     _check_level(root, classes)
+    classes = without_companions(root, classes)
     if empty := [name for name, images in classes.items() if not images]:
         raise InputError(
             f"Empty class in {str(root)!r}: no images in {quoted(empty)}. Add photos there, or remove the folder."

@@ -13,7 +13,7 @@ from ..errors import InputError, check_choice, quoted, warn
 from ..images.archives import is_archive, unpacked
 from ..images.files import IMAGE_SUFFIXES, as_folder
 from ..text import from_cell
-from .labels import check_one_label_each
+from .labels import check_one_label_each, plain_spelling
 from .tables import Row, Table, header_key, read_table, read_text
 from .unknown import UNKNOWN_LABEL
 
@@ -82,10 +82,8 @@ def read_label_table(
         )
     labels: dict[Path, str] = {}
     for row in rows:
-        file, label = (
-            locate_file(folder, row.cells[0]),
-            unicodedata.normalize("NFC", " ".join(row.cell(1).split())),
-        )
+        file = locate_file(folder, row.cells[0])
+        label = plain_spelling(row.cell(1))
         if labels.setdefault(file, label) != label:
             raise table.error(row, f"{row.cells[0]!r} is labelled both {labels[file]!r} and {label!r}. Keep one.")
     check_one_label_each(set(labels.values()), repr(table.path))

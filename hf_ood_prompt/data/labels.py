@@ -33,8 +33,23 @@ def own_spelling(name: str, class_names: Sequence[str]) -> str:
     return alike[0] if alike else name
 
 
+def plain_spelling(name: str) -> str:
+    """Without the differences that cannot be seen: how accents are composed, odd spaces and marks of no width."""
+    return unicodedata.normalize("NFC", " ".join(re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", name).split()))
+
+
+def merge_spellings(names: Iterable[str]) -> dict[str, str]:
+    """The class of each name. Names that look the same are one class, and any other stays as it is."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[plain_spelling(name)].append(name)
+    if merged := [plain for plain, same in spellings.items() if len(same) > 1]:
+        warn(f"Took names that differ only in their encoding or in spaces as one class each: {quoted(merged)}.")
+    return {name: plain if len(same) > 1 else name for plain, same in spellings.items() for name in same}
+
+
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", re.sub(r"(?<=\w)-(?=\w)|[_\s]+", " ", name).strip()).casefold()
+    return plain_spelling(re.sub(r"(?<=\w)-(?=\w)|_", " ", plain_spelling(name))).casefold()
 
 
 def check_one_label_each(labels: Collection[str], where: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,18 +14,8 @@ from ..errors import InputError, quoted, warn
 from .tables import Row, Table, header_key, parse_table, read_text
 from .unknown import means_unknown
 
-LIST_HEADERS: tuple[str, ...] = (
-    "word",
-    "words",
-    "negative",
-    "negatives",
-    "names",
-    "classes",
-    "labels",
-    "categories",
-    "class name",
-)
-LIST_HEADERS += ("class names", "negative words", "id2label")
+LIST_HEADERS: tuple[str, ...] = ("word", "words", "negative", "negatives", "negative words", "names", "classes")
+LIST_HEADERS += ("labels", "categories", "class name", "class names", "id2label")
 # As likely to be an entry as a header.
 AMBIGUOUS_HEADERS = ("name", "class", "label", "category")
 _FOLDER_HEADERS = ("folder", "folder name", "directory", "wnid", "synset", "code", "id", "class id", "class", "label")
@@ -97,8 +87,7 @@ def _is_doubtful(rows: list[Row], are_classes: bool) -> bool:
     return may_be_class_or_title(first)
 
 
-def _entries(path: str, text: str, are_classes: bool = False, expected: int | None = None) -> list[str]:
-    """If the number of entries is `expected`, one line too many is a title."""
+def _entries(path: str, text: str, are_classes: bool = False) -> list[str]:
     if (content := read_structured(path, text)) is not None:
         values = list(content.values()) if isinstance(content, dict) and all(map(str.isdecimal, content)) else content
         if not (isinstance(values, list) and values and all(isinstance(value, str) for value in values)):
@@ -107,13 +96,9 @@ def _entries(path: str, text: str, are_classes: bool = False, expected: int | No
     table = parse_list(path, re.sub(r"(?m)^ *\d+[.)] +", "", text))
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
     if rows and _is_doubtful(rows, are_classes):
-        if len(rows) - 1 != expected:
-            kind = "a class" if are_classes else "an entry"
-            raise table.error(
-                rows[0],
-                f"{rows[0].cells[0]!r} may be a title or {kind}. Remove a title, or move {kind} to a later line.",
-            )
-        rows = rows[1:]
+        kind = "a class" if are_classes else "an entry"
+        problem = f"{rows[0].cells[0]!r} may be a title or {kind}. Remove a title, or move {kind} to a later line."
+        raise table.error(rows[0], problem)
     table, column, width = replace(table, rows=rows), 0, 1
     # A header word can be an entry too. It is a header only on top or, if it is a rare entry, after a title and a gap.
     for first, headers in ((0, LIST_HEADERS + AMBIGUOUS_HEADERS), (_after_title(rows), LIST_HEADERS)):
@@ -139,10 +124,9 @@ def read_name_map(path: str | os.PathLike, in_order: Sequence[str] = ()) -> dict
     content = read_structured(path, text)
     if isinstance(content, dict) and all(isinstance(name, str) for name in content.values()):
         return content
-    text = re.sub(r"(?m)^([^\t\n]+?) *[:=] +", _keyed_by(in_order), text)
     table = None if content else parse_table(path, text)
     if table is None or (in_order and 2 * sum(len(row.cells) == 1 for row in table.rows) > len(table.rows)):
-        return _by_order(path, _entries(path, text, expected=len(in_order)), in_order)
+        return _by_order(path, _entries(path, text), in_order)
     if found := table.find_header(_FOLDER_HEADERS, _NAME_HEADERS):
         header, columns = found
         rows = table.values(table.below(header), columns, len(header.cells))
@@ -156,13 +140,11 @@ def read_name_map(path: str | os.PathLike, in_order: Sequence[str] = ()) -> dict
     return names
 
 
-def _keyed_by(classes: Sequence[str]) -> Callable[[re.Match], str]:
-    """Makes two columns of "class: name"."""
-    known = set(classes)
-    return lambda line: f"{line[1]}\t" if line[1] in known else line[0]
-
-
 def _by_order(path: str, names: list[str], classes: Sequence[str]) -> dict[str, str]:
+    keys = [re.split(" *[:=] ", name)[0] for name in names if re.search("[:=] ", name)]
+    starts = [name.split(" ")[0] for name in names]
+    if set(keys) & set(classes) or (sorted(starts) == sorted(classes) and starts != list(classes)):
+        raise InputError(f"The lines of {path!r} start with the classes. Put a comma between each class and its name.")
     numbers = [name for name in classes if not means_unknown(name)]
     if list(classes) == sorted(classes) and all(map(str.isdecimal, numbers)):  # As text, 10 comes before 2.
         classes = sorted(numbers, key=int) + [*filter(means_unknown, classes)] * (len(names) > len(numbers))
@@ -171,9 +153,6 @@ def _by_order(path: str, names: list[str], classes: Sequence[str]) -> dict[str, 
             f"{path!r} lists {len(names):,} names for {len(classes):,} classes. Give one for each, in the order of the "
             "data's labels, or a table of class and name."
         )
-    starts = [name.split(" ")[0] for name in names]
-    if sorted(starts) == sorted(classes) and starts != list(classes):
-        raise InputError(f"The lines of {path!r} start with the classes. Put a comma between each class and its name.")
     warn(
         f"Took the names in {path!r} in order: from {classes[0]!r} as {names[0]!r} to {classes[-1]!r} as {names[-1]!r}."
     )

@@ -19,7 +19,7 @@ from ..text import HubId
 from .columns import standard_columns
 from .folders import SPLIT_NAMES, scan_class_folders
 from .label_table import read_label_table
-from .labels import check_characters
+from .labels import check_characters, merge_spellings
 from .rows import plain_dataset
 
 _HUB_PREFIX = "hf://datasets/"
@@ -146,6 +146,8 @@ def _from_files(files: list[Path], labels: list[str] | None) -> datasets.Dataset
     features, columns = datasets.Features({"image": datasets.Image()}), {"image": file_column(files)}
     if labels is not None:
         check_characters(set(labels))
+        classes = merge_spellings(labels)
+        labels = [classes[label] for label in labels]
         features["label"] = datasets.ClassLabel(names=sorted(set(labels)))
         ids = {name: index for index, name in enumerate(features["label"].names)}
         columns["label"] = pa.array([ids[label] for label in labels], pa.int64())

@@ -16,8 +16,8 @@ from PIL import Image
 
 from ..errors import InputError
 from ..images.decoding import UnreadableImageError, decode_image, decode_values, taken
-from ..images.losses import Losses, is_deep
-from ..images.pixels import is_array
+from ..images.losses import INVISIBLE, Losses, is_deep, shown_otherwise
+from ..images.pixels import is_array, to_rgb
 from ..images.sources import image_sources, undecoded
 from ..progress import progress_bar
 from .columns import named_label_columns
@@ -116,7 +116,9 @@ def _stored(image: Any, row: int, losses: Losses) -> dict[str, Any]:
         return {"bytes": content, "path": name} if is_bytes else {"bytes": None, "path": os.fspath(content)}
     try:
         pixels = decode_values(source)[0]
-        if pixels.mode not in ("1", "L", "P", "RGB"):
+        if pixels.mode in ("RGBA", "LA") and INVISIBLE in shown_otherwise(pixels, to_rgb(pixels)):
+            pixels = pixels.convert("RGBA")  # Only its transparency tells why it looks blank.
+        elif pixels.mode not in ("1", "L", "P", "RGB"):
             pixels = decode_image(source, losses=losses)
         elif is_deep(pixels):
             decode_image(source, losses=losses)  # What is stored no longer shows that it had 16 bits.

@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 from ..errors import InputError, warn
 from .archive_headers import MOST_HEADER_BYTES, TarStream, stated_zip_entries
 from .zip_members import open_zip_member
+from .zip_names import zip_names
 
 CACHE_VARIABLE = "HF_OOD_PROMPT_CACHE"
 MOST_ENTRIES, MOST_BYTES = 500_000, 50 * 10**9
@@ -24,9 +25,10 @@ MOST_ENTRIES, MOST_BYTES = 500_000, 50 * 10**9
 MOST_GROWTH, ANY_GROWTH_UP_TO = 100, 10**9
 # What is kept in memory of all the entries together, and the settings that a tar may repeat for each.
 MOST_LISTING_BYTES, MOST_SHARED_HEADERS = 2 * 10**8, 100
-_READ = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_ZIPS = (".zip", ".tm")  # The second is a project of Teachable Machine.
+_READ = (*_ZIPS, ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVE_SUFFIXES = (*_READ, ".7z", ".rar", ".zipx", ".tar.zst", ".z01", ".zip.001", ".7z.001", ".dmg", ".iso")
-_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_ENCRYPTED = 0x1
 
 
 class _Member(NamedTuple):
@@ -55,6 +57,8 @@ def unpacked(archive: Path) -> Path:
         digest = _digest(archive.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if not (folder := cache_folder().absolute() / "archives" / digest / archive.name).is_dir():
             _unpack(archive, folder)
+        elif archive.name.lower().endswith(_ZIPS):
+            _check_names(archive.resolve(), digest)
         return folder
     except Exception as error:  # Each kind of compression has errors of its own.
         is_worded = isinstance(error, ValueError | NotImplementedError) or getattr(error, "errno", None)
@@ -70,9 +74,16 @@ def _digest(archive: Path, *_version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+@lru_cache
+def _check_names(archive: Path, _digest: str) -> None:
+    """The cache may hold a copy that was unpacked under garbled names."""
+    with zipfile.ZipFile(archive) as zipped:
+        zip_names(zipped)
+
+
 @contextmanager
 def _opened(archive: Path, packed: int) -> Iterator[Iterator[_Member]]:
-    if archive.name.lower().endswith(".zip"):
+    if archive.name.lower().endswith(_ZIPS):
         _check_limits(stated_zip_entries(archive), 0, packed)
         with zipfile.ZipFile(archive) as zipped:
             _check_limits(len(zipped.infolist()), 0, packed)  # The stated count may be wrong.
@@ -88,6 +99,8 @@ def _unpack(archive: Path, folder: Path) -> None:
     with _opened(archive, packed) as listed:
         members, size = [], 0
         for member in listed:
+            if member.name == "/" and not member.open:  # Dropbox lists the top folder so.
+                continue
             path = PureWindowsPath(unicodedata.normalize("NFC", member.name))  # which splits at both kinds of slash
             if path.anchor or ".." in path.parts:
                 raise ValueError(f"the path {member.name!r} in it leads out of the archive's folder")
@@ -120,19 +133,12 @@ def _check_limits(entries: int, size: int, packed: int) -> None:
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
-    guessed = []
-    for info in archive.infolist():
-        name = info.filename
+    names, guessed = zip_names(archive)
+    for name, info in zip(names, archive.infolist(), strict=True):
         if info.flag_bits & _ENCRYPTED:
             raise ValueError("it is encrypted with a password")
         if stat.S_ISLNK(info.external_attr >> 16):
             raise ValueError(f"{name!r} in it is a link, and not a file")
-        # macOS and Linux write UTF-8 without saying so, and Python then reads the names in the code page of DOS.
-        if not info.flag_bits & _UTF8_NAME and name == info.orig_filename:
-            try:
-                name = name.encode("cp437").decode()
-            except UnicodeError:
-                guessed.append(name)
         yield _Member(
             name, info.file_size, None if name.endswith(("/", "\\")) else partial(open_zip_member, archive, info)
         )

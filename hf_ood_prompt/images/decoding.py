@@ -16,7 +16,7 @@ import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import InputError, shortened
-from .losses import NARROW, Losses, is_deep, is_narrow, unread_parts
+from .losses import NARROW, Losses, is_deep, is_narrow, shown_otherwise, unread_parts
 from .pixels import image_from_array, is_array, to_rgb
 from .urls import Url, is_url
 
@@ -119,10 +119,12 @@ def decode_image(
                 deep = losses and is_deep(opened)
                 opened.load()
                 image, orientation = to_rgb(opened), _orientation(opened)
-                lost = unread_parts(opened) if losses else []
+                lost = shown_otherwise(opened, image) + unread_parts(opened) if losses else []
         else:
             loaded, orientation = _in_memory(content)
-            image, deep, lost = to_rgb(loaded), losses and is_deep(loaded), []
+            image = to_rgb(loaded)
+            deep = losses and is_deep(loaded)
+            lost = shown_otherwise(loaded, image) if losses else []
         lost += [NARROW] if deep and is_narrow(image) else []
         # A step of 8 averages the same blocks as the JPEG draft, so a file and its pixels in memory shrink alike.
         while min_side and (factor := min(image.size) // min_side) >= 2:
@@ -157,6 +159,19 @@ def is_turned(source: ImageSource) -> bool:
             return isinstance(content, Image.Image) and _in_memory(content)[1] in _UPRIGHT
         with _opened(content) as opened:
             return _orientation(opened) in _UPRIGHT
+
+
+def upright_size(source: ImageSource) -> tuple[int, int]:
+    """The width and height, from the header where the source is a file."""
+    with _naming_faults(source):
+        content = _content(source)
+        if isinstance(content, str | bytes):
+            with _opened(content) as image:
+                # Pillow gives a TIFF's size upright, and would decode a PNG to look for EXIF data at its end.
+                orientation = _orientation(image) if "exif" in image.info else 1
+        else:
+            image, orientation = _in_memory(content)
+        return (image.height, image.width) if orientation in (5, 6, 7, 8) else image.size
 
 
 @contextmanager

@@ -29,6 +29,8 @@ _UNSUPPORTED_SUFFIXES = (*_UNSUPPORTED.split(), *ARCHIVE_SUFFIXES)
 # Annotations can number one a photo, too many to look into each.
 _TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml"}
 _JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
+# What network drives and other tools keep beside the files.
+_JUNK |= {"@__thumb", "@recycle", "#recycle", "recycler", "#snapshot", "@recently-snapshot", "_vti_cnf", "node_modules"}
 
 
 def iter_image_paths(paths: Iterable[str | os.PathLike], keep_going: bool = False) -> Iterator[Path]:

@@ -1,10 +1,12 @@
 """What is lost when a file becomes one 8-bit RGB picture, and telling the user of it."""
 
+import io
 import re
 import threading
+from functools import lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from ..errors import warn
 
@@ -18,8 +20,21 @@ NARROW = (
     "mapped to 256 levels, so the model sees almost no contrast. Stretch the values of all your images by the same "
     'rule, and save them with 8 bits. The manual\'s page "Give it photos" shows how.'
 )
+INVISIBLE = (
+    "{} is white or empty on a transparent background. Transparent parts become white, so the model sees a blank "
+    "picture. Lay all such images on a dark background, for training and for predictions."
+)
+COLOURS = (
+    "{} has a colour profile, gamma or inverted grey scale that a viewer applies and the model does not, so the model "
+    "sees clearly other colours than you do. Convert such images to sRGB, for training and for predictions."
+)
+# Of 255 levels: the darkest that still passes for white, and the mean change that makes colours clearly other ones.
+NEARLY_WHITE = 240
+CLEAR_CHANGE = 12
 DEEP = "had more than 8 bits"  # a key of `Image.info`
 FEWEST_LEVELS = 32
+_SAMPLE = (16, 16)
+_PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 _PREVIEW_OR_MASK = 0b101  # of a TIFF page's type
 
 
@@ -50,6 +65,53 @@ def is_narrow(rgb: Image.Image) -> bool:
     """A few hot or dead pixels do not count as contrast."""
     shares = np.cumsum(np.reshape(rgb.histogram(), (3, 256)), axis=1) / (rgb.width * rgb.height)
     return bool(((shares > 0.001) & (shares < 0.999)).sum(1).max() < FEWEST_LEVELS)
+
+
+def shown_otherwise(stored: Image.Image, rgb: Image.Image) -> list[str]:
+    """How a viewer's picture differs from `rgb`. Decoding stays as it is, so that saved models keep their decisions."""
+    found = []
+    if stored.has_transparency_data and _vanishes(stored, rgb):
+        found.append(INVISIBLE)
+    if _change_in_a_viewer(stored, rgb) > CLEAR_CHANGE:
+        found.append(COLOURS)
+    return found
+
+
+def _vanishes(stored: Image.Image, rgb: Image.Image) -> bool:
+    if np.reshape(rgb.histogram(), (3, 256))[:, :NEARLY_WHITE].any():
+        return False
+    return bool(np.asarray(stored.convert("RGBA").getchannel("A")).min() < 255)
+
+
+def _change_in_a_viewer(stored: Image.Image, rgb: Image.Image) -> float:
+    """The mean change of some pixels, in levels."""
+    profile = stored.info.get("icc_profile")
+    gamma = None if "srgb" in stored.info else stored.info.get("gamma")
+    # Pillow inverts a TIFF whose 0 is white only if it has up to 8 bits.
+    is_inverted = stored.mode.startswith("I;16") and getattr(stored, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+    if not (profile or gamma or is_inverted):
+        return 0
+    seen = np.asarray(rgb.resize(_SAMPLE, Image.Resampling.NEAREST), float)
+    if is_inverted:
+        shown = 255 - seen
+    elif profile:
+        shown = _in_srgb(stored if stored.mode in ("L", "CMYK") else rgb, profile, seen)
+    else:
+        shown = 255 * (seen / 255) ** (1 / (2.2 * float(gamma or 1)))
+    return float(np.abs(shown - seen).mean())
+
+
+def _in_srgb(image: Image.Image, profile: bytes, otherwise: np.ndarray) -> np.ndarray:
+    sample = image.resize(_SAMPLE, Image.Resampling.NEAREST)
+    try:
+        return np.asarray(_transform(profile, image.mode).apply(sample), float)
+    except (ImageCms.PyCMSError, OSError, ValueError, TypeError):  # A viewer ignores a profile that does not fit, too.
+        return otherwise
+
+
+@lru_cache(8)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
+    return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
 
 
 def unread_parts(file: Image.Image) -> list[str]:

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import quopri
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from fastapi import HTTPException
-from python_multipart.multipart import MultipartParser, parse_options_header
+from python_multipart.exceptions import DecodeError
+from python_multipart.multipart import File, FormParser, parse_options_header
 
 from ..images.decoding import has_image_header
 from ..images.losses import Losses
@@ -22,7 +22,7 @@ IMAGE_FIELDS = ("file", "files", "files[]", "image", "images", "inputs")
 # The last two are refused, but whoever sends them expects an effect. Other fields, such as an id, are the client's own.
 PARAMETER_FIELDS = ("parameters", "top_k", "function_to_apply", "score", "threshold")
 NO_PATHS = "No path or URL is opened."
-_JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*+[{\["]')  # after a BOM, or in UTF-16 or UTF-32
+_JSON_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*+[{\[]")  # after a BOM, or in UTF-16 or UTF-32
 
 
 @dataclass
@@ -36,7 +36,6 @@ class _Part(NamedTuple):
     name: str
     content: bytes
     file_name: str | None = None
-    media_type: bytes = b""
 
 
 def unpack(body: bytes, content_type: str) -> tuple[list[Upload], dict[str, Any]]:
@@ -56,8 +55,6 @@ def unpack(body: bytes, content_type: str) -> tuple[list[Upload], dict[str, Any]
         raise HTTPException(400, "The body is a form, but its Content-Type is not multipart/form-data with a boundary.")
     if body.startswith(b"\x1f\x8b"):
         raise HTTPException(400, "The body is compressed with gzip. Add the header Content-Encoding: gzip.")
-    if media_type.endswith(b"json"):
-        return _from_json(body)
     return [Upload(body)], {}  # The decoder names its fault.
 
 
@@ -98,11 +95,10 @@ def _base64_image(text: bytes) -> bytes | None:
 
 def _from_json(body: bytes) -> tuple[list[Upload], dict[str, Any]]:
     try:
-        # All that is read is ASCII, so the charset does not matter. The `base64` command leaves raw line breaks.
-        payload = json.loads(body.decode(json.detect_encoding(body), "replace"), strict=False)
+        payload = json.loads(body, strict=False)  # The `base64` command leaves raw line breaks.
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is neither an image nor valid JSON: {error}.") from error
-    fields = payload if isinstance(payload, dict) else {"inputs": payload}
+    fields = payload if isinstance(payload, dict) else {}
     texts: list[Any] = inputs if isinstance(inputs := fields.get("inputs"), list) else [inputs]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise HTTPException(400, f'The JSON needs "inputs", with an image in base64 or a list of them. {NO_PATHS}')
@@ -118,12 +114,12 @@ def _from_json(body: bytes) -> tuple[list[Upload], dict[str, Any]]:
 def _from_form(parts: list[_Part]) -> tuple[list[Upload], dict[str, Any]]:
     """A damaged image keeps its place, so that the results line up with what was sent."""
     uploads, fields, has_file = [], [], False
-    for name, content, file_name, media_type in parts:
+    for name, content, file_name in parts:
         if _spelt(name) in PARAMETER_FIELDS and not _is_image(content):
             fields.append((name, _text(content)))
         elif content or file_name:  # A browser sends a file input that was left empty with neither.
             image = content if _is_image(content) else _base64_image(content)
-            is_file = bool(image) or file_name is not None or media_type.startswith(b"image/") or b"\0" in content
+            is_file = bool(image) or file_name is not None or b"\0" in content
             if is_file or name in IMAGE_FIELDS:
                 uploads.append(Upload(image or content, file_name or ""))
             has_file |= is_file
@@ -147,32 +143,23 @@ def _multipart(body: bytes, boundary: bytes | None) -> list[_Part]:
     if not boundary:
         raise HTTPException(400, "The form's Content-Type names no boundary. Let your HTTP client set that header.")
     parts: list[_Part] = []
-    name, value, content, headers, ended = bytearray(), bytearray(), bytearray(), {}, []
+    ended: list[bool] = []
 
-    def end_header() -> None:
-        headers[bytes(name).lower()] = bytes(value).strip()
-        del name[:], value[:]
-
-    def end_part() -> None:
+    def add(part: Any) -> None:
         _check_count(len(parts) + 1)
-        options = parse_options_header(headers.get(b"content-disposition"))[1]
-        coding = headers.get(b"content-transfer-encoding", b"").lower()
-        decoded = quopri.decodestring(content) if coding == b"quoted-printable" else bytes(content)
-        file_name = _text(options[b"filename"]) if b"filename" in options else None
-        parts.append(_Part(_text(options.get(b"name", b"")), decoded, file_name, headers.get(b"content-type", b"")))
-        content.clear()
-        headers.clear()
+        name = _text(part.field_name or b"")
+        if isinstance(part, File):
+            part.file_object.seek(0)
+            parts.append(_Part(name, part.file_object.read(), _text(part.file_name or b"")))
+        else:
+            parts.append(_Part(name, part.value or b""))
 
-    callbacks: Any = {
-        "on_header_field": lambda data, start, end: name.extend(data[start:end]),
-        "on_header_value": lambda data, start, end: value.extend(data[start:end]),
-        "on_part_data": lambda data, start, end: content.extend(memoryview(data)[start:end]),
-        "on_header_end": end_header,
-        "on_part_end": end_part,
-        "on_end": lambda: ended.append(True),
-    }
+    in_memory: Any = {"MAX_MEMORY_FILE_SIZE": len(body)}
     try:
-        MultipartParser(boundary, callbacks).write(body)
+        FormParser("multipart/form-data", add, add, lambda: ended.append(True), boundary, config=in_memory).write(body)
+    except DecodeError as error:
+        message = "A part of the form cannot be decoded. Send it without the header Content-Transfer-Encoding."
+        raise HTTPException(400, message) from error
     except ValueError as error:
         raise HTTPException(400, f"The form is damaged: {error}.") from error
     if not ended:

@@ -12,15 +12,17 @@ from torch import Tensor
 from ..data.labels import label_ids
 from ..data.unknown import split_unknown
 from ..embedding.cache import remember_paths
-from ..embedding.copies import CheckedPhotos, check_photos, originals, refuse_blank, remember_sketches
+from ..embedding.copies import BRIGHTNESS_CELLS, CheckedPhotos, check_photos, originals, refuse_blank, remember_sketches
 from ..embedding.embedder import ImageEmbedder, Subset
 from ..embedding.image_set import ImageSet, data_name, warn_of_shared_photos, with_labels
 from ..errors import InputError, warn
-from ..images.decoding import ImageSource, source_name
+from ..images.decoding import ImageSource, decode_image, source_name
+from ..images.losses import INVISIBLE, NEARLY_WHITE, Losses
 from ..images.sources import image_sources, readable_rows
 from ..mining.miner import MinedCrops, mine_crops
 from ..text import as_cell
 from ..writing import replacing_file
+from .framing import warn_of_cut_sides
 
 # Copies that a draw brings to light are dropped, and the photos are drawn again.
 MOST_DRAWS = 10
@@ -66,6 +68,7 @@ class _Pool:
         shots = np.setdiff1d(shots, copies)
         held_out = np.setdiff1d(held_out, copies)
         refuse_blank(self.sources[int(shots[0])], [self._sketch_of[row] for row in self._drawn])
+        self._refuse_invisible()
         self._warn_of_copies()
         return shots, held_out
 
@@ -93,6 +96,20 @@ class _Pool:
                 copies.append(row)
         self.rows = np.setdiff1d(self.rows, copies)
         return copies
+
+    def _refuse_invisible(self) -> None:
+        """White shapes on transparency all look alike, so at most one class can be known by them."""
+        invisible: dict[int, ImageSource] = {}
+        for row in sorted(self._drawn):
+            label = int(self.labels[row])
+            if label not in invisible and self._sketch_of[row][: BRIGHTNESS_CELLS**2].min() >= NEARLY_WHITE - 1:
+                losses = Losses(quiet=True)
+                decode_image(self.sources[row], losses=losses)
+                if INVISIBLE in losses.kinds:
+                    invisible[label] = self.sources[row]
+        if len(invisible) > 1:
+            cause = INVISIBLE.format(repr(source_name(invisible[min(invisible)])))
+            raise InputError(f"Training photos of {len(invisible):,} classes look blank. {cause}")
 
     def _warn_of_copies(self) -> None:
         if not self._original_of:
@@ -152,6 +169,11 @@ class TrainingPhotos:
         counts = np.bincount(labels[pool.rows], minlength=len(class_names)).tolist()
         sketches = [*shots.sketches, *held_out.sketches]
         return cls(data_name(dataset, "unnamed"), shots, held_out, outlier_set, counts, sketches)
+
+    def check_framing(self) -> None:
+        """For a backbone that sees only the central square."""
+        labels = [photos.labels for photos in (self.shots, self.held_out) if photos.labels is not None]
+        warn_of_cut_sides(self.shots.sources, np.stack(self.sketches), np.concatenate(labels))
 
     def mine(
         self, rows: np.ndarray, embedder: ImageEmbedder, class_texts: Tensor, crops: int, keep: int, seed: int

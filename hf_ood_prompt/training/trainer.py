@@ -72,6 +72,8 @@ class DetectorTrainer(BaseTrainer):
         if "_photos" not in vars(self):
             classes, skip = self.model.class_names, self.args.skip_unreadable
             photos = TrainingPhotos.choose(self.train_dataset, self.outlier_dataset, classes, split, skip)
+            if self.model.backbone.preprocessing_settings()["center_crop"]:
+                photos.check_framing()
             _ = self._eval_sets
             self._photos = photos
         return self._photos

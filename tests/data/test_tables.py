@@ -88,9 +88,11 @@ def test_a_class_called_negative_is_no_header(file):
     assert read_words(file("negative\nfox\n")) == ["fox"]
 
 
-def test_the_number_of_classes_tells_a_header_from_a_name(file):
+def test_a_list_of_names_loses_no_line_on_a_guess(file):
+    with pytest.raises(InputError, match="'name' may be a title"):
+        read_name_map(file("name\nfox\nowl\n"), ["a", "b"])
     with pytest.warns(OODPromptWarning, match="in order"):
-        assert read_name_map(file("name\nfox\nowl\n"), ["a", "b"]) == {"a": "fox", "b": "owl"}
+        assert read_name_map(file("names\nfox\nowl\n"), ["a", "b"]) == {"a": "fox", "b": "owl"}
 
 
 def test_missing_files_are_not_looked_for_one_by_one(file, monkeypatch):
@@ -103,10 +105,6 @@ def test_missing_files_are_not_looked_for_one_by_one(file, monkeypatch):
 
 
 def test_names_with_their_classes_are_never_taken_in_order(file):
-    for mark in (": ", " = "):
-        assert read_name_map(file(f"red{mark}tomato\ngreen{mark}lime"), ["green", "red"]) == {
-            "red": "tomato",
-            "green": "lime",
-        }
-    with pytest.raises(InputError, match="start with the classes"):
-        read_name_map(file("red tomato\ngreen lime"), ["green", "red"])
+    for mark in (": ", " = ", " "):
+        with pytest.raises(InputError, match="start with the classes"):
+            read_name_map(file(f"red{mark}tomato\ngreen{mark}lime"), ["green", "red"])
