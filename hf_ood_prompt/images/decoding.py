@@ -166,12 +166,15 @@ def upright_size(source: ImageSource) -> tuple[int, int]:
     with _naming_faults(source):
         content = _content(source)
         if isinstance(content, str | bytes):
-            with _opened(content) as image:
+            file = io.BytesIO(content) if isinstance(content, bytes) else content
+            with Image.open(file, formats=_FORMATS) as header:
+                width, height = header.size
                 # Pillow gives a TIFF's size upright, and would decode a PNG to look for EXIF data at its end.
-                orientation = _orientation(image) if "exif" in image.info else 1
+                orientation = _orientation(header) if "exif" in header.info else 1
         else:
             image, orientation = _in_memory(content)
-        return (image.height, image.width) if orientation in (5, 6, 7, 8) else image.size
+            width, height = image.size
+        return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
 
 
 @contextmanager

@@ -62,13 +62,13 @@ class _Pool:
             held_out = self.rows[held_out_places]
             self._drawn.update(shots.tolist(), held_out.tolist())
             self._check(sorted(self._drawn - self._sketch_of.keys()), skip_unreadable=False)
+            self._refuse_invisible()
             copies = self._drop_copies()
             if not copies:
                 break
         shots = np.setdiff1d(shots, copies)
         held_out = np.setdiff1d(held_out, copies)
         refuse_blank(self.sources[int(shots[0])], [self._sketch_of[row] for row in self._drawn])
-        self._refuse_invisible()
         self._warn_of_copies()
         return shots, held_out
 
