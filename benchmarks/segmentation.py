@@ -109,7 +109,7 @@ def main() -> None:
     print(f"Base training: {time.perf_counter() - start:.0f} s, peak {peak:.1f} GB")
     print(f"Base mIoU before adaptation: {100 * base.evaluate(test).summary()['base_iou']:.1f}", flush=True)
 
-    baseline = LinearAndPrototypes(base, *(MaskedPhotos.of(data, len(base.class_names)) for data in (train, test)))
+    baseline = LinearAndPrototypes(base, *(MaskedPhotos.of(data, base.config.legend) for data in (train, test)))
     subset = test.select(range(0, len(test), options.every))
     whole, part = (defaultdict(lambda: defaultdict(list)) for _ in range(2))
     seconds = defaultdict(list)

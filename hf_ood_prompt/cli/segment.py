@@ -13,11 +13,11 @@ from .output import Format, show_evaluation, stream_rows
 from .predict import FormatOption, image_files
 
 app = Typer(help="Segmentation that learns new classes from a few masks.", no_args_is_help=True)
-MaskedData = Annotated[str, Argument(help="A folder with images/ and masks/, or a Hub data set.", metavar="DATA")]
+MaskedData = Annotated[str, Argument(help="A folder of photos and masks, or a Hub data set.", metavar="DATA")]
 EvalData = Annotated[str | None, Option("--eval", help="Photos with masks to measure on.", metavar="DATA")]
 MaskColumn = Annotated[str | None, Option(help="The column of masks, if it cannot be guessed.")]
 Transductive = Annotated[bool, Option("--transductive", help="Tune the prompts on each photo. Far slower.")]
-CLASSES = "A text file with one class on each line. The first has the value 0 in the masks."
+CLASSES = "A text file with one class on each line: its name (the first has the value 0), value,name or name:r,g,b."
 KEEP_SUPPORT = (
     "Where to keep the features of the new photos: local (with the examples, which a push leaves out), everywhere or "
     "nowhere. --transductive needs them, but the photos can be recovered from them."

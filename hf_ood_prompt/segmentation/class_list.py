@@ -22,21 +22,44 @@ from ..errors import InputError, did_you_mean, quoted
 _ID_HEADERS = ("id", "index", "value", "pixel value", "class id", "label id", "number")
 _NAME_HEADERS = ("name", "names", "class name", "class names", "class", "classes", "label", "labels")
 _JOINED_HEADERS = {header_key(first + second) for first in _ID_HEADERS for second in _NAME_HEADERS}
+# Under these names, 255 keeps its usual meaning.
+_NO_CLASS = re.compile(
+    r"\b(void|ignored?|unlabell?ed|unannotated|undefined|unknown|none|no ?data|don.?t ?care|border|boundary)\b", re.I
+)
+_MAX_VALUE = 65535
 # Left over from code, a Markdown table, an underlined title, or a title on the classes' line.
 _MARKUP = re.compile(r"""^\||= *[\[(]|^[-=]{3,}$|^(classes|labels|names|categories): """, re.I)
 
 
 def read_class_list(path: str | os.PathLike) -> list[str]:
-    """Names by mask value: from one name a line, counted from 0, from pairs of id and name, JSON, YAML or CVAT."""
-    path, text = os.fspath(path), read_text(path)
-    names = [name for name, _ in _colour_map(text)]
-    if not names:
-        content = read_structured(path, text)
-        names = _from_lines(path, text) if content is None else _from_structured(path, content)
+    """In order of mask value: from one name a line, counted from 0, from pairs of id and name, JSON, YAML or CVAT."""
+    path = os.fspath(path)
+    names = list(_without_ignored(_names_by_value(path)).values())
     if marked := next(filter(_MARKUP.search, names), None):
         raise InputError(f"In {path!r}, {marked!r} is no name of a class. Keep one bare name a line.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path!r} lists {quoted(repeated)} more than once. Give each value a name of its own.")
+    return names
+
+
+def read_class_values(path: str | os.PathLike) -> list[int] | None:
+    """Each class's value in masks, where the file says more than that they count from 0."""
+    names = _names_by_value(os.fspath(path))
+    return None if list(names) == list(range(len(names))) else list(_without_ignored(names))
+
+
+def _names_by_value(path: str) -> dict[int, str]:
+    text = read_text(path)
+    if coloured := _colour_map(text):
+        return {value: name for value, (name, _) in enumerate(coloured)}
+    content = read_structured(path, text)
+    return _from_lines(path, text) if content is None else _from_structured(path, content)
+
+
+def _without_ignored(names: dict[int, str]) -> dict[int, str]:
+    # The only thing to segment is a class, whatever its name.
+    if len(names) > 2 and _NO_CLASS.search(names.get(IGNORED, "").replace("_", " ")):
+        return {value: name for value, name in names.items() if value != IGNORED}
     return names
 
 
@@ -51,7 +74,7 @@ def _colour_map(text: str) -> list[tuple[str, str]]:
     return [(each[1], each[2]) for each in found if each] if all(found) else []
 
 
-def _from_structured(path: str, content: Any) -> list[str]:
+def _from_structured(path: str, content: Any) -> dict[int, str]:
     try:
         pairs = list(enumerate(content) if isinstance(content, list) else content.items())
         pairs = pairs if all(str(first).isdecimal() for first, _ in pairs) else [(b, a) for a, b in pairs]
@@ -61,7 +84,7 @@ def _from_structured(path: str, content: Any) -> list[str]:
     return _by_id(Table(path, rows, ","), rows)
 
 
-def _from_lines(path: str, text: str) -> list[str]:
+def _from_lines(path: str, text: str) -> dict[int, str]:
     # labelme begins its lists with __ignore__, which has no value.
     text = re.sub(r"(?m)^ *#.*$|\A__ignore__\W*?$", "#", text)
     table = parse_table(path, text)
@@ -79,7 +102,9 @@ def _from_lines(path: str, text: str) -> list[str]:
             pairs = pairs[1:]
         elif any(pair and pair.cells[0] == "0" for pair in pairs):
             raise _title_or_class(table, first)
-    return _by_id(table, [pair for pair in pairs if pair]) if pairs and all(pairs) else _by_line(table, comments)
+    if pairs and all(pairs):
+        return _by_id(table, [pair for pair in pairs if pair])
+    return dict(enumerate(_by_line(table, comments)))
 
 
 def _id_and_name(row: Row) -> Row | None:
@@ -129,17 +154,19 @@ def _title_or_class(table: Table, first: Row) -> InputError:
     )
 
 
-def _by_id(table: Table, rows: list[Row]) -> list[str]:
+def _by_id(table: Table, rows: list[Row]) -> dict[int, str]:
     names: dict[int, str] = {}
     for row in rows:
-        value = re.fullmatch(r"(\d{1,3})(\.0*)?", row.cells[0])
-        if not value or int(value[1]) in names:
-            raise table.error(row, f"the id {row.cells[0]!r} is repeated, or is no whole number from 0 to {IGNORED}.")
+        value = re.fullmatch(r"(\d{1,5})(\.0*)?", row.cells[0])
+        if not value or int(value[1]) in names or int(value[1]) > _MAX_VALUE:
+            raise table.error(
+                row, f"the id {row.cells[0]!r} is repeated, or is no whole number from 0 to {_MAX_VALUE}."
+            )
         names[int(value[1])] = " ".join(row.cells[1].split())
-    names.pop(IGNORED, None)
-    if missing := set(range(len(names))) - names.keys():
-        raise InputError(f"{table.path!r} has no class with the id {min(missing)}. Ids run from 0, without gaps.")
-    return [names[value] for value in range(len(names))]
+    # From 1, the numbers may be those of the lines, and not of the masks.
+    if names and 0 not in names:
+        raise InputError(f"{table.path!r} has no class with the id 0. Add a line for it, such as 0,background.")
+    return dict(sorted(names.items()))
 
 
 def match_classes(wanted: Sequence[str], class_names: Sequence[str], what: str, mend: str = "") -> list[str]:

@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..data.tables import header_key
 from ..defaults import IGNORED, MAX_SEED, SEGMENTER_PIXELS
 from ..errors import InputError, check_choice, check_range, quoted
 from ..hub.configs import ModelConfig
-from .class_list import match_classes, read_class_colours, read_class_list
+from .class_list import match_classes, read_class_colours, read_class_list, read_class_values
+from .legend import Legend
 
 SIZE_LIMITS = {
     "pixels": (32**2, 1536**2),
@@ -55,15 +57,20 @@ class SegmenterConfig(ModelConfig):
     recipe: str = field(default="default", kw_only=True)
     novel_to_base: bool = field(default=True, kw_only=True)
     colours: list[str] | None = field(default=None, kw_only=True)
+    mask_values: list[int] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if isinstance(file := self.class_names, str | os.PathLike):
-            self.class_names, self.colours = read_class_list(file), read_class_colours(file)
+            self.class_names = read_class_list(file)
+            self.colours = read_class_colours(file)
+            self.mask_values = read_class_values(file)
         super().__post_init__()
         if self.colours and len(set(self.colours)) != len(self.class_names):
             raise InputError(
                 "Several classes have the same colour, so masks cannot tell them apart. Give each its own."
             )
+        if self.mask_values and len(set(self.mask_values)) != len(self.class_names):
+            raise InputError("mask_values must give each class a value of its own.")
         check_range("The number of classes in masks", len(self.class_names), 1, IGNORED)
         for name, (low, high) in SIZE_LIMITS.items():
             check_range(name, getattr(self, name), low, high)
@@ -98,21 +105,29 @@ class SegmenterConfig(ModelConfig):
         Raises:
             InputError: There is no class to add.
         """
-        names, colours = (self.class_names, self.colours) if class_names is None else (class_names, None)
-        novel = self.novel if novel is None else novel
-        settings |= {"class_names": names, "colours": colours, "novel": novel}
+        if class_names is not None:
+            settings |= {"class_names": class_names, "colours": None, "mask_values": None}
+        settings["novel"] = self.novel if novel is None else novel
         adapted = replace(self, adapted=True, **settings)
         if not adapted.novel:
             raise InputError("There is no class to add. Name the novel classes with --novel (novel= in Python).")
         return adapted
 
     def ids(self, names: list[str]) -> list[int]:
-        """The mask value of each name.
+        """The id of each name, which is its value in predicted masks.
 
         Args:
             names: Classes.
         """
         return [self.class_names.index(name) for name in names]
+
+    @property
+    def legend(self) -> Legend:
+        """How masks are read."""
+        named = (name for name in self.class_names if header_key(name) == "background")
+        background = self.background or next(named, None)
+        background_id = None if background is None else self.class_names.index(background)
+        return Legend(len(self.class_names), self.colours, self.mask_values, background_id)
 
     @property
     def added(self) -> list[str]:

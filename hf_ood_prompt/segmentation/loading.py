@@ -1,4 +1,4 @@
-"""Photos with their masks, from `images/` and `masks/` folders or from a data set."""
+"""Photos with their masks, from folders, a labelling tool's export or a data set."""
 
 import os
 import unicodedata
@@ -10,14 +10,18 @@ import pyarrow as pa
 from ..data import loading
 from ..data.folders import SPLIT_NAMES
 from ..errors import InputError, check_choice, quoted, warn
-from ..images.files import as_folder, images_in_folder, subfolders
+from ..images.files import as_folder, images_in_folder, iter_image_paths, subfolders
+from .exports import refuse_outlines, usual_split, voc_split
 
 _FOLDERS = ("images", "masks")
-_VOC_FOLDERS = {"jpegimages": "images", "segmentationclass": "masks"}
+# Where LabelMe writes SegmentationClassPNG, SegmentationClass holds arrays. It sorts later, and so wins.
+_VOC_FOLDERS = {"jpegimages": "images", "segmentationclass": "masks", "segmentationclasspng": "masks"}
+_MASK_ENDING = "_mask"
 _COLUMNS = {
     "image": ("image", "img", "pixel_values"),
     "mask": ("mask", "segmentation", "segmentation_mask", "annotation", "label"),
 }
+_Files = dict[str, Path]  # by their path within a folder, less the extension
 
 
 def load_masked_images(
@@ -33,8 +37,8 @@ def load_masked_images(
     """Load photos and their masks.
 
     Args:
-        data: A folder with `images/` and `masks/`, whose files have the same names up to the extension; a Parquet file;
-            a Hub id; or a loaded data set.
+        data: A folder with `images/` and `masks/`, whose files have the same names up to the extension; a mask export
+            of Roboflow, CVAT or Pascal VOC; a Parquet file; a Hub id; or a loaded data set.
         split: A subfolder, or a split of the data set.
         image_column: Where it cannot be guessed.
         mask_column: The same.
@@ -79,34 +83,82 @@ def _column(dataset: datasets.Dataset, role: str, given: str | None) -> str:
 
 def _from_folder(root: Path, split: str | None, default_split: str) -> tuple[datasets.Dataset, str]:
     """The split's folder may be above images/ and masks/, or within each."""
-    if split is not None and not set(_FOLDERS) <= _inside(root).keys():
-        root, split = loading.split_folder(root, split), None
     inside = _inside(root)
-    if missing := [name for name in _FOLDERS if name not in inside]:
-        splits = sorted(inside.keys() & SPLIT_NAMES, key=lambda name: (name != default_split, name == "train", name))
-        mend = f"It holds splits: give one, such as {str(inside[splits[0]])!r}." if splits else "Put both side by side."
-        raise InputError(f"{str(root)!r} needs the folders images/ and masks/, and lacks {quoted(missing)}. {mend}")
-    folders = [inside[name] if split is None else loading.split_folder(inside[name], split) for name in _FOLDERS]
+    if not set(_FOLDERS) <= inside.keys():
+        if split is not None:
+            root = loading.split_folder(root, split)
+        elif usual := usual_split(
+            [name for name in inside if (inside[name] / "_classes.csv").is_file()], default_split
+        ):
+            root = inside[usual]  # of Roboflow's export
+        split = None
+    if set(_FOLDERS) <= _inside(root).keys():
+        images, masks, split = _in_two_folders(root, split, default_split)
+    else:
+        images, masks = _side_by_side(root, default_split)
+    columns = dict(zip(_COLUMNS, map(loading.file_column, _pair_files(root, images, masks)), strict=True))
+    info = datasets.DatasetInfo(features=datasets.Features({name: datasets.Image() for name in columns}))
+    return datasets.Dataset(pa.table(columns), info=info), loading.short_name(root / (split or ""))
+
+
+def _in_two_folders(root: Path, split: str | None, default_split: str) -> tuple[_Files, _Files, str | None]:
+    """The photos, the masks, and the split that they are."""
+    inside = _inside(root)
+    folders = [inside[name] for name in _FOLDERS]
+    if not next(iter_image_paths([inside["masks"]]), None):
+        refuse_outlines(root)
+    if listed := voc_split(root, split, default_split):
+        name, stems = listed
+        images, masks = map(_by_stem, folders)
+        if lost := [stem for stem in stems if stem not in images]:
+            raise InputError(
+                f"The split {name!r} of {str(root)!r} lists {quoted(lost)}, for which there is no photo. "
+                "Add the photos, or take the lines out of its file in ImageSets/Segmentation."
+            )
+        return {stem: images[stem] for stem in stems}, {stem: masks[stem] for stem in stems if stem in masks}, name
+    if split is not None:
+        folders = [loading.split_folder(folder, split) for folder in folders]
     if len(splits := sorted(_inside(folders[0]).keys() & SPLIT_NAMES)) > 1:
         raise InputError(
             f"{str(folders[0])!r} holds the splits {quoted(splits)}. Choose with --split (split= in Python)."
         )
-    columns = dict(zip(_COLUMNS, map(loading.file_column, _pair_files(root, *folders)), strict=True))
-    info = datasets.DatasetInfo(features=datasets.Features({name: datasets.Image() for name in columns}))
-    return datasets.Dataset(pa.table(columns), info=info), loading.short_name(root / (split or ""))
+    return _by_stem(folders[0]), _by_stem(folders[1]), split
+
+
+def _side_by_side(root: Path, default_split: str) -> tuple[_Files, _Files]:
+    """a.jpg and a_mask.png, as Roboflow exports them."""
+    inside = _inside(root)
+    splits = sorted(inside.keys() & SPLIT_NAMES, key=lambda name: (name != default_split, name == "train", name))
+    if not splits and _holds_masks(root):
+        files = _by_stem(root)
+        masks = {stem.removesuffix(_MASK_ENDING): file for stem, file in files.items() if stem.endswith(_MASK_ENDING)}
+        images = {stem: file for stem, file in files.items() if not stem.endswith(_MASK_ENDING)}
+        if images:
+            return images, masks
+    if not any("masks" in _inside(folder) or _holds_masks(folder) for folder in (root, *inside.values())):
+        refuse_outlines(root)
+    missing = [name for name in _FOLDERS if name not in inside]
+    mend = "Put both side by side, or put a_mask.png beside each photo a.jpg."
+    if splits:
+        mend = f"It holds splits: give one, such as {str(inside[splits[0]])!r}."
+    raise InputError(f"{str(root)!r} needs the folders images/ and masks/, and lacks {quoted(missing)}. {mend}")
+
+
+def _holds_masks(folder: Path) -> bool:
+    return any(folder.glob(f"*{_MASK_ENDING}.*"))
 
 
 def _inside(folder: Path) -> dict[str, Path]:
     return {_VOC_FOLDERS.get(each.name.lower(), each.name.lower()): each for each in subfolders(folder)}
 
 
-def _pair_files(root: Path, image_folder: Path, mask_folder: Path) -> tuple[list[Path], list[Path]]:
-    images, masks = _by_stem(image_folder), _by_stem(mask_folder)
+def _pair_files(root: Path, images: _Files, masks: _Files) -> tuple[list[Path], list[Path]]:
+    ending = "" if set(images.values()).isdisjoint(root.iterdir()) else _MASK_ENDING
     if unmasked := [stem for stem in images if stem not in masks]:
         alike = [masks[stem].name for stem in masks if stem.startswith(unmasked[0]) and stem not in images]
         raise InputError(
             f"The mask is missing for {quoted([str(images[stem].relative_to(root)) for stem in unmasked])} in "
-            f"{str(root)!r}. Give each photo a mask of the same name, such as {unmasked[0] + '.png'!r}"
+            f"{str(root)!r}. Give each photo a mask of its name, such as {unmasked[0] + ending + '.png'!r}"
             f"{f' in place of {alike[0]!r}' if alike else ''}, or take the photo out."
         )
     if unused := [str(path.relative_to(root)) for stem, path in masks.items() if stem not in images]:

@@ -126,7 +126,7 @@ class FewShotSegmenter(Shareable, nn.Module):
 
     @property
     def class_names(self) -> list[str]:
-        """By mask value."""
+        """By their value in predicted masks."""
         return self.config.class_names
 
     def forward(self, batches: list[Features]) -> list[Tensor]:
@@ -192,9 +192,7 @@ class FewShotSegmenter(Shareable, nn.Module):
         check_range("shots", shots, 1, MAX_SHOTS)
         config = self.config.with_novel(novel, class_names, recipe=recipe, novel_to_base=novel_to_base, init_seed=seed)
         photos, held_out = (
-            None
-            if each is None
-            else MaskedPhotos.of(each, len(config.class_names), skip_unreadable, colours=config.colours)
+            None if each is None else MaskedPhotos.of(each, config.legend, skip_unreadable)
             for each in (data, eval_dataset)
         )
         assert photos is not None
@@ -295,7 +293,7 @@ class FewShotSegmenter(Shareable, nn.Module):
             InputError: A mask does not fit its photo or the classes.
         """
         tuner = self._tuner() if transductive else None
-        photos = MaskedPhotos.of(data, len(self.class_names), skip_unreadable, colours=self.config.colours)
+        photos = MaskedPhotos.of(data, self.config.legend, skip_unreadable)
         if not self._rows_beyond_support(photos):
             raise InputError("All these photos are the model's support, so they cannot test it. Give other photos.")
         return self._evaluate(photos, tuner)

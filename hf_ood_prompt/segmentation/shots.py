@@ -7,11 +7,11 @@ from .photos import MaskedPhotos
 
 
 def choose_support(photos: MaskedPhotos, novel: dict[str, int], shots: int, seed: int) -> list[int]:
-    """For each class (a name and its mask value), `shots` rows among the half of its photos that show it largest."""
+    """For each class (a name and its id), `shots` rows among the half of its photos that show it largest."""
     if absent := [name for name, value in novel.items() if not photos.pixel_counts[:, value].any()]:
         raise InputError(
             f"The novel class {quoted(absent)} is absent from the support: no mask of {photos.name!r} holds the value "
-            f"{novel[absent[0]]}. Add photos that show it, or check the list of classes."
+            f"{photos.legend.stored[novel[absent[0]]]}. Add photos that show it, or check the list of classes."
         )
     chosen: set[int] = set()
     for name, value in novel.items():

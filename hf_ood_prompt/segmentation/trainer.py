@@ -71,8 +71,7 @@ class SegmenterTrainer(BaseTrainer):
         self._reader = model._reader()
 
     def _checked_photos(self, data: Any) -> MaskedPhotos:
-        config = self.model.config
-        return MaskedPhotos.of(data, len(config.class_names), self.args.skip_unreadable, True, config.colours)
+        return MaskedPhotos.of(data, self.model.config.legend, self.args.skip_unreadable, distributed=True)
 
     @cached_property
     def data(self) -> MaskedPhotos:
@@ -85,7 +84,8 @@ class SegmenterTrainer(BaseTrainer):
         if absent := [name for name, count in counts.items() if not count]:
             warn(
                 f"No mask shows {quoted(absent)}. Check that {config.class_names[0]!r}, the first class listed, "
-                "has the mask value 0. A base class is only learned from masks that show it."
+                "has the mask value 0. A base class is only learned from masks that show it. If a class has the value "
+                f"{defaults.IGNORED}, which is otherwise ignored, list the classes as lines of value,name."
             )
         if config.background is None and (named := [name for name in config.base if header_key(name) == "background"]):
             warn(f"{named[0]!r} is trained as a base class. If it stands for all else, name it with --background.")

@@ -7,6 +7,7 @@ from PIL import Image
 
 from hf_ood_prompt import InputError, OODPromptWarning, SegmenterConfig, load_masked_images
 from hf_ood_prompt.segmentation.class_list import read_class_list
+from hf_ood_prompt.segmentation.legend import Legend
 from hf_ood_prompt.segmentation.masks import decode_mask, palette_image
 from hf_ood_prompt.segmentation.photos import MaskedPhotos
 
@@ -87,7 +88,7 @@ def test_an_ambiguous_list_of_classes_is_refused(text, cause, tmp_path):
 def test_grey_palette_and_16_bit_masks_hold_the_same_ids(image, suffix, tmp_path):
     image.save(tmp_path / f"mask.{suffix}")
     for source in (tmp_path / f"mask.{suffix}", image, MASK.astype(np.int64)):
-        assert decode_mask(source, 3).tolist() == MASK.tolist()
+        assert decode_mask(source, Legend(3)).ids.tolist() == MASK.tolist()
 
 
 def test_folders_and_data_sets_pair_alike(pairs):
@@ -95,7 +96,7 @@ def test_folders_and_data_sets_pair_alike(pairs):
     in_memory = datasets.Dataset.from_dict({"img": [PHOTO] * 2, "annotation": [palette_image(MASK)] * 2})
     in_memory.to_parquet(pairs / "all.parquet")
     for data in (pairs, photos, in_memory, pairs / "all.parquet"):
-        assert MaskedPhotos.of(data, 3).pixel_counts.tolist() == [[1, 1, 3]] * 2
+        assert MaskedPhotos.of(data, Legend(3)).pixel_counts.tolist() == [[1, 1, 3]] * 2
     assert photos[0]["mask"].size == photos[0]["image"].size == (3, 2)
 
 
@@ -104,24 +105,27 @@ def test_a_mask_fits_the_upright_photo(pairs):
     exif[0x0112] = 6
     Image.new("RGB", (2, 3)).save(pairs / "images/a.1.JPG", exif=exif)
     with pytest.warns(OODPromptWarning, match="EXIF turns 1 photo"):
-        assert len(MaskedPhotos.of(pairs, 3)) == 2
+        assert len(MaskedPhotos.of(pairs, Legend(3))) == 2
     Image.new("L", (2, 3)).save(pairs / "masks/a.1.png")
     with pytest.raises(InputError, match="Turn it as EXIF"):
-        MaskedPhotos.of(pairs, 3)
+        MaskedPhotos.of(pairs, Legend(3))
 
 
 def test_a_grey_mask_that_was_packed_into_a_palette_keeps_its_ids():
-    assert decode_mask(Image.fromarray(MASK).convert("P", palette=Image.Palette.ADAPTIVE), 3).tolist() == MASK.tolist()
+    assert (
+        decode_mask(Image.fromarray(MASK).convert("P", palette=Image.Palette.ADAPTIVE), Legend(3)).ids.tolist()
+        == MASK.tolist()
+    )
     two_classes = Image.fromarray(MASK % 2)
     two_classes.putpalette([0, 0, 0, 255, 255, 255])
-    assert decode_mask(two_classes, 2).tolist() == (MASK % 2).tolist()
+    assert decode_mask(two_classes, Legend(2)).ids.tolist() == (MASK % 2).tolist()
 
 
-def test_black_and_white_masks_are_refused(pairs):
+def test_black_and_white_masks_are_refused_for_more_than_two_classes(pairs):
     for file in (pairs / "masks").rglob("*.png"):
         Image.fromarray(MASK % 2 * 255).save(file)
     with pytest.raises(InputError, match="only 0 and 255"):
-        MaskedPhotos.of(pairs, 2)
+        MaskedPhotos.of(pairs, Legend(3))
 
 
 def test_splits_within_images_and_masks_are_never_merged(pairs):
@@ -149,15 +153,15 @@ def test_a_bad_mask_is_named_even_when_skipping(mask, kind, cause, pairs):
     if mask:
         mask.save(pairs / "masks/a.1.png", kind)
     with pytest.raises(InputError, match=cause):
-        MaskedPhotos.of(pairs, 3, skip_unreadable=True)
+        MaskedPhotos.of(pairs, Legend(3), skip_unreadable=True)
 
 
 def test_a_corrupt_file_stops_the_work_or_is_counted(pairs):
     (pairs / "masks/a.1.png").write_text("broken")
     with pytest.raises(InputError, match=r"(?s)a\.1\.png.*--skip-unreadable"):
-        MaskedPhotos.of(pairs, 3)
+        MaskedPhotos.of(pairs, Legend(3))
     with pytest.warns(OODPromptWarning, match="Skipped 1 of 2"):
-        photos = MaskedPhotos.of(pairs, 3, skip_unreadable=True)
+        photos = MaskedPhotos.of(pairs, Legend(3), skip_unreadable=True)
     assert (len(photos), photos.skipped) == (1, 1)
 
 
@@ -182,12 +186,12 @@ def test_an_export_of_cvat(tmp_path):
         (tmp_path / folder).mkdir()
         image.save(tmp_path / folder / "a.png")
     config = SegmenterConfig(tmp_path / "labelmap.txt")
-    assert MaskedPhotos.of(tmp_path, 3, colours=config.colours).mask(0).tolist() == MASK.tolist()
+    assert MaskedPhotos.of(tmp_path, config.legend).mask(0).tolist() == MASK.tolist()
     colours[0, 0] = 5
     for stray in (Image.fromarray(colours), Image.fromarray(colours).quantize(4)):
         with pytest.raises(InputError, match="colour '5,5,5'"):
-            decode_mask(stray, 3, config.colours)
-    assert decode_mask(palette_image(MASK % 255), 3, config.colours).tolist() == (MASK % 255).tolist()
+            decode_mask(stray, config.legend)
+    assert decode_mask(palette_image(MASK % 255), config.legend).ids.tolist() == (MASK % 255).tolist()
 
 
 def test_names_may_start_with_numbers(tmp_path):
