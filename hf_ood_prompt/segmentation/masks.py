@@ -133,7 +133,7 @@ def _from_palette(image: Image.Image, legend: Legend) -> Mask:
     mask = Mask(_value_ids(indices, legend))
     _check_voc_order(palette, used, legend)
     class_palette = palette[[value for value in legend.stored if value <= IGNORED]]
-    for index, colour in zip(used, colours, strict=True):
+    for index, colour in zip(used.tolist(), colours, strict=True):
         if legend.ids[index] == IGNORED:
             continue
         mask.meanings[f"the palette index {index}"] = f"the colour {colour}"
