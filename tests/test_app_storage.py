@@ -15,6 +15,7 @@ from hf_ood_prompt import InputError
 from hf_ood_prompt.app import packing
 from hf_ood_prompt.app import project as projects
 from hf_ood_prompt.app.names import NONE, meaning_of
+from hf_ood_prompt.app.notices import noticing
 from hf_ood_prompt.app.opening import open_workspace
 from hf_ood_prompt.app.packing import INDEX, Index
 from hf_ood_prompt.app.server import create_app
@@ -221,6 +222,22 @@ def test_a_photo_keeps_the_name_that_it_came_with(space, folders):
 def test_other_words_for_none_of_these_make_no_class(typed):
     assert meaning_of(typed, ["red"]) == NONE
     assert meaning_of(typed, ["red", typed]) == typed
+
+
+@pytest.mark.parametrize("is_merged", [True, False])
+def test_the_name_of_a_removed_class_counts_against_no_photo(space, folders, is_merged):
+    words = space.model.examples.negatives.words
+    photo = space.project.store((folders.test / "red/0.png").read_bytes(), "photo.png")
+    space.add_class("dark_reds", [photo])
+    if is_merged:
+        space.assign([photo], "red")
+    with noticing({}) as notices:
+        space.remove_class("dark_reds")
+    space = restarted(space)
+    assert "dark_reds" not in space.cards and not notices
+    assert space.model.examples.negatives.words == words
+    space.add_class("dark_reds", [photo])
+    assert space.model.predict(folders.test / "red/0.png")[0].label == "dark_reds"
 
 
 def test_a_full_disk_while_packing_costs_no_step(space, monkeypatch):

@@ -169,9 +169,10 @@ class Workspace:
     def remove_class(self, name: str) -> None:
         photos, news = self.cards[self._class(name, or_none=False)], f"Removed the class {title(name)}."
         if self.model and name in self.model.class_names:
-            return self._update(
-                news, remove=name, forget=self._files(filter(self.project.has, photos)), keep_copies=True
-            )
+            files = self._files(filter(self.project.has, photos))
+            # Its name would count against photos, which is wrong where “apples” was merged into “apple”.
+            text = self.model._adapter.class_texts[name]
+            return self._update(news, remove=name, veto=text, forget=files, keep_copies=True)
         self._note(news=news, waiting={n: own for n, own in self.project.step.waiting.items() if n != name})
 
     def use_name(self, name: str) -> None:
