@@ -20,6 +20,7 @@ from .training.destination import Destination
 
 if TYPE_CHECKING:
     import torch
+    from torch import nn
 
     from .data.loading import Data
     from .idlike.modeling import IDLikeCLIP
@@ -31,7 +32,7 @@ File = str | os.PathLike[str]
 
 def fit(
     photos: "Data | Mapping[str, Images] | None" = None,
-    backbone: File | None = None,
+    backbone: "File | nn.Module | None" = None,
     *,
     shots: int | None = None,
     seed: int = 0,
@@ -79,7 +80,8 @@ def fit(
     Args:
         photos: Labelled photos, as `load_images` takes them, or `{class: photos}`. Those labelled `unknown` are things
             to reject. Leave it out for a model of `classes` alone.
-        backbone: A CLIP or SigLIP model, as a Hub id or a folder. By default the recipe's.
+        backbone: A CLIP or SigLIP model, a PEFT adapter on one, or a classifier that was fine-tuned from one: a Hub id,
+            a folder or a model in memory. By default the recipe's.
         shots: Photos of each class to learn; the rest set the threshold. By default all are learned but for a fifth,
             up to about 200 in all. None is held out where that would be too few for a guarantee.
         seed: Of the draw of the shots, the crops and the prompts' start.

@@ -14,6 +14,7 @@ from transformers import pipelines
 from transformers.pipelines.base import Pipeline
 
 from .auto import load_detector
+from .backbones.checkpoint import has_plain_config
 from .detection.prediction import Prediction
 from .errors import InputError, quoted, warn
 from .hub.tasks import check_function_to_apply
@@ -133,7 +134,7 @@ class _Loader:
 def _stand_in_backbone() -> TemporaryDirectory[str]:
     """`pipeline` reads the backbone's config before it calls the loader, which has no use for it.
 
-    Where the backbone cannot be found, this lets it get as far as the loader, which takes `backbone=` or asks for it.
+    Where the backbone is lost or has no such config, as an adapter has none, this lets it get as far as the loader.
     """
     folder = TemporaryDirectory()
     Path(folder.name, "config.json").write_text(json.dumps({"model_type": "clip"}))
@@ -155,8 +156,7 @@ def _use_pinned_backbones() -> None:
         config = json.loads(Path(file).read_bytes()) if file else {}
         pinned.set({config["base_model_name_or_path"]: config["revision"]} if "backbone_signature" in config else None)
         backbone = config.get("base_model_name_or_path")
-        is_lost = not backbone or (os.path.isabs(backbone) and not os.path.isdir(backbone))
-        if "backbone_signature" in config and is_lost:
+        if "backbone_signature" in config and not (backbone and has_plain_config(backbone, config["revision"])):
             return os.path.join(_stand_in_backbone().name, "adapter_config.json")
         return file
 

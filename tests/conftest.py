@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from huggingface_hub import constants
 
 from hf_ood_prompt import IDLikeCLIP, load_images
 from hf_ood_prompt.cli import main
@@ -28,6 +29,7 @@ def pytest_configure():
 @pytest.fixture(scope="session", autouse=True)
 def _session_cache(tmp_path_factory):
     os.environ["HF_OOD_PROMPT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    constants.HF_ASSETS_CACHE = os.environ["HF_ASSETS_CACHE"] = str(tmp_path_factory.mktemp("assets"))
 
 
 @pytest.fixture

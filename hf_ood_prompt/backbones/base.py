@@ -60,11 +60,14 @@ class Backbone(FrozenModel):
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
+        return self._load_tokenizer(AutoTokenizer)
+
+    def _load_tokenizer(self, tokenizer_class: Any) -> Any:
         def knows_words(tokenizer: Any) -> bool:
             """Where the files are missing, transformers builds a tokenizer that knows none."""
             return len(tokenizer) > len(tokenizer.all_special_ids)
 
-        tokenizer = self._load_companion(AutoTokenizer, "tokenizer", knows_words)
+        tokenizer = self._load_companion(tokenizer_class, "tokenizer", knows_words)
         if not knows_words(tokenizer):
             raise InputError(f"The backbone {self.name!r} has no tokenizer files. Save its processor beside it.")
         return tokenizer
@@ -116,7 +119,7 @@ class Backbone(FrozenModel):
     def signature(self) -> list[float]:
         if self.has_text_tower:
             self._signature = signature_of(p for name, p in self.model.named_parameters() if "token_embed" not in name)
-        return self._signature
+        return self._signature + self._changes
 
     def _image_weights(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.model.named_parameters() if name.startswith(("vision_model", "visual"))}

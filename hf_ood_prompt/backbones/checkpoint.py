@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..images.views import trim_strip
 from ..remote import cached_file
 from .base import Backbone, Prompt
-from .frozen import signature_of
+from .frozen import CHANGES, signature_of
 from .linear import ACTIVATIONS
 from .precision import compute_dtype
 from .tower import Architecture, TowerOutput, VisionTower
@@ -59,6 +59,7 @@ class VisionCheckpoint(Backbone):
         self._dtype = compute_dtype(self.device, dtype)
         weights = {name: each for name, each in load_file(folder / WEIGHTS).items() if each.is_floating_point()}
         self._signature = signature_of(each for name, each in weights.items() if "token_embed" not in name)
+        self._changes = config.get(CHANGES, [])
         vision = {name: each.float() for name, each in weights.items() if name.startswith(("vision_model", "visual"))}
         patches = (self.image_size // self._architecture.patch_size) ** 2
         positions = vision["vision_model.embeddings.position_embedding.weight"]
@@ -137,6 +138,15 @@ def checkpoint_folder(name: str | os.PathLike[str], revision: str | None) -> Pat
     if file is None:
         raise Unusual
     return file.parent
+
+
+def has_plain_config(name: str, revision: str | None) -> bool:
+    """Whether transformers can read a config of it from this machine. Not so for an adapter, or open_clip's files."""
+    try:
+        file = Path(name, "config.json") if os.path.isdir(name) else cached_file(name, "config.json", revision)
+        return file is not None and json.loads(file.read_bytes())["model_type"] in DEFAULTS
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _architecture_in(config: dict[str, Any]) -> Architecture:

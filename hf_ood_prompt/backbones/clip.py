@@ -5,7 +5,9 @@ sequence, in which each token attends to its ancestors and has its depth as its 
 and gradients are those of the stock forward pass.
 """
 
+import html
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from torch import Tensor
 from ..images.views import trim_strip
 from .base import Backbone, Prompt
 from .layer_outputs import outputs_of
+from .open_clip import is_converted
 
 # Attention over the tree is quadratic in its size; at this size it is a tenth of the work.
 TOKENS_PER_TREE = 384
@@ -54,6 +57,20 @@ class CLIPBackbone(Backbone):
     @property
     def max_prompt_length(self) -> int:
         return self.model.config.text_config.max_position_embeddings - 2
+
+    def _load_tokenizer(self, tokenizer_class: Any) -> Any:
+        """`AutoTokenizer` would read the config.json of an open_clip repo, which may be timm's."""
+        from transformers import CLIPTokenizer
+
+        return super()._load_tokenizer(CLIPTokenizer if is_converted(self.model) else tokenizer_class)
+
+    def tokenize(self, text: str) -> list[int]:
+        """open_clip first straightens quotes, and mends ligatures, wide letters and HTML entities."""
+        if is_converted(self.model):
+            import ftfy
+
+            text = html.unescape(html.unescape(ftfy.fix_text(text)))
+        return super().tokenize(text)
 
     def preprocess(self, images: Sequence[Image]) -> Tensor:
         return super().preprocess([trim_strip(image) for image in images])

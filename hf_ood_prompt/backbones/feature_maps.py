@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .frozen import FrozenModel, name_of, signature_of
+from .frozen import ORIGINS, FrozenModel, changes_of, name_of, signature_of
 from .layer_outputs import outputs_of
 from .precision import autocast
 
@@ -34,7 +34,7 @@ class FeatureBackbone(FrozenModel):
     def _maps(self, pixel_values: Tensor) -> list[Tensor]: ...
 
     def signature(self) -> list[float]:
-        return signature_of(self.model.parameters())
+        return signature_of(self.model.parameters()) + self._changes
 
     def fingerprint(self) -> str:
         """A hash of all that decides the maps of given pixels."""
@@ -132,10 +132,12 @@ class VisionTowerFeatures(TransformerFeatures):
     def __init__(self, model: Any, **options: Any) -> None:
         self._name = name_of(model)
         super().__init__(getattr(model, "vision_model", model), **options)
+        self._changes = changes_of(model)
+        self._origins = vars(model).get(ORIGINS, {})
 
     @property
     def name(self) -> str:
-        return self._name
+        return self.kept_in or self._name
 
     def _output(self, pixel_values: Tensor) -> Any:
         return self.model(pixel_values, interpolate_pos_encoding=True)

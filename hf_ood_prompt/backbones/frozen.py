@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,12 +15,19 @@ from ..remote import cache_first
 from .hub_kernels import without_kernels
 from .precision import compute_dtype
 
+# In a model's config: numbers that describe how an adapter or a classifier's tower changed its base.
+CHANGES = "ood_prompt_changes"
+# On a model: for "tokenizer" or "image_processor", the name and Hub options of another repo that has it.
+ORIGINS = "_ood_prompt_origins"
+
 
 class FrozenModel(ABC):
     """A transformers model with its image processor, which is loaded when first needed."""
 
     asked_device: torch.device | None = None
     """Where the user put it, which training then respects."""
+    kept_in: str | None = None
+    """The folder with a copy of weights that were only in memory."""
 
     def __init__(
         self,
@@ -31,6 +38,8 @@ class FrozenModel(ABC):
         hub_options: dict[str, Any] | None = None,
     ) -> None:
         self.model = without_kernels(model)
+        self._changes = changes_of(model)
+        self._origins = vars(model).get(ORIGINS, {})
         self.asked_dtype = dtype
         self.hub_options = hub_options or {}
         self._hashes: dict[str, tuple[object, str]] = {}
@@ -51,15 +60,16 @@ class FrozenModel(ABC):
         mend = f"Save the model and its processor in one folder and use that, or in Python pass {what}=..."
         if not self.name:
             raise InputError(f"The backbone was built in memory, so its {what} is unknown. {mend}")
-        load = partial(auto_class.from_pretrained, self.name, trust_remote_code=False, **options)
+        name, hub_options = self._origins.get(what, (self.name, self.hub_options))
+        load = partial(auto_class.from_pretrained, name, trust_remote_code=False, **options)
         try:
-            return cache_first(load, self.hub_options, is_whole)
+            return cache_first(load, hub_options, is_whole)
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the {what} of the backbone {self.name!r}. {mend}") from error
+            raise InputError(f"Cannot load the {what} of the backbone {name!r}. {mend}") from error
 
     @property
     def name(self) -> str:
-        return name_of(self.model)
+        return self.kept_in or name_of(self.model)
 
     @property
     def device(self) -> torch.device:
@@ -89,6 +99,21 @@ def name_of(model: Any) -> str:
     """Its Hub id, or its folder's absolute path; empty for one that was built in memory."""
     name = str(model.name_or_path or "")
     return os.path.abspath(name) if os.path.isdir(name) else name
+
+
+def changes_of(model: Any) -> list[float]:
+    return list(getattr(model.config, CHANGES, ()))
+
+
+def note_changes(model: Any, before: Mapping[str, Tensor]) -> None:
+    """These join the signature, whose tolerance would otherwise let a slightly adapted model pass for its base."""
+    numbers = []
+    for name, weight in model.named_parameters():
+        if name in before and not torch.equal(weight, before[name]):
+            change = (weight.detach() - before[name]).flatten()
+            numbers += [float(change.norm()), float(change[len(change) // 3])]
+    if numbers:
+        setattr(model.config, CHANGES, changes_of(model) + sorted(numbers))
 
 
 def stamp_of(weights: Iterable[Tensor]) -> list[tuple[int, int]]:

@@ -1,29 +1,28 @@
 """Backbones from a Hub id, a folder or a model in memory."""
 
-import json
 import logging
 import os
-import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub.constants import is_offline_mode
 
 from ..errors import InputError, quoted
-from ..remote import cache_first, cached_file, first_file, no_conversion_service
-from . import open_clip
+from ..remote import cache_first, cached_file
+from .adapters import has_adapter, merged_copy
 from .base import Backbone
+from .classifiers import is_classifier, with_tower_of
 from .clip import CLIPBackbone
+from .copies import differs, keep_copy
 from .feature_maps import FEATURE_FAMILIES, FeatureBackbone
-from .frozen import FrozenModel
-from .hub_kernels import NO_KERNELS, without_kernels
+from .frozen import FrozenModel, name_of
+from .hub_kernels import without_kernels
 from .precision import asked_device, best_device
 from .siglip import SiglipBackbone
+from .weights import CONFIGS, PROCESSOR, Need, load_base, load_classifier_weights, load_weights
 
 FAMILIES: dict[str, type[Backbone]] = {"clip": CLIPBackbone, "siglip": SiglipBackbone}
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
@@ -31,8 +30,6 @@ DEFAULT_FEATURE_BACKBONE = "facebook/dinov2-small"
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 # The Backbone rides on its model, so that PEFT, which is handed only the model, finds the tokenizer too.
 ATTRIBUTE = "_ood_prompt_backbone"
-# So does the image processor of an open_clip model, which no file describes to transformers.
-PROCESSOR = "_ood_prompt_image_processor"
 
 # transformers doubts two token ids in its own defaults for SigLIP, which nothing here reads.
 logging.getLogger("transformers.configuration_utils").addFilter(
@@ -46,6 +43,11 @@ def backbone_of(model: Any, **options: Any) -> Backbone:
         family = _family(getattr(getattr(model, "config", None), "model_type", None), type(model).__name__)
         if not hasattr(model, "logit_scale"):
             raise InputError(f"A {type(model).__name__} is not supported: pass the whole CLIPModel or SiglipModel.")
+        if has_adapter(model):
+            raise InputError(
+                "This backbone carries an adapter, such as a LoRA, which would not be saved with the prompts. "
+                "Pass it to fit or from_backbone, which merge the adapter."
+            )
         options["image_processor"] = options.get("image_processor") or vars(model).get(PROCESSOR)
         setattr(model, ATTRIBUTE, family(model, **options))
     return vars(model)[ATTRIBUTE]
@@ -60,10 +62,8 @@ def load_backbone(
     **options: Any,
 ) -> Backbone:
     """Frozen float32 weights. `hub_options["revision"]` of the result is the exact commit."""
-    from transformers import AutoModel
-
-    model, hub_options = _load_weights(AutoModel, name, revision, device, hub_options or {}, _family)
-    return backbone_of(model, hub_options=hub_options, **options)
+    model, hub_options = load_weights(name, revision, hub_options or {}, Need(_family, text=True))
+    return backbone_of(model.to(best_device(device)), hub_options=hub_options, **options)
 
 
 def open_backbone(
@@ -81,8 +81,11 @@ def open_backbone(
     options = {"dtype": dtype, "tokenizer": tokenizer, "image_processor": image_processor}
     asked = asked_device(device)
     if isinstance(backbone, torch.nn.Module):
-        backbone.requires_grad_(False).to(asked and best_device(asked))
-        opened = backbone_of(backbone, hub_options={**hub_options, "revision": revision}, **options)
+        model, is_unsaved = _from_memory(backbone, revision, hub_options, Need(_family, text=True))
+        model.requires_grad_(False).to(asked and best_device(asked))
+        opened = backbone_of(model, hub_options={**hub_options, "revision": revision}, **options)
+        if is_unsaved:
+            keep_copy(opened, model)
     else:
         opened = load_backbone(backbone, revision=revision, device=asked, hub_options=hub_options, **options)
     opened.asked_device = asked
@@ -99,23 +102,53 @@ def open_feature_backbone(
     **hub_options: Any,
 ) -> FeatureBackbone:
     """As `open_backbone`, for feature maps."""
-    from transformers import AutoModel
-
     _check_hub_options(hub_options)
-    model: Any = backbone
+    need = Need(_feature_family, text=False)
+    is_unsaved = False
     device = asked_device(device)
     if isinstance(backbone, torch.nn.Module):
-        without_kernels(model)
+        model, is_unsaved = _from_memory(without_kernels(backbone), revision, hub_options, need)
         model, hub_options = getattr(model, "base_model", model), {**hub_options, "revision": revision}
         model.requires_grad_(False).eval().to(device and best_device(device))
     else:
-        model, hub_options = _load_weights(AutoModel, backbone, revision, device, hub_options, _feature_family)
+        model, hub_options = load_weights(backbone, revision, hub_options, need)
+        model.to(best_device(device))
     family = _feature_family(getattr(getattr(model, "config", None), "model_type", None), type(model).__name__)
     image_processor = image_processor or vars(model).get(PROCESSOR)
     opened = family(model, image_processor=image_processor, dtype=dtype, hub_options=hub_options)
     opened.asked_device = device
     _ = opened.image_processor  # missed now, and not after the data has been checked
+    if is_unsaved:
+        keep_copy(opened, model)
     return opened
+
+
+def plain_model(
+    given: Any, revision: str | None = None, hub_options: dict[str, Any] | None = None, with_text: bool = True
+) -> Any:
+    """A copy with its adapter merged, and with the text tower that a classifier lacks. Any other model as it is."""
+    model = merged_copy(given) if has_adapter(given) else given
+    if with_text and is_classifier(model):
+        if not name_of(model):
+            raise InputError(
+                f"A {type(model).__name__} has no text tower, and this one does not name the model that it was "
+                "fine-tuned from. Set its name_or_path to that model's Hub id or folder."
+            )
+        base = load_base(name_of(model), revision, hub_options or {}, Need(_family, text=True), (type(model).__name__,))
+        model = with_tower_of(model, base).to(model.device)
+    return model
+
+
+def _from_memory(given: Any, revision: str | None, hub_options: dict[str, Any], need: Need) -> tuple[Any, bool]:
+    """A plain model, and whether the name that it carries stands for other weights than its own."""
+    model = plain_model(given, revision, hub_options, need.text)
+    if model is not given:
+        return model, True
+    if getattr(model, "name_or_path", None):
+        with suppress(InputError):  # Where its files are not at hand, the signature still guards the loading.
+            published, _ = load_weights(name_of(model), revision, {**hub_options, "local_files_only": True}, need)
+            return model, differs(getattr(model, "base_model", model), published)
+    return model, False
 
 
 def _check_hub_options(hub_options: dict[str, Any]) -> None:
@@ -128,7 +161,7 @@ def saved_source(config: Any, backbone: Any) -> tuple[Any, str | None]:
     if backbone is not None:
         # The app repeats its --backbone for each model that it saved. The commit that is here needs no request.
         is_same = backbone == config.base_model_name_or_path and not os.path.isdir(backbone)
-        is_here = is_same and cached_file(backbone, "config.json", config.revision)
+        is_here = is_same and any(cached_file(backbone, file, config.revision) for file in CONFIGS)
         return backbone, config.revision if is_here else None
     if not (name := config.base_model_name_or_path):
         raise InputError(
@@ -194,80 +227,11 @@ def load_classifier(
     **hub_options: Any,
 ) -> tuple[Any, Any]:
     """A frozen image classifier and its image processor."""
-    from transformers import AutoImageProcessor, AutoModelForImageClassification
+    from transformers import AutoImageProcessor
 
-    model, hub_options = _load_weights(AutoModelForImageClassification, name, revision, device, hub_options)
+    model, hub_options = load_classifier_weights(name, revision, hub_options)
     load = partial(AutoImageProcessor.from_pretrained, name, backend="pil", trust_remote_code=False)
-    return model, cache_first(load, hub_options)
-
-
-def _load_weights(
-    auto_class: Any,
-    name: str | os.PathLike[str],
-    revision: str | None,
-    device: str | torch.device | None,
-    hub_options: dict[str, Any],
-    check_type: Callable[[str | None, str], object] | None = None,
-) -> tuple[Any, dict[str, Any]]:
-    """The model, and the Hub options that load the rest of its commit.
-
-    `check_type` may refuse it early. Without it, a classifier is sought, which no open_clip model is.
-    """
-    from transformers.utils.logging import set_tqdm_hook
-
-    name = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
-    file, config = _read_config(name, revision, hub_options, or_open_clip=check_type is not None)
-    if not os.path.isdir(name):
-        hub_options = {**hub_options, "revision": _commit(file.parent, hub_options)}
-    if check_type and file.name != open_clip.CONFIG:
-        check_type(config.get("model_type"), name)
-    options = {"dtype": torch.float32, "output_loading_info": True, **NO_KERNELS}
-    # transformers draws its bar even for a load that takes no time.
-    hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{"delay": 5} | kwargs))
-    try:
-        if file.name == open_clip.CONFIG:
-            fetch = partial(first_file, "backbone", name, **hub_options)
-            model, report, processor = open_clip.load_open_clip(name, config, fetch, **options)
-            setattr(model, PROCESSOR, processor)
-        else:
-            with no_conversion_service():
-                options |= {"weights_only": True, "trust_remote_code": False}
-                model, report = cache_first(partial(auto_class.from_pretrained, name, **options), hub_options)
-    except InputError:
-        raise
-    except pickle.UnpicklingError as error:  # Its own message advises running the file's code.
-        raise InputError(
-            f"Cannot load the weights of {name!r}: they are damaged, or hold more than tensors."
-        ) from error
-    except Exception as error:  # A wrong config or damaged weights surface as errors of half a dozen kinds.
-        raise InputError(f"Cannot load the weights of {name!r} ({type(error).__name__}): {error}") from error
-    finally:
-        set_tqdm_hook(hook)
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{name!r} lacks the weights {quoted(missing, 3)}, so it is no whole {type(model).__name__}.")
-    return model.requires_grad_(False).eval().to(best_device(device)), hub_options
-
-
-def _read_config(
-    name: str, revision: str | None, hub_options: dict[str, Any], or_open_clip: bool
-) -> tuple[Path, dict[str, Any]]:
-    """That of transformers comes first. One without a model type is timm's, and may have open_clip's beside it."""
-    find = partial(first_file, "backbone", name, revision=revision, **hub_options)
-    file = find("config.json", *[open_clip.CONFIG] * or_open_clip)
-    try:
-        if or_open_clip and "model_type" not in json.loads(file.read_bytes()):
-            file = find(open_clip.CONFIG, "config.json")
-        return file, {**json.loads(file.read_bytes())}
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{name!r} is no backbone: it has no readable {file.name}.") from error
-
-
-def _commit(snapshot: Path, hub_options: dict[str, Any]) -> str:
-    """Earlier releases cached the conversion of a pickle in its place. Offline, that may be all there is."""
-    if (hub_options.get("local_files_only") or is_offline_mode()) and not any(snapshot.glob("*.bin")):
-        with suppress(OSError):
-            return (snapshot.parents[1] / "refs" / f"safetensors-of-{snapshot.name}").read_text()
-    return snapshot.name
+    return model.to(best_device(device)), cache_first(load, hub_options)
 
 
 def _family(model_type: str | None, name: str) -> type[Backbone]:

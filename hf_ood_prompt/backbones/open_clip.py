@@ -12,6 +12,8 @@ from ..errors import InputError, quoted
 
 CONFIG = "open_clip_config.json"
 WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+# In the config of the `CLIPModel`, so that a saved copy also reads text as open_clip does.
+CONVERTED = "from_open_clip"
 # What open_clip takes where a config is silent.
 VISION = {"layers": 12, "width": 768, "head_width": 64, "mlp_ratio": 4, "patch_size": 16, "image_size": 224}
 TEXT = {"layers": 12, "width": 512, "heads": 8, "mlp_ratio": 4, "context_length": 77, "vocab_size": 49408}
@@ -54,13 +56,14 @@ RENAMES = {
 
 def load_open_clip(name: str, saved: dict[str, Any], fetch: Callable[..., Path], **options: Any) -> tuple[Any, ...]:
     """The model, its loading report and its image processor. `fetch` gives the first of some files that is there."""
-    from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPModel
-    from transformers.modeling_utils import load_state_dict
+    from transformers import CLIPConfig, CLIPImageProcessorPil
 
     config, pixels = saved["model_cfg"], saved.get("preprocess_cfg") or {}
     vision, text = VISION | config["vision_cfg"], TEXT | config["text_cfg"]
     if isinstance(side := vision["image_size"], list) and len(set(side)) == 1:
         side = vision["image_size"] = side[0]
+    if named_tokenizer(saved):
+        del text["hf_tokenizer_name"]
     _check_family(name, [*config.items(), *vision.items(), *text.items()], pixels.get("resize_mode"))
 
     def tower(sizes: dict[str, Any], heads: int, **own: Any) -> dict[str, Any]:
@@ -77,12 +80,7 @@ def load_open_clip(name: str, saved: dict[str, Any], fetch: Callable[..., Path],
         text_config=tower(text, text["heads"], max_position_embeddings=text["context_length"], **tokens),
         projection_dim=config["embed_dim"],
     )
-    weights = load_state_dict(fetch(*WEIGHTS), weights_only=True)
-    renamed = dict(_renamed(weights.get("state_dict", weights)))
-    model, report = CLIPModel.from_pretrained(None, config=clip, state_dict=renamed, **options)
-    if extra := sorted(report["unexpected_keys"]):
-        raise InputError(f"{name!r} has the weights {quoted(extra, 3)}, for which its {CONFIG} has no place.")
-    model.name_or_path = model.config.name_or_path = name
+    model, report = load_converted(name, clip, fetch, **options)
 
     square, squash = {"height": side, "width": side}, pixels.get("resize_mode") == "squash"
     steps = {f"image_{key}": pixels[key] for key in ("mean", "std") if pixels.get(key)}
@@ -92,6 +90,32 @@ def load_open_clip(name: str, saved: dict[str, Any], fetch: Callable[..., Path],
         report,
         CLIPImageProcessorPil(size=square if squash else {"shortest_edge": side}, crop_size=square, **steps),
     )
+
+
+def load_converted(name: str, config: Any, fetch: Callable[..., Path], **options: Any) -> tuple[Any, Any]:
+    """open_clip's weights in the `CLIPModel` of this `CLIPConfig`, and the loading report."""
+    from transformers import CLIPModel
+    from transformers.modeling_utils import load_state_dict
+
+    weights = load_state_dict(fetch(*WEIGHTS), weights_only=True)
+    renamed = dict(_renamed(weights.get("state_dict", weights)))
+    model, report = CLIPModel.from_pretrained(None, config=config, state_dict=renamed, **options)
+    if extra := sorted(report["unexpected_keys"]):
+        raise InputError(f"{name!r} has the weights {quoted(extra, 3)}, for which its config has no place.")
+    model.name_or_path = model.config.name_or_path = name
+    setattr(model.config, CONVERTED, True)
+    return model, report
+
+
+def is_converted(model: Any) -> bool:
+    return getattr(model.config, CONVERTED, False)
+
+
+def named_tokenizer(saved: dict[str, Any]) -> str | None:
+    """The repo that the config names for its tokenizer, if that is CLIP's own."""
+    text = TEXT | saved["model_cfg"]["text_cfg"]
+    name = text.get("hf_tokenizer_name") or ""
+    return name if "clip" in name.lower() and text["vocab_size"] == TEXT["vocab_size"] else None
 
 
 def _check_family(name: str, settings: list[tuple[str, Any]], resize_mode: str | None) -> None:

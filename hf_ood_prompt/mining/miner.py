@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..backbones.base import TEMPLATE
-from ..backbones.loading import backbone_of, load_backbone
+from ..backbones.loading import backbone_of, load_backbone, plain_model
 from ..data.labels import label_ids, readable_name
 from ..defaults import MAX_SEED
 from ..distributed import map_shares
@@ -114,7 +114,7 @@ class CropMiner:
         check_mining_settings(crops, keep, seed)
         if hasattr(backbone, "get_base_model"):
             backbone = backbone.get_base_model()  # type: ignore[operator]
-        towers = backbone_of(backbone) if isinstance(backbone, nn.Module) else load_backbone(backbone)
+        towers = backbone_of(plain_model(backbone)) if isinstance(backbone, nn.Module) else load_backbone(backbone)
         self.class_names, self.crops, self.keep, self.seed = list(class_names), crops, keep, seed
         self._embedder = ImageEmbedder(towers, batch_size=batch_size)
         self._class_embeddings = towers.embed_names([readable_name(name) for name in class_names], TEMPLATE)

@@ -25,8 +25,14 @@ CONFIG = {
     "vision_cfg": {"image_size": 32, "patch_size": 8, "layers": 2, "width": 32, "head_width": 8, "mlp_ratio": 2.3},
     "text_cfg": {"context_length": 40, "width": 16, "heads": 2, "layers": 2},
 }
+TIMM = {"architecture": "vit_base_patch16_clip_224", "num_classes": 24, "pretrained_cfg": {"tag": "laion2b"}}
 MEAN, STD = [0.2, 0.4, 0.6], [0.3, 0.2, 0.1]
-TEXTS = ["a photo of a Great_White shark!", "Onoclea sensibilis, 12 crème brûlée", "!"]
+TEXTS = [
+    "a photo of a Great_White shark!",
+    "Onoclea sensibilis, 12 crème brûlée",
+    "!",
+    "Cooper\u2019s \ufb01sh &amp; hawk",
+]
 
 
 @pytest.fixture(scope="module")
@@ -105,8 +111,7 @@ def test_pixels_follow_the_config(open_clip, folder, squash):
 @pytest.mark.parametrize("pickled", [False, True])
 def test_an_adapter_on_a_hub_repo_opens_again_offline(open_clip, folder, hub, photos, folders, tmp_path, pickled):
     save(open_clip, folder, pickled)
-    if pickled:
-        (folder / "config.json").write_text('{"architecture": "vit_base_patch16_clip_224"}')  # as timm's repos have
+    (folder / "config.json").write_text(json.dumps(TIMM if pickled else {"model_type": "clip"}))
     commit = hub.add_repo("user/bio", folder)
     model = tiny.train("user/bio", photos, tmp_path / "run")
     model.save_pretrained(tmp_path / "model")
@@ -116,6 +121,33 @@ def test_an_adapter_on_a_hub_repo_opens_again_offline(open_clip, folder, hub, ph
     again = IDLikeCLIP.from_pretrained(tmp_path / "model", local_files_only=True)
     tiny.assert_same_predictions(again.predict(folders.test), model.predict(folders.test))
     assert not hub.requests
+    photo = str(folders.test / "red/0.png")
+    found = tf.pipeline(TASK, model=str(tmp_path / "model"))(photo)
+    assert found["id_score"] == pytest.approx(model.predict([photo])[0].id_score, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "case", ["timm", "clip config", "only a clip config", "named tokenizer", "tokenizer elsewhere"]
+)
+def test_other_layouts_give_the_same_embeddings(open_clip, folder, tokenizer_files, hub, case):
+    reference = save(open_clip, folder)
+    if case == "timm":
+        (folder / "config.json").write_text(json.dumps(TIMM))
+    elif "clip config" in case:
+        open_backbone(folder).model.config.save_pretrained(folder)
+    else:
+        text = CONFIG["text_cfg"] | {"hf_tokenizer_name": "openai/clip-vit-base-patch32"}
+        write_config(folder, CONFIG | {"text_cfg": text})
+    if case == "only a clip config":
+        (folder / "open_clip_config.json").unlink()
+    if case == "tokenizer elsewhere":
+        hub.add_repo("openai/clip-vit-base-patch32", tokenizer_files)
+        for file in tokenizer_files.iterdir():
+            (folder / file.name).unlink()
+    backbone, pixels = open_backbone(folder, device="cpu"), torch.randn(2, 3, 32, 32)
+    texts = reference.encode_text(open_clip.tokenize(TEXTS, context_length=40), normalize=True)
+    torch.testing.assert_close(backbone.embed_names(TEXTS, "{}"), texts)
+    torch.testing.assert_close(backbone.embed_pixels(pixels), reference.encode_image(pixels, normalize=True))
 
 
 def test_as_an_image_encoder_it_needs_no_tokenizer(open_clip, tmp_path):
@@ -165,8 +197,9 @@ def test_what_would_give_other_embeddings_is_refused(open_clip, tmp_path):
     refused("more than tensors")
 
 
-def test_a_pipeline_takes_the_loaded_model(open_clip, folder, photos, folders, tmp_path):
+def test_a_pipeline_takes_the_loaded_model_or_its_name(open_clip, folder, photos, folders, tmp_path):
     save(open_clip, folder)
     tiny.train(folder, photos, tmp_path / "run").save_pretrained(tmp_path / "model")
     model, photo = load_model(tmp_path / "model"), str(folders.test / "red/0.png")
-    assert tf.pipeline(TASK, model=model)(photo)["id_score"] == pytest.approx(model.predict([photo])[0].id_score)
+    for given in (model, str(tmp_path / "model")):
+        assert tf.pipeline(TASK, model=given)(photo)["id_score"] == pytest.approx(model.predict([photo])[0].id_score)
