@@ -52,6 +52,9 @@ class Repo:
     def fetch(self, *files: str) -> Path:
         return first_file("backbone", self.name, *files, **self.hub_options)
 
+    def has_here(self, *files: str) -> bool:
+        return any((self.folder / file).exists() for file in files)
+
     def find(self, *files: str) -> Path | None:
         with suppress(InputError):
             return self.fetch(*files)
@@ -73,7 +76,7 @@ def load_weights(
     if repo.name in derived:
         raise InputError("It is itself derived from that model, so the names go round in a circle.")
     config = _read(repo, file)
-    if adapter_file := repo.find(adapters.CONFIG):
+    if adapter_file := _adapter_config(repo):
         model = _load_adapted(repo, adapter_file, need, derived)
     elif file.name == open_clip.CONFIG:
         model = _load_open_clip(repo)
@@ -113,6 +116,13 @@ def load_base(
     origins = dict.fromkeys(COMPANION_FILES, (model.name_or_path, hub_options))
     setattr(model, ORIGINS, origins | vars(model).get(ORIGINS, {}))
     return model
+
+
+def _adapter_config(repo: Repo) -> Path | None:
+    """A whole model that is already downloaded needs no request."""
+    if repo.has_here(*WEIGHTS, *open_clip.WEIGHTS) and not repo.has_here(adapters.CONFIG):
+        return None
+    return repo.find(adapters.CONFIG)
 
 
 def _load_adapted(repo: Repo, file: Path, need: Need, derived: tuple[str, ...]) -> Any:
@@ -156,7 +166,7 @@ def _load_whole(repo: Repo, config: dict[str, Any]) -> Any:
     """Some repos have the config of transformers, and only the weights of open_clip."""
     from transformers import AutoModel
 
-    if any((repo.folder / file).exists() for file in open_clip.WEIGHTS) and not repo.find(*WEIGHTS):
+    if repo.has_here(*open_clip.WEIGHTS) and not repo.find(*WEIGHTS):
         return _load_open_clip(repo)
     try:
         return _load_as(AutoModel, repo)

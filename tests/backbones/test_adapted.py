@@ -145,9 +145,18 @@ def test_what_trains_loads_again(clip, folders, hub, run, tmp_path, kind):
 
 
 @pytest.mark.parametrize("method", ["longtail", "selective"])
-def test_the_other_methods_take_an_adapter(clip, folders, run, tmp_path, method):
+def test_the_other_methods_take_an_adapter(clip, run, tmp_path, method):
     lora(tf.AutoModel.from_pretrained(clip)).save_pretrained(tmp_path / "lora")
-    result = run(method, "train", folders.train, "--backbone", tmp_path / "lora", "--output", tmp_path / "out")
+    options = ["--backbone", tmp_path / "lora", "--output", tmp_path / "out"]
+    colours = {name: (index & 1, index >> 1 & 1, index >> 2) for index, name in enumerate("abcdefg", 1)}
+    photos = tiny.save_photos(
+        tmp_path / "photos", {name: [200 * on for on in rgb] for name, rgb in colours.items()}, 8, 0
+    )
+    if method == "selective":
+        rows = [f"{name},{red},{green},{blue}" for name, (red, green, blue) in colours.items()]
+        (tmp_path / "table.csv").write_text("\n".join(["class,red,green,blue", *rows]))
+        options += ["--attributes", tmp_path / "table.csv"]
+    result = run(method, "train", photos, *options)
     assert not result.status, result.err
     assert load_model(tmp_path / "out").backbone.signature() == open_backbone(tmp_path / "lora").signature()
     with pytest.raises(InputError, match="another backbone"):
