@@ -24,7 +24,15 @@ CONDITIONS_CHANGED = (
 
 
 class Drift:
-    """What `drift` found. Print it for the verdict, what changed and by how much, and examples."""
+    """What `drift` found. Print it for the verdict, what changed and by how much, and examples.
+
+    In the summary, which `--json` writes, `sizes` says how large the change is. Its `scores` is the chance that a new
+    photo scores under a reference photo, and its `features` is the AUROC with which the features tell the two sets
+    apart. Both are about 0.5 without a change. Its `classes` is the share of photos that would need another label for
+    the two mixes to agree. `rejected` has the share that is rejected in each set, and the change with its 95% interval.
+    `asked` has the share that a certified model asks about, and `conditions_changed` says whether the camera, the
+    light or the background has probably changed, which a log cannot show.
+    """
 
     def __init__(
         self,

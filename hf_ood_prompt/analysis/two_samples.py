@@ -1,6 +1,7 @@
 """Permutation tests of whether new photos come from the same source as reference photos.
 
 All but `is_new` is computed on the two sets pooled, so each test is exact, however few the photos.
+The tests of the features and of a low-scoring group use the maximum mean discrepancy.
 """
 
 import math

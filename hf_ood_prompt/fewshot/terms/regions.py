@@ -2,7 +2,8 @@
 
 sum over i of a_i(x) r_i(x)        a(x) = softmax(standardised(r(x) . probe) * sharpness)
 
-The attention a follows a probe that the shots choose.
+The attention a follows a probe that the shots choose: the direction from the average region to those that recur
+within a class and not in the others. All classes share it, so it also finds the object in a look-alike.
 """
 
 from dataclasses import dataclass, replace
