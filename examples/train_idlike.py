@@ -11,38 +11,28 @@ from pathlib import Path
 import torch
 from accelerate import PartialState
 from demo_data import make_demo_data
+from demo_picture import draw_decisions
 
-from hf_ood_prompt import IDLikeCLIP, IDLikeConfig, IDLikeTrainer, IDLikeTrainingArguments, load_images
+from hf_ood_prompt import fit
 from hf_ood_prompt.cli import main
 
 
-def demo(folder: Path) -> None:
+def demo(folder: Path, backbone: str = "google/siglip-base-patch16-224") -> None:
+    photos = folder / "photos"
     # One folder a class. Four photos of each are the shots; the others set the threshold.
-    photos = load_images(folder / "photos/train")
-    args = IDLikeTrainingArguments(folder / "model", shots=4, save_strategy="no")
-    config = IDLikeConfig(class_names=photos.features["label"].names)
-    model = IDLikeCLIP.from_backbone("google/siglip-base-patch16-224", config)
-    model.print_trainable_parameters()
-
-    trainer = IDLikeTrainer(
-        model=model,
-        args=args,
-        train_dataset=photos,
-        eval_dataset=load_images(folder / "photos/test"),
-        eval_ood_datasets={"other symbols": load_images(folder / "photos/unknown")},
-    )
-    trainer.train()
-    evaluation = trainer.evaluation()
-    model.save_pretrained(folder / "model")  # or model.push_to_hub("user/name")
-    if not trainer.is_world_process_zero():
+    model = fit(photos / "train", backbone, shots=4, output=folder / "model", overwrite=True)
+    if not PartialState().is_main_process:
         return
-    print(f"\n{evaluation}\n")
 
-    model = IDLikeCLIP.from_pretrained(folder / "model")
-    images = [min((folder / "photos" / split).glob("*/*.jpg")) for split in ("test", "unknown")]
-    for image, prediction in zip(images, model.predict(images), strict=True):
-        verdict = "rejected: none of these" if prediction.is_ood else f"accepted as {prediction.label}"
-        print(f"{image}: {verdict} (score {prediction.id_score:.1f}, threshold {model.threshold:.1f})")
+    figures = model.evaluate(photos / "test", {"other signs": photos / "unknown"}).summary()
+    known = figures["id"]
+    unknown = figures["ood"]["other signs"]
+    draw_decisions(model, photos, folder / "decisions.jpg")
+    print(f"\nLearned {', '.join(model.class_names)} from 4 photos each.")
+    print(f"Of {known['images']} new photos of these signs, it names {known['accuracy']:.0%} rightly ", end="")
+    print(f"and accepts {known['accepted']:.0%}.")
+    print(f"Of {unknown['images']} photos of other signs, it rejects {1 - unknown['accepted']:.0%}.")
+    print(f"The model is in {folder / 'model'}. For a picture of its decisions, open {folder / 'decisions.jpg'}")
 
 
 if __name__ == "__main__":

@@ -65,6 +65,8 @@ def fit(
     device: "str | torch.device | None" = None,
     root: File | None = None,
     verbose: bool = False,
+    background_top_k: int | None = None,
+    lambda_background: float | None = None,
 ) -> "IDLikeCLIP":
     """Train a classifier that also says "none of these". The arguments are the options of `hf-ood-prompt train`.
 
@@ -114,6 +116,8 @@ def fit(
         device: Such as "cpu" or "cuda:1". By default any accelerator.
         root: The folder that the paths in image lists start from. By default each list's own.
         verbose: Also print the Trainer's log: the losses and the learning rate.
+        background_top_k: LoCoOp's k: a patch is background if the photo's class is not among its k best.
+        lambda_background: The weight of LoCoOp's loss on those patches.
 
     Returns:
         The trained model.
@@ -167,11 +171,14 @@ def fit(
             keep=keep,
             max_steps=-1 if steps is None else steps,
             learning_rate=learning_rate,
+            background_top_k=background_top_k,
+            lambda_background=lambda_background,
             economical=ood_prompts is None,
             save_strategy="no" if output is None else "steps",
             **settings,
         )
         args.resolved(config.method, 1.0)  # Contradictions are refused before the download.
+        args._check_top_k(len(config.class_names))
         model = IDLikeCLIP.from_backbone(backbone, config, revision=backbone_revision, dtype=dtype, device=device)
         if dataset is None:
             change = model.update(

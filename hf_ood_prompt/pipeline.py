@@ -1,4 +1,4 @@
-"""`transformers.pipeline("ood-detection", model=...)`."""
+"""`transformers.pipeline("ood-detection", model=...)`, and the loading and registering of every pipeline."""
 
 import json
 import os
@@ -13,10 +13,12 @@ from huggingface_hub import ResolvedRevision
 from transformers import pipelines
 from transformers.pipelines.base import Pipeline
 
-from .auto import load_detector
+from .auto import DETECTORS, load_model_of
 from .detection.prediction import Prediction
 from .errors import InputError, quoted, warn
 from .hub.tasks import check_function_to_apply
+from .pipeline_tasks.segmentation import FewShotSegmentationPipeline
+from .pipeline_tasks.selective import SelectiveClassificationPipeline
 
 TASK = "ood-detection"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "dtype", "backbone", "encoder", "device")
@@ -110,10 +112,12 @@ class OODDetectionPipeline(Pipeline):
 
 def _warn_of_unused(options: dict[str, Any]) -> None:
     if unused := [name for name, value in options.items() if value not in (None, 0, "")]:
-        warn(f"The {TASK} pipeline does not use {quoted(unused)}. You can leave that out.")
+        warn(f"This pipeline does not use {quoted(unused)}. You can leave that out.")
 
 
 class _Loader:
+    methods: tuple[str, ...] = DETECTORS
+
     @classmethod
     def from_pretrained(cls, model_id: str, **options: Any) -> Any:
         if isinstance(options.get("device_map"), str) and (device := options.pop("device_map")) != "auto":
@@ -123,7 +127,7 @@ class _Loader:
         # For an adapter, transformers has resolved the revision to a commit of the backbone.
         options["revision"] = getattr(options.get("revision"), "initial", options.get("revision"))
         try:
-            return load_detector(model_id, inference_only=True, **options)
+            return load_model_of(cls.methods, model_id, inference_only=True, **options)
         except InputError as error:
             # Raised here, it would be swallowed, and the bare backbone loaded instead.
             return error
@@ -168,5 +172,19 @@ def _use_pinned_backbones() -> None:
     pipelines.find_adapter_config_file, pipelines.resolve_revision = find_and_note, resolve_to_pinned
 
 
+class _SegmenterLoader(_Loader):
+    methods = (FewShotSegmentationPipeline.method,)
+
+
+class _SelectiveLoader(_Loader):
+    methods = (SelectiveClassificationPipeline.method,)
+
+
+def _register(task: str, pipeline_class: type[Pipeline], loader: type[_Loader]) -> None:
+    pipelines.PIPELINE_REGISTRY.register_pipeline(task, pipeline_class=pipeline_class, pt_model=loader, type="image")
+
+
 _use_pinned_backbones()
-pipelines.PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=OODDetectionPipeline, pt_model=_Loader, type="image")
+_register(TASK, OODDetectionPipeline, _Loader)
+_register(FewShotSegmentationPipeline.task_name, FewShotSegmentationPipeline, _SegmenterLoader)
+_register(SelectiveClassificationPipeline.task_name, SelectiveClassificationPipeline, _SelectiveLoader)

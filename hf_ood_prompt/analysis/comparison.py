@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from .paired import (
     verdicts,
 )
 from .summary import flattery
+
+if TYPE_CHECKING:
+    from ..report.findings import Findings
 
 SUMMARY_VERSION = 1
 CLASSES_PRINTED, CLASSES_SHOWN, PHOTOS_SHOWN = 15, 200, 16
@@ -191,7 +194,14 @@ class Comparison:
         Args:
             file: Where it goes.
         """
-        from .findings import picture, write_findings
+        self._findings().write(Path(file), "The new model against the old")
+
+    def _repr_html_(self) -> str:
+        return self._findings().for_notebook()
+
+    def _findings(self) -> "Findings":
+        from ..report.findings import Findings
+        from ..report.thumbnails import picture
 
         def shown(each: Paired, row: int) -> dict[str, Any]:
             old, new = (self._classes[each.predicted[i, row]] if each.accepted[i, row] else "rejected" for i in (0, 1))
@@ -210,7 +220,7 @@ class Comparison:
         )
         tables = dict(zip(("Figures", "Changes by class, worst first"), self._tables(CLASSES_SHOWN), strict=True))
         sentences = [*self._sentences(), terms]
-        write_findings(Path(file), "The new model against the old", sentences, self._notes, tables, galleries)
+        return Findings(sentences, self._notes, tables, galleries)
 
 
 def _figure(name: str, set_name: str | None, difference: Difference) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from ..images.decoding import source_name
 from ..text import percent, printable, table
 from .batches import Batch
 from .two_samples import likeness, lowness, p_values, share_change, sizes
+
+if TYPE_CHECKING:
+    from ..report.findings import Findings
 
 SUMMARY_VERSION = 1
 CLASSES_PRINTED, CLASSES_SHOWN, EXAMPLES_PRINTED, EXAMPLES = 10, 200, 5, 16
@@ -169,15 +172,22 @@ class Drift:
         Args:
             file: Where it goes.
         """
+        self._findings().write(Path(file), "Drift")
+
+    def _repr_html_(self) -> str:
+        return self._findings().for_notebook()
+
+    def _findings(self) -> "Findings":
+        from ..report.findings import Findings
         from ..report.plots import histogram
-        from .findings import picture, write_findings
+        from ..report.thumbnails import picture
 
         facts, (usual, new) = self._summary, self._scores
         pairs = zip(self._examples, facts["examples"], strict=True) if self._has_pictures else ()
         shown = [picture(source, _decision(each), f"score {each['id_score']:.3g}") for source, each in pairs]
         galleries = {"Photos that show the change best": (facts["photos"]["new"], shown)} if shown else {}
         plot, tables = histogram(usual, new, self._cut, ("reference", "new")), self._tables(CLASSES_SHOWN)
-        write_findings(Path(file), "Drift", self._sentences(), facts["warnings"], tables, galleries, Scores=plot)
+        return Findings(self._sentences(), facts["warnings"], tables, galleries, {"Scores": plot})
 
 
 def _decision(example: dict[str, Any]) -> str:

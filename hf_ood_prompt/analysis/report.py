@@ -8,8 +8,9 @@ import numpy as np
 
 from ..metrics import roc_points
 from ..report import plots
+from ..report.learned import learning_facts, learning_sentences
 from ..report.rendering import page_templates, write_page
-from ..report.thumbnails import SIDE, gallery, mined_crops, thumbnail
+from ..report.thumbnails import SIDE, gallery, thumbnail
 from .scored import ScoredSet, ScoredSets
 from .summary import (
     class_rows,
@@ -31,7 +32,8 @@ def write_report(evaluation: ScoredSets, summary: dict[str, Any], file: Path, tr
     known = evaluation.known
     scores, threshold = known.scores[evaluation.score], evaluation.threshold
     cut = threshold.value if threshold else None
-    examples = (evaluation.training or {}).get("crops", [])
+    training = evaluation.training or {}
+    has_prompts = "num_ood_prompts" in training.get("settings", {})
     every_set = [(None, summary["id"]), *summary["shifted"].items(), *summary["ood"].items()]
     write_page(
         file,
@@ -54,8 +56,8 @@ def write_report(evaluation: ScoredSets, summary: dict[str, Any], file: Path, tr
         rejected=_gallery(evaluation, known, -scores, scores < (np.inf if cut is None else cut)),
         misclassified=None if known.correct is None else _gallery(evaluation, known, scores, ~known.correct),
         looked=_where_it_looked(evaluation),
-        has_crops=bool(examples),
-        crops=mined_crops(examples, train_images),
+        learning=learning_sentences(training) if has_prompts else [],
+        crops=learning_facts(training, evaluation.class_names, train_images),
     )
 
 

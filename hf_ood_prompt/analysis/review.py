@@ -38,6 +38,9 @@ DUPLICATE_DISTANCE = 0.01
 SMALLEST_GROUP, LARGE_GROUP = 3, 4
 # At most this share of the questions goes to groups of rejected photos, one each.
 GROUPS_SHARE = 0.25
+QUESTIONS_SHOWN = 48
+GROUPS_SHOWN = 10
+SHOWN_OF_A_GROUP = 6
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,25 @@ class Review(list[Question]):
         super().__init__(questions)
         self.groups = list(groups)
         self.conditions_changed = conditions_changed
+
+    def _repr_html_(self) -> str:
+        from ..report.findings import Findings
+        from ..report.thumbnails import picture
+
+        def shown(questions: list[Question], most: int) -> tuple[int, list[dict[str, Any]]]:
+            items = [
+                picture(each.image, each.guess, f"image {each.index}, score {each.id_score:.3g}")
+                for each in questions[:most]
+            ]
+            return len(questions), items
+
+        sentences = [f"Photos to ask about: {len(self):,}." if self else "There is nothing to ask."]
+        if self.conditions_changed:
+            sentences.append("The camera, the light or the background seems to have changed since training.")
+        galleries = {"The questions, with the model's guesses": shown(self, QUESTIONS_SHOWN)}
+        for number, group in enumerate(self.groups[:GROUPS_SHOWN], 1):
+            galleries[f"Likely new class, group {number} of {len(self.groups)}"] = shown(group, SHOWN_OF_A_GROUP)
+        return Findings(sentences, galleries=galleries).for_notebook()
 
     def save(self, file: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the sheet that `update(answers=file)` reads once its column `answer` is filled in.

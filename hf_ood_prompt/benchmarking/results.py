@@ -18,6 +18,7 @@ from ..writing import replacing_file
 BENCHMARK_VERSION = 1
 METRICS = {"auroc": "AUROC", "fpr_at_tpr": "FPR95", "accuracy": "Accuracy"}
 SHIFTED_METRICS = {"accepted": "Accepted", "accuracy": "Accuracy", "auroc": "AUROC"}
+OWN_SCORES = ("default", "prompt_patches")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
@@ -26,7 +27,7 @@ class Benchmark:
     """What `benchmark` measured. Printed, it is a Markdown table.
 
     Attributes:
-        runs: For each run, its `shots`, `seed`, `recipe` and `held_out_classes`, and `Evaluation.summary`.
+        runs: For each run, its `shots`, `seed`, `recipe`, `backbone` and `held_out_classes`, and `Evaluation.summary`.
     """
 
     runs: list[dict[str, Any]]
@@ -40,19 +41,20 @@ class Benchmark:
         Returns:
             For each OOD `set`, number of `shots` and `score`: the means of `auroc`, `fpr_at_tpr` and the model's
             `accuracy`, from 0 to 1, and as `auroc_std` and so on their sample standard deviations over the seeds.
-            Where a recipe was named, the set "mean" is the average over several OOD sets.
+            Where a recipe was named, each row has its `recipe`, and the set "mean" is the average over several sets.
         """
         groups = defaultdict(list)
         for run in self.runs:
             for name, scores in _figures(run).items():
                 for score, metrics in scores.items():
-                    groups[name, run["shots"], score].append(metrics | {"accuracy": run["id"]["accuracy"]})
+                    key = name, run["shots"], score, run.get("recipe")
+                    groups[key].append(metrics | {"accuracy": run["id"]["accuracy"]})
         rows, sets = [], list(_figures(self.runs[0]))
-        for name, shots, score in sorted(groups, key=lambda key: (sets.index(key[0]), key[1])):
+        for name, shots, score, recipe in sorted(groups, key=lambda key: (sets.index(key[0]), key[1])):
             row = {"set": name, "shots": shots, "score": score}
             for metric in METRICS:
-                row |= _over_seeds(metric, groups[name, shots, score])
-            rows.append(row)
+                row |= _over_seeds(metric, groups[name, shots, score, recipe])
+            rows.append(row | {"recipe": recipe} if recipe else row)
         return rows
 
     def shifted_rows(self) -> list[dict[str, Any]]:
@@ -66,26 +68,44 @@ class Benchmark:
         for run in self.runs:
             for shifted, own in run.get("shifted", {}).items():
                 for name, metrics in own["ood"].items():
-                    groups[shifted, name, run["shots"], run["score"]].append(own | metrics)
+                    groups[shifted, name, run["shots"], run["score"], run.get("recipe")].append(own | metrics)
         rows = []
-        for (shifted, name, shots, score), figures in groups.items():
+        for (shifted, name, shots, score, recipe), figures in groups.items():
             row = {"shifted": shifted, "set": name, "shots": shots, "score": score}
             for metric in SHIFTED_METRICS:
                 row |= _over_seeds(metric, figures)
-            rows.append(row)
+            rows.append(row | {"recipe": recipe} if recipe else row)
         return sorted(rows, key=lambda row: (row["shifted"], row["set"], row["shots"]))
 
+    def _run_of(self, row: dict[str, Any]) -> dict[str, Any]:
+        return next(run for run in self.runs if run.get("recipe") == row.get("recipe"))
+
+    def _origin(self, row: dict[str, Any]) -> dict[str, str]:
+        """The columns that tell the recipes apart. Each has a backbone of its own, unless one was given."""
+        columns = {"Recipe": row["recipe"]} if "recipe" in row else {}
+        if len({run.get("backbone") for run in self.runs}) > 1:
+            columns["Backbone"] = self._run_of(row)["backbone"]
+        return columns
+
+    def _score_title(self, row: dict[str, Any]) -> str:
+        """Beside a recipe, "default" would read as the recipe of that name."""
+        return "own" if "recipe" in row and row["score"] in OWN_SCORES else row["score"]
+
     def __str__(self) -> str:
-        lines = [["OOD set", "Shots", "Score", *METRICS.values()]]
-        for row in self.rows():
+        rows = self.rows()
+        titles = list(self._origin(rows[0]))
+        lines = [["OOD set", "Shots", *titles, "Score", *METRICS.values()]]
+        for row in rows:
             figures = [_cell(row, metric) for metric in METRICS]
-            if row["score"] != self.runs[0]["score"]:
+            if row["score"] != self._run_of(row)["score"]:
                 figures[-1] = ""  # The label does not depend on the score.
-            lines.append([as_text(row["set"]), str(row["shots"]), as_text(row["score"]), *figures])
-        shifted = [["Shifted set", "OOD set", "Shots", *SHIFTED_METRICS.values()]]
+            names = [row["set"], row["shots"], *self._origin(row).values(), self._score_title(row)]
+            lines.append([*map(as_text, names), *figures])
+        shifted = [["Shifted set", "OOD set", "Shots", *titles, *SHIFTED_METRICS.values()]]
         for row in self.shifted_rows():
             figures = [_cell(row, metric) for metric in SHIFTED_METRICS]
-            shifted.append([as_text(row["shifted"]), as_text(row["set"]), str(row["shots"]), *figures])
+            names = [row["shifted"], row["set"], row["shots"], *self._origin(row).values()]
+            shifted.append([*map(as_text, names), *figures])
         return "\n\n".join(_markdown(table) for table in (lines, shifted) if table[1:])
 
     def _repr_markdown_(self) -> str:
@@ -118,7 +138,9 @@ class Benchmark:
         from ..report.plots import COLOURS
 
         check_choice("kind of plot", Path(file).suffix.lower(), PLOT_SUFFIXES)
-        rows = self.rows()
+        rows = [
+            row | {"score": ", ".join([*self._origin(row).values(), self._score_title(row)])} for row in self.rows()
+        ]
         sets, counts, scores = (list(dict.fromkeys(row[key] for row in rows)) for key in ("set", "shots", "score"))
         with rc_context({"text.parse_math": False}):
             figure = Figure(figsize=(2.4 + 3.6 * len(sets), 1.4 + 0.3 * len(scores)), layout="constrained")

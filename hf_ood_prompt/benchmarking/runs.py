@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import product
+from pathlib import PurePath
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
@@ -22,12 +23,12 @@ from ..data.unknown import split_unknown
 from ..detection.head import DEFAULT, GL_MCM
 from ..embedding.image_set import ImageSet, with_unknown_apart
 from ..errors import InputError, OODPromptWarning, check_range, quoted, warn
-from ..idlike.arguments import IDLikeTrainingArguments
 from ..idlike.config import IDLikeConfig
 from ..idlike.modeling import IDLikeCLIP
 from ..idlike.trainer import IDLikeTrainer
 from ..images.sources import Images, image_sources
 from ..progress import progress_bar
+from .recipes import Settings, for_each_recipe
 from .results import Benchmark
 
 HELD_OUT_CLASSES = "held-out classes"
@@ -47,13 +48,15 @@ def benchmark(
     score: ScoreChoice = None,
     crops: int | None = None,
     readable_names: Mapping[str, str] | None = None,
-    recipe: str | None = None,
+    recipe: str | Sequence[str] | None = None,
     keep: int | None = None,
     ood_prompts: int | None = None,
     steps: int | None = None,
+    background_top_k: int | None = None,
+    lambda_background: float | None = None,
     **options: Unpack[BackboneOptions],
 ) -> Benchmark:
-    """Train for each seed and number of shots, and measure every score.
+    """Train for each recipe, seed and number of shots, and measure every score.
 
     Args:
         data: Labelled photos, as `load_images` takes them.
@@ -67,11 +70,14 @@ def benchmark(
         score: As for `evaluate`. By default, every score but ODIN. Your own functions are measured beside them.
         crops: As for training; 0 is the quick way.
         readable_names: What the text encoder reads, by class name.
-        recipe: As for training. Naming one gives the paper's table: that recipe's own score beside the zero-shot
-            baselines, on each OOD set and on average over them.
+        recipe: One or several, as for training. Naming any gives the paper's table: each recipe's own score beside the
+            zero-shot baselines, on each OOD set and on average over them. All train on the same photos, and each
+            takes those of the settings that it has a use for.
         keep: As for training.
         ood_prompts: As for training.
         steps: As for training.
+        background_top_k: As for training.
+        lambda_background: As for training.
         **options: Those of `IDLikeCLIP.from_backbone`.
 
     Returns:
@@ -81,7 +87,11 @@ def benchmark(
         InputError: There are too few classes, or no photos are left to measure on.
     """
     counts = sorted({shots} if isinstance(shots, int) else set(shots))
-    check_range("The number of runs", seeds * len(counts), 1, MOST_RUNS)
+    recipes = for_each_recipe(
+        recipe, Settings(None, crops, keep, ood_prompts, steps, background_top_k, lambda_background)
+    )
+    total = len(recipes) * seeds * len(counts)
+    check_range("The number of runs", total, 1, MOST_RUNS)
     check_range("shots", counts[0], 1, defaults.MAX_CLASSES)
     photos, test = load_images(data), None if id_images is None else load_images(id_images, default_split="test")
     photos, outliers = split_unknown(photos)
@@ -100,26 +110,13 @@ def benchmark(
     moved = [_of_classes(shifted, names, train.features["label"].names) for train, _, _ in plans]
     texts = IDLikeConfig(class_names=names, readable_names=dict(readable_names or {})).readable_names
     runs, said = [], set[str]()
-    with progress_bar("Benchmark", seeds * len(counts), "run") as bar, TemporaryDirectory() as scratch:
-        for (seed, (train, known, unknown)), count in product(enumerate(plans), counts):
+    with progress_bar("Benchmark", total, "run") as bar, TemporaryDirectory() as scratch:
+        for settings in recipes:
+            settings.check(min((train.features["label"].names for train, _, _ in plans), key=len), scratch)
+        for settings, (seed, (train, known, unknown)), count in product(recipes, enumerate(plans), counts):
             classes = train.features["label"].names
-            config = IDLikeConfig(
-                class_names=classes,
-                recipe=recipe or "default",
-                num_ood_prompts=ood_prompts,
-                readable_names={n: texts[n] for n in classes if n in texts},
-            )
-            args = IDLikeTrainingArguments(
-                scratch,
-                shots=count,
-                seed=seed,
-                crops=crops,
-                keep=keep,
-                max_steps=-1 if steps is None else steps,
-                economical=ood_prompts is None,
-                save_strategy="no",
-                disable_tqdm=True,
-            )
+            config = settings.config(classes, texts)
+            args = settings.arguments(scratch, shots=count, seed=seed)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", OODPromptWarning)
                 model = IDLikeCLIP.from_backbone(backbone, config, **options)
@@ -137,9 +134,8 @@ def benchmark(
                 said.add(message)
                 warn(message)
             held_out = [name for name in names if name not in classes]
-            runs.append(
-                {"shots": count, "seed": seed, "recipe": recipe, "held_out_classes": held_out, **evaluation.summary()}
-            )
+            facts = {"shots": count, "seed": seed, "recipe": settings.recipe, "held_out_classes": held_out}
+            runs.append(facts | {"backbone": PurePath(model.backbone.name or "").name} | evaluation.summary())
             bar.update()
     return Benchmark(runs)
 

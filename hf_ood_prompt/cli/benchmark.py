@@ -31,11 +31,13 @@ def benchmark(
     ] = None,
     crops: Annotated[int | None, Option(help="Random crops of each photo, as in `train`. 0 is fastest.")] = None,
     recipe: Annotated[
-        str | None, Option(help=f"{options.RECIPES} With it, the results are laid out as in the paper.")
+        list[str] | None, Option(help=f"{options.RECIPES} Repeatable. With it, the table is laid out as in the paper.")
     ] = None,
     keep: Annotated[int | None, Option(help="How many crops to keep, as in `train`.")] = None,
     ood_prompts: Annotated[int | None, Option(help="How many prompts to learn for unknown things.")] = None,
     steps: Annotated[int | None, Option(help="How many training steps to take.")] = None,
+    background_top_k: options.BackgroundTopK = None,
+    lambda_background: options.LambdaBackground = None,
     names: options.Names = None,
     json_file: options.JsonFile = None,
     csv: Annotated[Path | None, Option(help="Also write the table here.")] = None,
@@ -79,6 +81,8 @@ def benchmark(
         keep=keep,
         ood_prompts=ood_prompts,
         steps=steps,
+        background_top_k=background_top_k,
+        lambda_background=lambda_background,
         readable_names=read_names(names, photos),
         revision=backbone_revision,
         dtype=dtype,

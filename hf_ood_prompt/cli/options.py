@@ -38,6 +38,11 @@ Root = Annotated[
     Path | None, Option(help="Where the paths in image lists start. [default: each list's folder]", metavar="DIR")
 ]
 RECIPES = "How to train: default, paper (the ID-like paper's settings), or that paper's baselines coop and locoop."
+BackgroundTopK = Annotated[
+    int | None,
+    Option(help="In locoop, a patch is background if the class is not among its K best. [default: a fifth of them]"),
+]
+LambdaBackground = Annotated[float | None, Option(help="The weight of locoop's background loss. [default: 0.25]")]
 Negatives = Annotated[Path | None, Option(help="A text file of words for things to reject, one on each line.")]
 Veto = Annotated[
     list[str] | None,

@@ -4,9 +4,9 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from ..errors import InputError, check_writable, quoted
+from ..errors import InputError, check_writable, quoted, warn
 from . import options
 from .output import Format, stream_rows
 
@@ -17,7 +17,7 @@ EXPLAINED = ["margin", "terms", "nearest", "against"]
 
 def predict(
     model: options.ModelOrExport,
-    paths: options.Paths,
+    paths: Annotated[list[str], Argument(help="Images, folders to search, or image lists.", metavar="PATH...")],
     form: FormatOption = Format.table,
     score: options.ScoreName = None,
     top_k: Annotated[int | None, Option(min=1, help="Also give the N most likely classes.", metavar="N")] = None,
@@ -29,6 +29,7 @@ def predict(
     heatmaps: Annotated[
         Path | None, Option(help="Draw where the model looked in each photo, into DIR.", metavar="DIR")
     ] = None,
+    root: options.Root = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     encoder: options.Encoder = None,
@@ -38,6 +39,7 @@ def predict(
     """Label each image, and say whether it is none of the known classes."""
     from ..auto import load_predictor
 
+    paths = with_listed_files(paths, root)
     files = image_files(paths, "--copy-to" if copy_to else "--heatmaps" if heatmaps else None)
     for folder in filter(None, (copy_to, heatmaps)):
         files = _outside(folder, paths, files)
@@ -76,6 +78,36 @@ def predict(
         *["action"] * has_action,
     ]
     print_predictions(results, detector.class_names, columns, form, action)
+
+
+def with_listed_files(paths: list[str], root: Path | None) -> list[str]:
+    """Each image list or table gives way to the files that it names. Its labels are not read."""
+    from ..data.tables import names_a_table
+
+    lists = {path for path in paths if names_a_table(path) and Path(path).is_file()}
+    if not lists:
+        if root is not None:
+            raise InputError("--root says where the paths in an image list start, and no list was given.")
+        return paths
+    from ..data.label_table import read_label_table
+
+    # The shell's `photos/*` also brings that folder's notes, and its own table of the same photos.
+    images = {Path(path).absolute() for path in paths if path not in lists}
+    files = []
+    for path in paths:
+        if path not in lists:
+            files.append(path)
+            continue
+        try:
+            listed, _ = read_label_table(Path(path), labelled=False, root=root)
+        except InputError as error:
+            if not images:
+                raise
+            warn(f"Could not read {path!r} as an image list: {error}")
+            files.append(path)  # It is then reported like any other unreadable file.
+        else:
+            files += [str(file) for file in listed if file.absolute() not in images]
+    return files
 
 
 def image_files(paths: list[str], needs_files: str | None = None) -> Iterator[Any]:

@@ -33,6 +33,8 @@ def train(
     ] = None,
     steps: Annotated[int | None, Option(help=f"How many training steps to take. {FROM_RECIPE}")] = None,
     learning_rate: Annotated[float | None, Option(help=f"The learning rate of the prompts. {FROM_RECIPE}")] = None,
+    background_top_k: options.BackgroundTopK = None,
+    lambda_background: options.LambdaBackground = None,
     negatives: options.Negatives = None,
     words: Annotated[
         int | None,

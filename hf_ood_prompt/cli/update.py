@@ -118,7 +118,7 @@ def review(
     model: options.Model,
     paths: Annotated[
         list[str] | None,
-        Argument(help="Images, or folders to search. With --suspects, only if they were moved.", metavar="PATH..."),
+        Argument(help="Images, folders or image lists. With --suspects, only if they were moved.", metavar="PATH..."),
     ] = None,
     output: Annotated[Path, Option(help="The sheet to fill in.", metavar="CSV")] = Path("answers.csv"),
     count: Annotated[int, Option(help="How many photos to ask about.")] = defaults.REVIEW_COUNT,
@@ -126,6 +126,7 @@ def review(
     suspects: Annotated[bool, Option("--suspects", help="Ask about the model's own doubtful photos.")] = False,
     groups: Annotated[Path | None, Option(help="Also write a sheet of the likely new classes.", metavar="CSV")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier sheet.")] = False,
+    root: options.Root = None,
     revision: options.Revision = None,
     backbone: options.Backbone = None,
     encoder: options.Encoder = None,
@@ -135,7 +136,7 @@ def review(
     """Choose the photos whose labels would teach the model most, and write a sheet to fill in."""
     from ..analysis.answers import check_new_sheet
     from ..auto import load_detector
-    from .predict import image_files
+    from .predict import image_files, with_listed_files
 
     if suspects and (random or groups):
         raise InputError("--random and --groups are for new photos, and --suspects is for the model's own. Choose one.")
@@ -148,6 +149,7 @@ def review(
     check_writable(output, groups)
     for sheet in filter(None, (output, groups)):
         check_new_sheet(sheet, overwrite)
+    paths = with_listed_files(paths or [], root)
     files = list(image_files(paths, "A sheet of questions")) if paths else []
     detector = load_detector(
         model, revision=revision, backbone=backbone, encoder=encoder, dtype=dtype, device=device, inference_only=True
@@ -164,15 +166,25 @@ def review(
     if questions.conditions_changed:
         print(
             "The camera, the light or the background seems to have changed since training. The first questions are "
-            "about each class in turn, and your answers to them mend that."
+            "about each class in turn, since those answers can mend that."
         )
     for number, group in enumerate(questions.groups[:GROUPS_SHOWN], 1):
         examples = ", ".join(str(each.path) for each in group[:3])
         print(printable(f"Likely new class, group {number}: {len(group)} rejected photos, such as {examples}"))
     say(
         f"Wrote {len(questions)} questions to {output}. In the column `answer`, type a class, new or known, or "
-        f"`unknown`. Then give the sheet to `{'calibrate --precision' if random else 'update --answers'}`."
+        f"`unknown`. {'Then give the sheet to `calibrate --precision`.' if random else _use_of_answers(detector)}"
     )
+
+
+def _use_of_answers(detector: Any) -> str:
+    from ..fewshot.detector import FewShotDetector
+
+    if not isinstance(detector, FewShotDetector) or detector.head.patch_score:
+        return "This kind of model cannot learn from a sheet, so correct your training photos by it, and train again."
+    if not detector.has_examples:
+        return "This copy came without its examples, so only the folder where it was trained can learn from the sheet."
+    return "Then give the sheet to `update --answers`."
 
 
 def _ask_about_suspects(detector: Any, files: list[Any], count: int, output: Path, overwrite: bool) -> None:
@@ -191,5 +203,5 @@ def _ask_about_suspects(detector: Any, files: list[Any], count: int, output: Pat
         return
     say(
         f"Wrote {sum(bool(each.path) for each in asked)} of {len(found)} doubtful photos to {output}. In the column "
-        "`answer`, type each one's right class, or `unknown`. Then give the sheet to `update --answers`."
+        f"`answer`, type each one's right class, or `unknown`. {_use_of_answers(detector)}"
     )

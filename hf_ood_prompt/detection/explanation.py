@@ -117,10 +117,18 @@ class Explanation:
         """As JSON."""
         return asdict(self) | {"class_fit": self.class_fit}
 
-    def __str__(self) -> str:
+    def _verdict(self) -> str:
         verdict = f"unknown (closest: {self.label})" if self.is_ood else self.label
-        verdict += " (not sure: ask)" * (self.action == "ask")
-        return "\n  ".join([printable(verdict), ranking_text(self.top), *self.reasons()])
+        return f"{verdict} (not sure: ask)" if self.action == "ask" else verdict
+
+    def __str__(self) -> str:
+        return "\n  ".join([printable(self._verdict()), ranking_text(self.top), *self.reasons()])
+
+    def _repr_html_(self) -> str:
+        from ..report.findings import Findings
+
+        ranking = [["class", "confidence"], *([each.label, f"{each.confidence:.3f}"] for each in self.top)]
+        return Findings([self._verdict(), *self.reasons()], tables={"The best classes": ranking}).for_notebook()
 
     def reasons(self) -> list[str]:
         """In lines of words."""

@@ -50,7 +50,12 @@ def quality_lines(quality: Mapping[str, Any]) -> list[str]:
     lines = [f"The score relies on {', '.join(shares) or 'the learned prompts alone'}."]
     if quality["accuracy"] is None:
         return [*lines, "With at most one photo a class, the accuracy cannot be estimated.", HOW_TO_MEASURE]
-    photos = "held-out photos" if quality["held_out"] else "photos, each left out in turn"
+    if quality["held_out"]:
+        photos = "held-out photos"
+    elif quality["relies_on"]:
+        photos = "photos, each left out in turn"
+    else:  # Leaving a photo out refits the terms, and not the prompts.
+        photos = "photos, which is optimistic, since they include those that the prompts learned from"
     lines.append(f"Accuracy on {quality['photos']} {photos}: {percent(quality['accuracy'])}%.")
     return [*lines, HOW_TO_MEASURE]
 

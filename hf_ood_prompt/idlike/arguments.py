@@ -15,6 +15,7 @@ from .methods.base import PromptMethod
 # Where a recipe names no learning rate, it is this share of the token embeddings' standard deviation.
 RELATIVE_LEARNING_RATE = 0.2
 ECONOMICAL_STEPS = 2
+LOSS_SETTINGS = ("out_loss", "lambda_out", "lambda_div", "background_top_k", "lambda_background")
 FALLBACKS = {"weight_decay": 0.01, "lr_scheduler_type": "constant", "optim": TrainingArguments.optim}
 
 
@@ -30,6 +31,9 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         out_loss: "eq4" or "eq5", the paper's two forms of the loss on outliers.
         lambda_out: The weight of that loss.
         lambda_div: The weight of the loss that keeps the OOD prompts apart.
+        background_top_k: In LoCoOp, a patch is background if its photo's class is not among this many best classes of
+            the patch. By default a fifth of the classes.
+        lambda_background: The weight of LoCoOp's loss on those patches. By default 0.25.
         per_device_train_batch_size: Photos in a step, each with its 2Q crops. Several processes share out the prompts
             to encode, not the photos, so it is also the size of the whole step.
         tpr: The share of known photos that the threshold accepts.
@@ -59,14 +63,16 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
 
     words: int | None = None
     economical: bool = False
+    background_top_k: int | None = None
+    lambda_background: float | None = None
 
     def __post_init__(self) -> None:
         # The parent needs these now, and a recipe may still replace them.
         self._left_open = [name for name in FALLBACKS if getattr(self, name) is None]
         self.__dict__.update({name: FALLBACKS[name] for name in self._left_open})
         super().__post_init__()
-        self._check_counts("shots")
-        self._check_weights("lambda_out", "lambda_div")
+        self._check_counts("shots", "background_top_k")
+        self._check_weights("lambda_out", "lambda_div", "lambda_background")
         if self.words is not None:
             check_range("words", self.words, 0, MAX_COUNT)
         if self.out_loss is not None:
@@ -101,6 +107,16 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         check_mining_settings(crops, keep, self.seed)
         return crops, keep
 
+    def _chosen_loss_settings(self) -> list[str]:
+        return [name for name in LOSS_SETTINGS if getattr(self, name) != getattr(IDLikeTrainingArguments, name)]
+
+    def _check_top_k(self, classes: int) -> None:
+        if self.background_top_k is not None and self.background_top_k >= classes:
+            raise InputError(
+                f"With background_top_k={self.background_top_k} and {classes} classes, no patch would be background. "
+                "Give a number under that of the classes."
+            )
+
     def _asks_for_steps(self) -> bool:
         lengths = (self.num_train_epochs, self.per_device_train_batch_size)
         if any(each is not None for each in (*lengths, self.learning_rate, self.out_loss)):
@@ -128,6 +144,8 @@ class IDLikeTrainingArguments(DetectorTrainingArguments):
         of_outliers = (self.out_loss, self.lambda_out, self.lambda_div)
         if not recipe.keep and of_outliers != (None, type(self).lambda_out, type(self).lambda_div):
             raise InputError("This recipe mines no outliers, so it has no use for out_loss, lambda_out or lambda_div.")
+        if not recipe.regularises_background and (self.background_top_k, self.lambda_background) != (None, None):
+            raise InputError("Only the locoop recipe has a use for background_top_k and lambda_background.")
         args.words = 0 if recipe.decides_alone else self.words
         args.economical = self.economical and not recipe.decides_alone and not self._asks_for_steps()
         if args.economical:

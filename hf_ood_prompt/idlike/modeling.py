@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import torch
 from peft import PeftModel
@@ -28,11 +28,15 @@ from ..hub.shareable import Shareable
 from ..hub.storage import home_of, stamp_of
 from ..hub.transfer import reading_model
 from ..hub.weights import expects_detector
+from ..images.sources import Images, image_sources
 from .adapter import IDLikeAdapter
 from .config import IDLikeConfig
 from .files import read_config, write_adapter
 from .outputs import IDLikeOutput
 from .tuner import SoftTokenEmbedding
+
+if TYPE_CHECKING:
+    from .learned import LearnedPrompts
 
 
 class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
@@ -228,6 +232,21 @@ class IDLikeCLIP(FewShotDetector, Shareable, PeftModel):
             [K + C, D], of unit length.
         """
         return self._adapter.encode_prompts(dtype, shared)
+
+    def learned_prompts(self, train_images: Images | None = None) -> "LearnedPrompts":
+        """What the last training did: each OOD prompt's nearest words and crops, and the mined crops.
+
+        Args:
+            train_images: The training photos, if they were moved or are no files. They only serve to draw the crops.
+
+        Returns:
+            A view to print, or to show in a notebook. If no prompts were learned, it says so.
+        """
+        from .learned import LearnedPrompts
+
+        training = self._head.training if self._head else None
+        photos = None if train_images is None else image_sources(train_images)
+        return LearnedPrompts(training or {}, self.class_names, photos)
 
     def forward(
         self, pixel_values: Tensor | None = None, image_embeds: Tensor | None = None, shared: bool = False

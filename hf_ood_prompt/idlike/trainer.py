@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from peft import PeftModel
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 from transformers.trainer_utils import TrainOutput
 
 from ..backbones.precision import autocast
@@ -21,22 +22,26 @@ from ..detection.thresholds import photos_needed, withdrawal
 from ..distributed import map_shares
 from ..embedding.embedder import Subset
 from ..embedding.image_set import ImageSet
-from ..errors import InputError, warn
+from ..errors import InputError, quoted, warn
 from ..fewshot.answers import without_answered
 from ..fewshot.examples import Examples, Photo, WordSearch
 from ..fewshot.fit import fit_head
 from ..fewshot.head import FewShotHead
 from ..fewshot.quality import quality_text, quality_warnings
+from ..fewshot.support import Words
 from ..fewshot.suspects import warn_of_suspects
 from ..fewshot.weights import LEARNED, TERMS, WORDS
 from ..fewshot.words import clean_words, texts_matter, usable_words, with_negatives, with_searches
 from ..progress import forecasting, say
 from ..training.photos import TrainingPhotos
 from ..training.trainer import DetectorTrainer
-from .arguments import IDLikeTrainingArguments
+from .arguments import LOSS_SETTINGS, IDLikeTrainingArguments
 from .data import IDLikeData, PatchViews
 from .files import write_adapter
+from .methods.locoop import top_k_of
 from .modeling import IDLikeCLIP
+from .nearest import nearest_words, with_nearest_crops, words_towards
+from .schedule import after_constant_warmup
 
 # Which `cross_entropy` passes over.
 OUTLIER_LABEL = -100
@@ -49,6 +54,7 @@ RECORDED_ARGUMENTS = (
     *("shots", "seed", "crops", "keep", "out_loss", "lambda_out", "lambda_div"),
     *("learning_rate", "weight_decay", "per_device_train_batch_size"),
 )
+OPTIMISER_SETTINGS = ("learning_rate", "weight_decay")
 
 
 class IDLikeTrainer(DetectorTrainer):
@@ -85,6 +91,10 @@ class IDLikeTrainer(DetectorTrainer):
         self.negatives = clean_words(negatives, model.backbone)
         self.vetoed_words = clean_words(vetoed_words, model.backbone)
         self.method = model.active_peft_config.method
+        args._check_top_k(len(model.class_names))
+        if kwargs.get("compute_loss_func") and (unused := args._chosen_loss_settings()):
+            warn(f"{quoted(unused)} has no effect, since compute_loss_func replaces the recipe's loss.")
+        self._has_own_optimiser = bool(kwargs.get("optimizers", [None])[0] or kwargs.get("optimizer_cls_and_kwargs"))
         has_own_prompts = model._head is not None or model.active_peft_config.ood_count != self.method.num_ood_prompts
         has_own_steps = kwargs.get("compute_loss_func") or any(kwargs.get("optimizers", ()))
         if has_own_prompts or has_own_steps:
@@ -245,6 +255,22 @@ class IDLikeTrainer(DetectorTrainer):
         self.model._adapter.start_ood_prompts(list(self._words.words))
         return super()._take_steps(checkpoint, **kwargs)
 
+    def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Any:
+        is_new = self.lr_scheduler is None
+        schedule = super().create_scheduler(num_training_steps, optimizer)
+        if is_new and isinstance(schedule, LambdaLR) and (rate := self._first_epoch_rate()):
+            batches = math.ceil(len(self.data.labels) / self.args.train_batch_size)
+            epoch = math.ceil(batches / self.args.gradient_accumulation_steps)
+            # A run that is cut to an epoch or less must still learn.
+            self.lr_scheduler = after_constant_warmup(schedule, rate, min(epoch, num_training_steps // 2))
+        return self.lr_scheduler
+
+    def _first_epoch_rate(self) -> float | None:
+        """It belongs to the recipe's schedule, so a schedule or a warm-up of the user's replaces it."""
+        args = self.args
+        is_recipes = args.lr_scheduler_type == self.method.arguments.get("lr_scheduler_type", "constant")
+        return self.method.first_epoch_rate if is_recipes and not args.warmup_steps else None
+
     def training_step(self, model: torch.nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         rows = [int(row) for row in inputs["rows"]]
         return super().training_step(
@@ -268,9 +294,11 @@ class IDLikeTrainer(DetectorTrainer):
         return self._fit(self._examples) if self.is_in_train else super()._head_to_evaluate()
 
     def _fit(self, examples: Examples) -> FewShotHead:
+        return self._fit_with_prompts(self.model._adapter.with_prompts(examples, distributed=True))
+
+    def _fit_with_prompts(self, examples: Examples) -> FewShotHead:
         adapter = self.model._adapter
         policy = ThresholdPolicy(float(str(self.args.tpr)))
-        examples = adapter.with_prompts(examples, distributed=True)
         fitted = fit_head(examples, policy, adapter.last_fit, self.data.crops_of(examples.shots))
         adapter.take_with_prompts(fitted)
         return fitted.head
@@ -287,7 +315,12 @@ class IDLikeTrainer(DetectorTrainer):
             if not has_crops:
                 record["settings"] |= {"crops": 0, "keep": 0}
         record["settings"]["shots"] = int(np.bincount(data.photos.shots.labels).max())
-        head = self._fit(replace(self._examples, training=record))
+        examples = self.model._adapter.with_prompts(self._examples, distributed=True)
+        ood_prompts = examples.prompts[len(examples.classes) :]
+        if self.state.global_step and len(ood_prompts):
+            record["prompt_words"] = nearest_words(ood_prompts, self._vocabulary(ood_prompts))
+            record["crops"] = with_nearest_crops(record["crops"], ood_prompts, data.mined, data.labels)
+        head = self._fit_with_prompts(replace(examples, training=record))
         if head.patch_score:
             self._set_patch_threshold(head)
         if self._head_before:
@@ -296,6 +329,15 @@ class IDLikeTrainer(DetectorTrainer):
         for message in quality_warnings(head.quality or {}):
             warn(message)
         self._record_results()
+
+    def _vocabulary(self, ood_prompts: Tensor) -> Words:
+        """To describe the OOD prompts with: the words that training tried, or else some that no decision reads."""
+        examples = self._examples
+        wants_none = self.args.words == 0 and not self.method.decides_alone
+        if examples.candidates.words or wants_none:
+            return examples.candidates
+        texts = self.model.active_peft_config.class_texts
+        return words_towards(ood_prompts, texts, examples.zero_shot, self.model.backbone)
 
     def _set_patch_threshold(self, head: FewShotHead) -> None:
         """On the photos themselves, since their features hold no patches."""
@@ -317,7 +359,29 @@ class IDLikeTrainer(DetectorTrainer):
     def _settings(self) -> dict[str, Any]:
         adapter = {name: getattr(self.model.active_peft_config, name) for name in RECORDED_CONFIG}
         unused = () if self.method.keep else ("keep", "out_loss", "lambda_out", "lambda_div")
-        return adapter | {name: getattr(self.args, name) for name in RECORDED_ARGUMENTS if name not in unused}
+        settings = adapter | {name: getattr(self.args, name) for name in RECORDED_ARGUMENTS if name not in unused}
+        if self.method.regularises_background:
+            settings["background_top_k"] = top_k_of(self.args.background_top_k, len(self.model.class_names))
+            settings["lambda_background"] = self.args.lambda_background
+        if rate := self._first_epoch_rate():
+            settings["first_epoch_rate"] = rate
+        return settings
+
+    def _training_record(self) -> dict[str, Any]:
+        """With only the settings that had an effect, since the card lists them."""
+        record = super()._training_record()
+        unused: list[str] = []
+        if not self.state.global_step:
+            unused += [*LOSS_SETTINGS, *OPTIMISER_SETTINGS, "per_device_train_batch_size"]
+        elif self.compute_loss_func:
+            unused += LOSS_SETTINGS
+            record["settings"]["loss"] = "a compute_loss_func of the owner's"
+        if self._has_own_optimiser:
+            unused += OPTIMISER_SETTINGS
+        if self.state.global_step < 2 or not self._created_lr_scheduler:
+            unused.append("first_epoch_rate")
+        record["settings"] = {name: value for name, value in record["settings"].items() if name not in unused}
+        return record
 
     def _start_facts(self) -> Any:
         config = self.model.active_peft_config

@@ -28,6 +28,17 @@ def thumbnail(image: Image.Image, side: int = SIDE) -> str:
     return data_uri(picture, "jpeg")
 
 
+def picture(source: ImageSource, title: str, *lines: str) -> dict[str, Any]:
+    """An item of a gallery in `Findings`. A result can outlive its photos, so one that is gone is shown as grey."""
+    try:
+        image = decode_image(source, min_side=SIDE)
+    except UnreadableImageError:
+        image = Image.new("RGB", (SIDE, SIDE), "lightgrey")
+        lines = (*lines, "can no longer be read")
+    file = "/".join(PurePath(source_name(source)).parts[-2:])
+    return {"picture": thumbnail(image), "file": file, "title": title, "lines": lines}
+
+
 def gallery(
     images: ImageSet,
     names: Sequence[str],
@@ -61,9 +72,10 @@ def mined_crops(examples: Sequence[Mapping[str, Any]], train_images: Any) -> lis
             image = decode_image(photos[example["digest"]], min_side=4 * SIDE)
             crops = {
                 end: [
-                    {**crop, "picture": thumbnail(cut_view(image, View(*crop["box"]), SIDE))} for crop in example[end]
+                    {**crop, "picture": thumbnail(cut_view(image, View(*crop["box"]), SIDE))}
+                    for crop in example.get(end, ())
                 ]
-                for end in ("id", "outlier")
+                for end in ("id", "outlier", "near")
             }
             rows.append({"label": example["label"], "picture": thumbnail(image), **crops})
     return rows

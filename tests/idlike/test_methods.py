@@ -45,17 +45,21 @@ def test_a_baseline_learns_and_scores_by_its_formula(backbone, photos, folders, 
     assert model.evaluate(folders.test).summary()["id"]["accepted"] in (18 / 21, 19 / 21)  # Two photos nearly tie.
 
 
-def test_locoops_loss_by_hand():
+@pytest.mark.parametrize(
+    ("given", "k", "factor"), [({}, 2, 0.25), ({"background_top_k": 5, "lambda_background": 2}, 5, 2)]
+)
+def test_locoops_loss_by_hand(given, k, factor, tmp_path):
     rng = torch.manual_seed(0)
     prompts, patches = (normalize(torch.randn(*shape, 6, generator=rng), dim=-1) for shape in ((10,), (4, 5)))
     outputs, labels = SimpleNamespace(logits=torch.randn(4, 10, generator=rng), prompt_embeds=prompts), torch.arange(4)
-    terms = RECIPES["locoop"].loss(outputs, {"scale": 3, "patch_embeds": patches, "labels": labels}, None)
+    args = IDLikeTrainingArguments(tmp_path, **given).resolved(RECIPES["locoop"], 1.0)
+    terms = RECIPES["locoop"].loss(outputs, {"scale": 3, "patch_embeds": patches, "labels": labels}, args)
     shares = softmax(3 * patches @ prompts.T, axis=-1)
-    background = [entropy(p) for label, photo in enumerate(shares) for p in photo if label not in p.argsort()[-2:]]
-    expected = cross_entropy(outputs.logits, labels) - 0.25 * np.mean(background)
+    background = [entropy(p) for label, photo in enumerate(shares) for p in photo if label not in p.argsort()[-k:]]
+    expected = cross_entropy(outputs.logits, labels) - factor * np.mean(background)
     assert float(sum(weight * value for weight, value in terms.values())) == pytest.approx(float(expected), abs=1e-5)
     own = {"scale": 3, "patch_embeds": prompts[:4, None], "labels": labels}
-    assert RECIPES["locoop"].loss(outputs, own, None)["loss_background"][1] == 0
+    assert RECIPES["locoop"].loss(outputs, own, args)["loss_background"][1] == 0
 
 
 def test_both_baselines_see_the_same_crop_in_an_epoch(clip, photos, tmp_path):

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from huggingface_hub import ModelCard
+from transformers import pipeline
 
 from hf_ood_prompt import InputError, OODPromptWarning, SelectiveZeroShot
 from hf_ood_prompt.backbones.loading import open_backbone
@@ -40,6 +41,17 @@ def fitted(clip, data):
     model = SelectiveZeroShot.fit(data / "seen", data / "table.csv", clip)
     model.save_pretrained(data / "model")
     return model
+
+
+def test_the_pipeline_gives_what_predict_gives(fitted, data):
+    table, photos = data / "table.csv", data / "unseen"
+    for source in (str(data / "model"), fitted):
+        classify = pipeline("selective-classification", model=source, attributes=table, coverage=0.2)
+        assert classify(photos) == [each._asdict() for each in fitted.predict(photos, table, coverage=0.2)]
+    (expected,) = fitted.predict(photos / "Red/0.png", table, risk=0.9, explain=1)
+    assert classify(photos / "Red/0.png", risk=0.9, explain=1) == expected._asdict()
+    with pytest.raises(InputError, match="attributes="):
+        pipeline("selective-classification", model=fitted)(photos)
 
 
 def test_it_names_classes_that_it_never_saw_and_says_why(fitted, data):

@@ -32,6 +32,7 @@ class PromptMethod(PromptScores, ABC):
         needs_patches: Whether `batch` also holds `patch_embeds`.
         arguments: Defaults for fields of `IDLikeTrainingArguments`, by name.
         steps: The length of a run, in place of epochs.
+        first_epoch_rate: A constant learning rate for a first epoch, before the recipe's own schedule.
         decides_alone: Whether `score` is the whole default score, and not one term beside the shots and the names.
     """
 
@@ -45,7 +46,12 @@ class PromptMethod(PromptScores, ABC):
     needs_patches: bool = False
     arguments: Mapping[str, Any] = field(default_factory=dict)
     steps: int | None = None
+    first_epoch_rate: float | None = None
     decides_alone: bool = True
+
+    @property
+    def regularises_background(self) -> bool:
+        return "lambda_background" in self.arguments
 
     def batch(self, data: "IDLikeData", rows: list[int], epoch: int) -> dict[str, Tensor]:
         """What one step sees. By default, another random crop of each shot in each epoch.

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 from ...detection.scores import max_softmax
 from .base import LossTerms, PromptMethod
 
+FIRST_EPOCH_RATE = 1e-5
 ARGUMENTS = {
     "optim": "sgd",
     "optim_args": "momentum=0.9",
@@ -27,4 +28,4 @@ class CoOp(PromptMethod):
         return max_softmax(id_logits, temperature=scale)
 
 
-COOP = CoOp(crops=50, arguments=ARGUMENTS)
+COOP = CoOp(crops=50, arguments=ARGUMENTS, first_epoch_rate=FIRST_EPOCH_RATE)
