@@ -27,7 +27,7 @@ def test_a_folders_own_table_and_notes_do_not_stop_or_repeat_its_photos(run, sav
     assert "no list was given" in run("predict", saved, photo, "--root", tmp_path).err
 
 
-def test_review_advises_no_update_of_a_model_without_examples(run, model, folders, tmp_path):
+def test_review_advises_no_update_of_a_model_without_examples(run, model, clip, folders, tmp_path):
     model.save_pretrained(tmp_path / "shared", with_examples=False)
-    result = run("review", tmp_path / "shared", folders.test, "--output", tmp_path / "sheet.csv")
+    result = run("review", tmp_path / "shared", folders.test, "--backbone", clip, "--output", tmp_path / "sheet.csv")
     assert "without its examples" in result.err and "`update" not in result.err

@@ -69,14 +69,14 @@ def test_each_prompt_has_its_nearest_words_and_crops(marked, tmp_path):
     assert MARKUP in page.text and ", ".join(view.words[2]) in page.text and ", ".join(view.words[2]) in str(view)
 
 
-def test_the_view_is_saved_and_its_crops_stay_with_the_examples(model, folders, tmp_path):
+def test_the_view_is_saved_and_its_crops_stay_with_the_examples(model, clip, folders, tmp_path):
     model.evaluate(folders.test).save_report(tmp_path / "report.html", folders.train)
     report = Page(tmp_path / "report.html")
     words = model.learned_prompts().words
     assert len(report.pictures("near the prompt")) == 12 and f"Prompt 4: {', '.join(words[3])}" in report.text
 
     model.save_pretrained(tmp_path / "shared", with_examples=False)
-    shared = load_model(tmp_path / "shared").learned_prompts(folders.train)
+    shared = load_model(tmp_path / "shared", backbone=clip).learned_prompts(folders.train)
     page = page_of(shared, tmp_path)
     assert shared.words == words and not page.pictures("") and "this copy has none" in page.text
 
