@@ -37,7 +37,9 @@ class Drift:
         new: Batch,
         false_alarms: float,
         notes: Sequence[str] = (),
+        title: str = "unnamed",
     ) -> None:
+        self._title = title
         count = len(usual.scores)
         scores = np.append(usual.scores, new.scores)
         predicted = np.append(usual.labels, new.labels)
@@ -187,7 +189,8 @@ class Drift:
         shown = [picture(source, _decision(each), f"score {each['id_score']:.3g}") for source, each in pairs]
         galleries = {"Photos that show the change best": (facts["photos"]["new"], shown)} if shown else {}
         plot, tables = histogram(usual, new, self._cut, ("reference", "new")), self._tables(CLASSES_SHOWN)
-        return Findings(self._sentences(), facts["warnings"], tables, galleries, {"Scores": plot})
+        models = {"Model": self._title}
+        return Findings(self._sentences(), facts["warnings"], tables, galleries, {"Scores": plot}, models)
 
 
 def _decision(example: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ class Findings:
     galleries: Mapping[str, tuple[int, list[dict[str, Any]]]] = field(default_factory=dict)
     """Each comes with the number of photos that it was taken from."""
     pictures: Mapping[str, str] = field(default_factory=dict)
+    models: Mapping[str, str] = field(default_factory=dict)
+    """What the page calls each model, by its role."""
 
     def write(self, file: Path, heading: str) -> None:
-        write_page(file, "report/findings.html", heading=heading, **vars(self))
+        write_page(file, "report/findings.html", heading=heading, date=date.today().isoformat(), **vars(self))
 
     def for_notebook(self) -> str:
         return page_templates().get_template("report/notebook.html").render(**vars(self))
