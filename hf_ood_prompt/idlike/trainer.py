@@ -73,6 +73,7 @@ class IDLikeTrainer(DetectorTrainer):
     args: IDLikeTrainingArguments
     model: IDLikeCLIP
     data: IDLikeData
+    lr_scheduler: Any
     refused_options = ()
 
     def __init__(

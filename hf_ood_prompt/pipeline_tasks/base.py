@@ -17,6 +17,7 @@ class PredictingPipeline(Pipeline):
     """One image gives one result, many give a list, and a generator gives a generator."""
 
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = _load_tokenizer = False
+    model: Any
     task_name: ClassVar[str]
     method: ClassVar[str]
     """As a saved model's config names it."""
