@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..errors import quoted, warn
 from ..images.decoding import UnreadableImageError, decode_image, decode_values, upright_size
@@ -59,7 +59,7 @@ def _companions(folder: Path, images: list[Path]) -> set[Path]:
         if kinds[image] == "mask":
             return (bool(namesakes) or image.parent != folder) and _is_flat(image)
         if kinds[image] == "thumbnail":
-            return any(_is_smaller(image, photo) for photo in namesakes[:MOST_TRIED])
+            return any(_is_thumbnail_of(image, photo) for photo in namesakes[:MOST_TRIED])
         return _is_label_map(image) and not all(map(_is_flat, beside(image)))
 
     def beside(image: Path) -> list[Path]:
@@ -116,17 +116,20 @@ def _is_mask_of(image: Path, photo: Path) -> bool:
 
 
 def _is_thumbnail_of(image: Path, photo: Path) -> bool:
-    if not _is_smaller(image, photo):
+    """It shows the whole photo, or its middle."""
+    if not 0 < _area(image) < _area(photo):
         return False
     try:
-        small, large = (decode_image(each, 64).resize((8, 8), Image.Resampling.BOX) for each in (image, photo))
+        small = decode_image(image, 64)
+        large = decode_image(photo, 64)
     except UnreadableImageError:
         return False
-    return bool(np.abs(np.asarray(small, int) - np.asarray(large)).mean() <= SAME_PICTURE_LEVELS)
+    return _look_alike(small, large) or _look_alike(small, ImageOps.fit(large, small.size))
 
 
-def _is_smaller(image: Path, photo: Path) -> bool:
-    return 0 < _area(image) < _area(photo)
+def _look_alike(first: Image.Image, second: Image.Image) -> bool:
+    one, other = (np.asarray(each.resize((8, 8), Image.Resampling.BOX), int) for each in (first, second))
+    return bool(np.abs(one - other).mean() <= SAME_PICTURE_LEVELS)
 
 
 def _area(image: Path) -> int:

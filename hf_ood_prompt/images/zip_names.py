@@ -8,6 +8,9 @@ _WORD = re.compile(r"[A-Za-z\x80-\U0010ffff]+")
 _WESTERN = re.compile(r"[A-Za-zÀ-ÖØ-öø-ÿ]+")
 # In Shift-JIS, GBK and Big5, a character's second byte can be any ASCII letter, or a backslash.
 _BYTE_PAIRS = re.compile(r"(?:[^\x00-\x7f].)+")
+# That byte can also be a sign, such as "[" or "_", at which `_WORD` would stop.
+_WORD_OF_PAIRS = re.compile(r"(?:[^\x00-\x7f][^\x00-\x3f]|[A-Za-z\x80-\U0010ffff])+")
+_KANA = re.compile(r"[\u3041-\u30ff]{2}")
 _SPLIT_CHARACTER = re.compile(r"[^\x00-\x7f]\\")
 
 
@@ -42,4 +45,13 @@ def _garbled(guessed: list[str], names: list[str]) -> str | None:
     words = sorted({word for folder in folders for word in _WORD.findall(folder) if not word.isascii()})
     if words and all(map(_BYTE_PAIRS.fullmatch, words)):
         return words[0]
-    return next((word for word in words if not _WESTERN.fullmatch(word)), None)
+    return next((word for word in words if not _WESTERN.fullmatch(word)), None) or _japanese(folders)
+
+
+def _japanese(folders: set[str]) -> str | None:
+    """Much of Shift-JIS reads as Western letters in the code page of DOS, but few Western words read as Japanese."""
+    words = sorted({word for folder in folders for word in _WORD_OF_PAIRS.findall(folder) if not word.isascii()})
+    readings = [word.encode("cp437").decode("cp932", "replace") for word in words]
+    if words and all(map(_BYTE_PAIRS.fullmatch, words)) and "\ufffd" not in "".join(readings):
+        return words[0]
+    return next((word for word, reading in zip(words, readings, strict=True) if _KANA.search(reading)), None)

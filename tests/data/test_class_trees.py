@@ -48,6 +48,25 @@ def test_masks_and_thumbnails_are_named_and_left_out(pattern):
     assert pattern.format("cat") in str(caught[0].message)
 
 
+def scene(seed, size):
+    return photo(seed).resize((4, 4), Image.Resampling.NEAREST).resize(size, Image.Resampling.BICUBIC)
+
+
+@pytest.mark.parametrize("name", ["small/1.jpg", "1_small.jpg", "small_1.jpg", "1-640x480.jpg"])
+def test_a_smaller_picture_of_something_else_stays(name):
+    save(scene(0, (300, 200)), "p/dog/1.jpg")
+    save(scene(1, (150, 100)), f"p/dog/{name}")
+    with warnings.catch_warnings(action="error", category=OODPromptWarning):
+        assert labels("p") == ["dog", "dog"]
+
+
+def test_a_thumbnail_may_be_cut_to_a_square():
+    save(scene(0, (600, 400)), "p/dog/1.jpg")
+    save(scene(0, (600, 400)).crop((100, 0, 500, 400)).resize((150, 150)), "p/dog/1-150x150.jpg")
+    with pytest.warns(OODPromptWarning, match="Left out 1 mask"):
+        assert listing(load_images("p")) == [("1.jpg", "dog")]
+
+
 def test_photos_with_such_names_stay_and_the_folders_of_tools_go():
     names = ["ann/1.jpg", "ann/1_mask.jpg", "ann/1.png", "ann/1_small.jpg", "ann/labels/2.jpg", "mask/1.jpg"]
     for seed, name in enumerate([*names, "@Recycle/1.jpg", "ann/@__thumb/1.jpg"]):
@@ -97,6 +116,10 @@ def local_zip(encoding, *names):
         ("shift_jis", ["馬", "dog"]),
         ("shift_jis", ["ソファ", "ソース"]),
         ("shift_jis", ["りんご", "みかん"]),
+        ("shift_jis", ["コーヒー", "ケーキ"]),
+        ("shift_jis", ["パンダ", "ネコ"]),
+        ("shift_jis", ["Aランク", "Bランク"]),
+        ("shift_jis", ["犬", "農"]),
         ("gbk", ["猫", "狗"]),
         ("big5", ["貓", "狗"]),
         ("cp949", ["고양이", "개"]),
@@ -121,3 +144,4 @@ def test_local_names_that_garble_no_class_are_read():
     with pytest.warns(OODPromptWarning, match="encoded"):
         assert labels(local_zip("gbk", "照片/cat/猫.png", "照片/dog/狗.png")) == ["cat", "dog"]
         assert labels(local_zip("cp437", "Käse/1.png", "Öl/1.png", "été/1.png")) == ["Käse", "Öl", "été"]
+        assert labels(local_zip("cp437", "café_noir/1.png", "pâté/1.png")) == ["café_noir", "pâté"]
