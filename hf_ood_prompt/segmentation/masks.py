@@ -132,6 +132,7 @@ def _from_palette(image: Image.Image, legend: Legend) -> Mask:
         return Mask(ids[places], _colour_meanings(colours, ids))
     mask = Mask(_value_ids(indices, legend))
     _check_voc_order(palette, used, legend)
+    _check_white_is_second(palette, used, legend)
     class_palette = palette[[value for value in legend.stored if value <= IGNORED]]
     for index, colour in zip(used.tolist(), colours, strict=True):
         if legend.ids[index] == IGNORED:
@@ -152,6 +153,15 @@ def _check_voc_order(palette: np.ndarray, used: np.ndarray, legend: Legend) -> N
         raise _Fault(
             f"has a palette in another order than the list: black has the index {black[0]}, but the background is "
             f"{background}. Editors number palettes anew. List the classes by their colours, as lines of name:r,g,b."
+        )
+
+
+def _check_white_is_second(palette: np.ndarray, used: np.ndarray, legend: Legend) -> None:
+    """Pillow, among others, puts white first when it packs a black-and-white mask, which would swap the classes."""
+    if legend.class_count == 2 and used.tolist() == [0, 1] and palette[:2].tolist() == [[255] * 3, [0] * 3]:
+        raise _Fault(
+            "has a palette in which white comes before black, so its colours and its indices name opposite classes. "
+            "List the classes by their colours, as lines of name:r,g,b, such as background:0,0,0."
         )
 
 

@@ -102,6 +102,11 @@ def test_white_is_the_second_of_two_classes(classes, draw, tmp_path):
     np.testing.assert_array_equal(read(write(tmp_path, map(draw, TWO)), classes), TWO)
 
 
+@pytest.mark.parametrize("classes", ["0,background\n255,red", "background:0,0,0\nred:255,255,255"])
+def test_a_list_can_settle_a_palette_that_starts_with_white(classes, tmp_path):
+    np.testing.assert_array_equal(read(write(tmp_path, map(packed([0, 255]), TWO)), classes), TWO)
+
+
 @pytest.mark.parametrize("classes", ["background\nred", "0,background\n1,red\n255,void", "0 a\n1 b\n255 __ignore__"])
 def test_255_stays_ignored_where_it_is_no_class(classes, tmp_path):
     draw = drawn([0, 1, 255])
@@ -118,6 +123,8 @@ def smoothed(image):
         (NAMES, map(packed(RGB), TRUTH[:1]), "palette in another order.*name:r,g,b"),
         (NAMES, map(packed(BRIGHT), TRUTH), r"palettes differ.*0\.png.*1\.png.*name:r,g,b"),
         (NAMES, map(packed(BRIGHT), TRUTH[1:3]), "palettes differ"),
+        ("background\nred", map(packed([0, 255]), TWO[:2]), "white comes before black.*name:r,g,b"),
+        ("intact\ncrack", [drawn([0, 255])(TWO[0]).quantize()], "white comes before black"),
         (NAMES, map(drawn([0, 128, 255]), TRUTH), "unknown value 128.*128,road"),
         (NAMES, map(drawn([0, 257, 514], dtype=np.uint16), TRUTH), "unknown value 257, 514.*128,road"),
         (NAMES, map(drawn(RGB), TRUTH), "'128,0,0'.*name:r,g,b"),
