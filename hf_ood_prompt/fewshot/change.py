@@ -93,7 +93,7 @@ class Change:
         if self.held_out:
             lines.append(f"Held-out photos now decided otherwise: {self.held_out_changed} of {self.held_out}")
         if self.by_class:
-            lines.append("How many of each class's held-out photos are accepted with the right label:")
+            lines.append("How many of each class's photos are accepted with the right label when not learned:")
             lines += _listed([f"{each}{', worse' * each.is_worse}" for each in self.by_class])
         values = (
             "none" if each is None else f"{each.value:.4g}" for each in (self.threshold_before, self.threshold_after)
