@@ -37,7 +37,7 @@ MOST_CLUSTERED = 3000
 DUPLICATE_DISTANCE = 0.01
 SMALLEST_GROUP, LARGE_GROUP = 3, 4
 # At most this share of the questions goes to groups of rejected photos, one each.
-GROUPS_SHARE = 0.25
+GROUPS_SHARE = 0.4
 QUESTIONS_SHOWN = 48
 GROUPS_SHOWN = 10
 SHOWN_OF_A_GROUP = 6
@@ -223,11 +223,16 @@ def review_pool(
     asked = _without_duplicates(memory, pool, candidates, count)
     groups = _groups(memory, pool, _sample(rejected.nonzero().flatten()))
     if not conditions_changed:
-        # A large group may be a new class, however clearly it is rejected.
-        unasked = [group[0] for group in groups if len(group) >= LARGE_GROUP and not set(group) & set(asked)]
-        unasked = unasked[: int(GROUPS_SHARE * count)]
-        asked = asked[: count - len(unasked)] + unasked
+        asked = _with_groups(asked, groups, count)
     return Review(map(question, asked), ([question(row) for row in group] for group in groups), conditions_changed)
+
+
+def _with_groups(asked: list[int], groups: list[list[int]], count: int) -> list[int]:
+    """With one question about each large group, which may be a new class however clearly it is rejected."""
+    large = [group for group in groups if len(group) >= LARGE_GROUP][: int(GROUPS_SHARE * count)]
+    of_groups = [next((row for row in asked if row in group), group[0]) for group in large]
+    others = [row for row in asked if row not in of_groups][: count - len(of_groups)]
+    return [row for row in dict.fromkeys([*asked, *of_groups]) if row in of_groups or row in others]
 
 
 def _in_doubt(scores: Tensor, rejected: int, hopeless: int, count: int) -> tuple[Tensor, Tensor]:
