@@ -4,7 +4,6 @@ import importlib
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -83,7 +82,7 @@ def printed(load, capsys, monkeypatch):
 
 
 def test_no_script_is_left_out():
-    others = {"against_release", "app", "feeding", "longtail", "segmentation", "selective", "serving", "shipping"}
+    others = {"app", "feeding", "longtail", "segmentation", "selective", "serving", "shipping"}
     others |= {"cpu_limit", "speed", "tasks", "training_time", "workloads"}
     assert {file.stem for file in SCRIPTS.glob("*.py")} == ON_A_SET.keys() | others
 
@@ -157,19 +156,6 @@ def test_shipping(printed, load):
     out = printed("shipping", "--classes", 12, "--rounds", 1, in_new_process=script.predict_one)
     shipped, whole = map(float, re.search(r"\| 12 \| ([\d.]+) MB \| ([\d.]+) MB", out).groups())
     assert 0 < shipped < whole
-
-
-@pytest.mark.exhaustive
-def test_against_release(printed, data, run, monkeypatch):
-    """Its six processes would each spend seconds on imports, so their commands run in this one."""
-    statuses, really_run = [], subprocess.run
-
-    def run_here(line, **options):
-        return statuses.append(run(*line[3:]).status) if "hf_ood_prompt.cli" in line else really_run(line, **options)
-
-    monkeypatch.setattr(subprocess, "run", run_here)
-    assert re.search(r"predict of 6: [\d.]+ s", printed("against_release", data, SCRIPTS.parent))
-    assert statuses == [0] * 6
 
 
 @pytest.mark.exhaustive
