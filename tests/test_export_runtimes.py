@@ -196,3 +196,8 @@ def test_a_push_that_would_mislead_or_reveal_is_refused(run, hub, tmp_path):
     with pytest.raises(InputError, match="built-in threshold"):
         export.push_to_hub("user/new")
     assert hub.head("user/model") == before and list(hub.repos) == ["user/model"]
+
+
+def test_a_misspelt_dtype_is_refused():
+    with pytest.raises(InputError, match="Did you mean 'float32'"):
+        ExportedDetector(EXPORT, dtype="flaot32")

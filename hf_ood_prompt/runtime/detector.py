@@ -80,10 +80,12 @@ class ExportedDetector(Predictor):
         self.runtime = _runtime_for(self._settings, asked)
         threads = threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
         if dtype in (None, "auto"):
-            dtype = os.environ.get("HF_OOD_PROMPT_DTYPE")
+            dtype = os.environ.get("HF_OOD_PROMPT_DTYPE") or "auto"
+        dtype = str(dtype).removeprefix("torch.")
+        check_choice("dtype", dtype, ["auto", "float32", "bfloat16", "float16"])
         self._engine: OpenVinoEngine | OnnxRuntimeEngine
         if self.runtime == "openvino":
-            self._engine = OpenVinoEngine(self._folder, self._settings, threads, str(dtype).endswith("float32"))
+            self._engine = OpenVinoEngine(self._folder, self._settings, threads, dtype == "float32")
         else:
             self._engine = OnnxRuntimeEngine(self._folder, self._settings, threads)
         self.reference = self._settings.reference
