@@ -242,6 +242,7 @@ def test_an_answer_goes_to_the_photo_on_screen_in_each_tab(page, space, folders)
     first = other.locator("#question").get_attribute("data-photo")
     other.route("**/api/state*", lambda route: route.abort())  # It does not hear of the other tab's answer.
     press(page, "Skip")
+    expect(page.locator("#question")).not_to_have_attribute("data-photo", first)
     second = page.locator("#question").get_attribute("data-photo")
     press(page.locator("#question"), "green")
     says(page, "now decided otherwise:")

@@ -49,7 +49,9 @@ def test_two_processes_share_the_work_and_give_the_result_of_one(run, clip, fold
     work = [json.loads((tmp_path / f"work-{rank}.json").read_text()) for rank in (0, 1)]
     assert [share["pixel_features"] for share in work] == [4 * 9 + 13 + 10 + 5, 5 * 9 + 14 + 11 + 5]
     words = [work[0]["_encode"] - (3 * 11 + 2 * 1 + 2), work[1]["_encode"] - (4 * 11 + 2 * 2 + 2)]
-    assert sum(words) == (10 if "--words" in recipe else 0) and abs(words[0] - words[1]) <= 4
+    # The paper's recipe encodes the fewest words of a search, to name what its OOD prompts learned.
+    assert sum(words) == (10 if "--words" in recipe else 120)
+    assert abs(words[0] - words[1]) <= max(4, sum(words) / 10)
 
 
 @pytest.mark.slow

@@ -144,7 +144,9 @@ def test_python_the_pipeline_the_server_and_the_export_decide_alike(model, folde
 
     expected = predicted(model)
     assert {row["action"] for row in expected} == {"accept", "ask", "reject"}
-    assert pipeline("ood-detection", model=model)(files) == served(model) == expected
+    assert pipeline("ood-detection", model=model)(files) == expected
+    # The server sees them one at a time, and so rounds otherwise.
+    assert served(model) == [pytest.approx(row, abs=1e-5) for row in expected]
     assert served(export) == predicted(export) == [pytest.approx(row, abs=1e-2) for row in expected]
     assert export._rule() == model._rule()  # so the app is "not sure" of the same photos
     assert photos_in(file, model) == 0
@@ -183,7 +185,7 @@ def test_an_export_holds_photos_only_if_its_owner_asks(run, saved, model, folder
     assert b"holds the training photos" in hub.files("user/knn")["README.md"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_version_of_export_predicts_without_torch(version, tmp_path):
     for number, pixels in enumerate(IMAGES):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")

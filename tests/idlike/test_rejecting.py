@@ -53,7 +53,8 @@ def test_a_negative_word_lowers_only_what_it_describes(model):
 def test_words_added_later_equal_words_given_in_training(run, clip, saved, folders, tmp_path):
     (tmp_path / "words.txt").write_bytes("\ufeffwolf\r\n\r\n blue sky \r\n".encode())
     words = ["--negatives", tmp_path / "words.txt"]
-    trained = run("train", folders.train, "--output", tmp_path / "a", "--backbone", clip, "--shots", 4, *words)
+    as_saved = ["--shots", 4, "--steps", 5]
+    trained = run("train", folders.train, "--output", tmp_path / "a", "--backbone", clip, *as_saved, *words)
     later = run("update", saved, "--output", tmp_path / "b", *words)
     for result in (trained, later):
         assert result.status == 0 and "'blue sky' captures the known class 'blue_sky'" in result.err
