@@ -141,7 +141,10 @@ def says(page, text):
 
 
 def press(where, name):
-    where.get_by_role("button", name=name, exact=True).click()
+    button = where.get_by_role("button", name=name, exact=True)
+    button.click()
+    # The page draws in a timer that the release starts.
+    button.page.evaluate("new Promise((done) => setTimeout(done))")
 
 
 def move_to(page, name):
