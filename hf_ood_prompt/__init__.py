@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from .selective.modeling import SelectivePrediction as SelectivePrediction
     from .selective.modeling import SelectiveZeroShot as SelectiveZeroShot
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "Benchmark": "benchmarking.results",
