@@ -46,8 +46,9 @@ def data(tmp_path_factory):
     selective.write_table(root / "birds/attributes.csv", selective.COLOURS | selective.UNSEEN)
     for (name, colour), count in zip(KNOWN.items(), (12, 8, 4, 2), strict=True):
         tiny.save_photos(root / "grocery-longtail/train", {name: colour}, count, seed=10)
-    for name, source in (("test", "pets/test"), ("near", "pets/near"), ("outliers", "far")):
+    for name, source in (("test", "pets/test"), ("near", "pets/near")):
         shutil.copytree(root / source, root / "grocery-longtail" / name)
+    tiny.save_photos(root / "grocery-longtail/outliers", tiny.UNKNOWN, 1, seed=11)
     scenes.save_scenes(root / "streets/train", 6, seed=0), scenes.save_scenes(root / "streets/test", 1, seed=1)
     (root / "streets/classes.txt").write_text("road\nsky\nsign\ncar\npedestrian")
     return root

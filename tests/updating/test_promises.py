@@ -52,6 +52,8 @@ def assert_keeps_its_word(model):
     if head.reference is not None and not model.examples.calibration:
         # `forget_held_out` keeps what was measured on those photos.
         carried += ["thresholds", "reference", "quality", "training"]
+        # Those photos also kept the answers' radii short.
+        assert (tensors.pop("corrections.radii") <= fresh_tensors.pop("corrections.radii")).all()
     assert record == fresh_record | {name: record[name] for name in carried}
     torch.testing.assert_close(tensors, fresh_tensors, rtol=0, atol=0)
     examples = model.examples
