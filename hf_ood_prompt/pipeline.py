@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -18,6 +17,8 @@ from .backbones.checkpoint import has_plain_config
 from .detection.prediction import Prediction
 from .errors import InputError, quoted, warn
 from .hub.tasks import check_function_to_apply
+from .images.urls import SECONDS
+from .pipeline_tasks.base import run_pipeline
 from .pipeline_tasks.segmentation import FewShotSegmentationPipeline
 from .pipeline_tasks.selective import SelectiveClassificationPipeline
 
@@ -75,21 +76,12 @@ class OODDetectionPipeline(Pipeline):
         An http(s) URL is fetched, within `timeout` seconds. `function_to_apply` can only be "softmax" or "default".
         `num_workers` has no effect, and gives a warning.
         """
-        from .images.sources import image_sources, is_one_image
-        from .images.urls import SECONDS, Url, is_url
-
-        def fetchable(image: Any) -> Any:
-            return Url(image, timeout or self._preprocess_params["timeout"] or SECONDS) if is_url(image) else image
-
         _warn_of_unused({"num_workers": num_workers})
         inputs = images if inputs is None else inputs
         options = self._forward_params | self._sanitize_parameters(score, top_k, function_to_apply)[1]
         options["batch_size"] = batch_size or self._batch_size
-        if isinstance(inputs, Iterator) and not is_one_image(inputs):
-            return (self.postprocess(result) for result in self._forward(map(fetchable, inputs), **options))
-        inputs = list(map(fetchable, inputs)) if isinstance(inputs, list | tuple) else fetchable(inputs)
-        results = [self.postprocess(result) for result in self._forward(image_sources(inputs), **options)]
-        return results[0] if is_one_image(inputs) else results
+        seconds = timeout or self._preprocess_params["timeout"] or SECONDS
+        return run_pipeline(self, inputs, seconds, options)
 
     def preprocess(self, inputs: Any) -> Any:
         return inputs

@@ -13,6 +13,19 @@ from ..images.urls import SECONDS, Url, is_url
 NEEDLESS = ("image_processor", "tokenizer", "num_workers", "batch_size")
 
 
+def run_pipeline(pipeline: Any, inputs: Any, seconds: float, options: dict[str, Any]) -> Any:
+    """The results take the form of the inputs. A URL is fetched within `seconds`."""
+
+    def fetchable(image: Any) -> Any:
+        return Url(image, seconds) if is_url(image) else image
+
+    if isinstance(inputs, Iterator) and not is_one_image(inputs):
+        return (pipeline.postprocess(result) for result in pipeline._forward(map(fetchable, inputs), **options))
+    inputs = list(map(fetchable, inputs)) if isinstance(inputs, list | tuple) else fetchable(inputs)
+    results = [pipeline.postprocess(result) for result in pipeline._forward(image_sources(inputs), **options)]
+    return results[0] if is_one_image(inputs) else results
+
+
 class PredictingPipeline(Pipeline):
     """One image gives one result, many give a list, and a generator gives a generator."""
 
@@ -54,16 +67,8 @@ class PredictingPipeline(Pipeline):
         """`images` is another name for `inputs`. An http(s) URL is fetched, within `timeout` seconds."""
         options = self._forward_params | self._sanitize_parameters(**self._without_needless(options))[1]
         seconds = options.pop("timeout", None) or SECONDS
-
-        def fetchable(image: Any) -> Any:
-            return Url(image, seconds) if is_url(image) else image
-
         inputs = images if inputs is None else inputs
-        if isinstance(inputs, Iterator) and not is_one_image(inputs):
-            return (self.postprocess(result) for result in self._forward(map(fetchable, inputs), **options))
-        inputs = list(map(fetchable, inputs)) if isinstance(inputs, list | tuple) else fetchable(inputs)
-        results = [self.postprocess(result) for result in self._forward(image_sources(inputs), **options)]
-        return results[0] if is_one_image(inputs) else results
+        return run_pipeline(self, inputs, seconds, options)
 
     def preprocess(self, inputs: Any) -> Any:
         return inputs
